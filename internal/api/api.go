@@ -1,0 +1,28 @@
+// Package api holds what the protocols share: their view of the server.
+package api
+
+import (
+	"neso/internal/infer"
+	"neso/internal/pb"
+)
+
+// A Server is what a protocol translates to and from. Its errors carry infer
+// codes. The messages that it returns are shared, and must not be changed.
+type Server interface {
+	infer.Invoker
+	infer.Controller
+
+	// Ready reports whether the server should be sent traffic.
+	Ready() bool
+	Metadata() *pb.ServerMetadataResponse
+
+	// ModelReady fails with NotFound for a model that no repository has.
+	ModelReady(model string, version int64) (bool, error)
+	ModelMetadata(model string, version int64) (*pb.ModelMetadataResponse, error)
+	ModelConfig(model string, version int64) (*pb.ModelConfig, error)
+	// Statistics covers every model if model is empty, and every ready version if
+	// version is infer.Latest.
+	Statistics(model string, version int64) (*pb.ModelStatisticsResponse, error)
+	// Index lists the repositories' models, or only those that are ready.
+	Index(onlyReady bool) (*pb.RepositoryIndexResponse, error)
+}

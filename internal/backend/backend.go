@@ -1,0 +1,69 @@
+// Package backend is the contract between the server and a framework. It knows
+// no protocol and no scheduler, and each implementation passes backendtest.
+package backend
+
+import (
+	"context"
+	"log/slog"
+
+	"neso/internal/config"
+	"neso/internal/infer"
+	"neso/internal/pb"
+)
+
+// A Backend opens the models of one framework. It is safe for concurrent use,
+// and touches its runtime only when the first model is opened.
+type Backend interface {
+	Open(ctx context.Context, spec Spec) (Model, error)
+}
+
+// A Spec says which model version to open.
+type Spec struct {
+	Name    string
+	Version int64
+	// Dir is the model's folder, and VersionDir the version's folder within it.
+	Dir, VersionDir string
+	// Config is the configuration as written, with its backend and file name
+	// resolved. It may lack tensors and defaults, and must not be changed.
+	Config *pb.ModelConfig
+	// Log is labelled with the model. A backend warns here of each parameter or
+	// optimization setting that it does not honour.
+	Log *slog.Logger
+}
+
+// A Model is one open version. It holds what its instances share, above all the
+// weights.
+type Model interface {
+	// Describe says what the model file and the framework know, from which the
+	// configuration is completed and checked.
+	Describe() config.Description
+	// NewInstance returns an instance that is ready to execute.
+	NewInstance(ctx context.Context, spec InstanceSpec) (Instance, error)
+	// Close frees the model, after its instances are closed. Outputs that have not
+	// been released stay valid.
+	Close() error
+}
+
+// An InstanceSpec says which instance to make.
+type InstanceSpec struct {
+	Name string
+	// Config is complete and valid, and must not be changed.
+	Config *pb.ModelConfig
+	// Group is the entry of Config's instance groups that this instance is from.
+	Group *pb.ModelInstanceGroup
+}
+
+// An Instance runs one batch at a time.
+type Instance interface {
+	// Execute takes over b's requests, which are valid for the configuration, and
+	// owes each a final response. Returning says only that the instance has room
+	// for another batch: it may answer before or after, from any goroutine. Calls
+	// do not overlap, but they come from varying goroutines.
+	//
+	// A response holds the outputs that its request wants, in any order and in the
+	// shapes that the model gives them. Work that nobody wants any more shows in
+	// the requests' contexts, and should stop.
+	Execute(b *infer.Batch)
+	// Close frees the instance, after every request has had its final response.
+	Close() error
+}

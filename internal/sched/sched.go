@@ -1,0 +1,27 @@
+// Package sched is the contract between the engine and the schedulers, which
+// decide when a request runs, with which others, and on which instance.
+package sched
+
+import "neso/internal/infer"
+
+// A Scheduler feeds the instances of one model version.
+type Scheduler interface {
+	// Submit accepts a validated request, which is then sure of a final response,
+	// or returns an error and sends nothing. It does not wait for the model, unless
+	// the request is Blocking.
+	Submit(r *infer.Request) error
+	// Pending counts the accepted requests that no instance has yet.
+	Pending() int
+	// Flush stops holding requests back for fuller batches, now and from now on.
+	// It is called when the version begins to drain.
+	Flush()
+	// Close fails what is still queued, refuses further requests, and returns when
+	// no Execute call is running. The instances stay open.
+	Close()
+}
+
+// An Executor is one instance of a model, as a scheduler sees it.
+// backend.Instance gives the terms of Execute.
+type Executor interface {
+	Execute(b *infer.Batch)
+}
