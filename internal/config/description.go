@@ -1,0 +1,38 @@
+// Package config parses, completes and validates model configurations.
+//
+// A configuration goes through three steps. Load or FromJSON parses it into a
+// Draft. Resolve settles what is needed to open the model: its backend, file
+// and versions. Complete fills in the rest from what the opened model says of
+// itself, and checks the two against each other.
+package config
+
+import "neso/internal/tensor"
+
+// A TensorSpec is a tensor as the model file declares it.
+type TensorSpec struct {
+	Name string
+	Type tensor.DataType
+	// Shape is the whole shape, batch dimension included. Empty is a scalar.
+	Shape tensor.Shape
+	// AnyRank says that the file gives no shape at all.
+	AnyRank bool
+	// Optional marks an input that the model can do without. Auto-complete does
+	// not add it, but a configuration may name it.
+	Optional bool
+}
+
+// A Description is what a backend knows of a model. The zero value knows
+// nothing, and leaves the configuration to declare every tensor.
+type Description struct {
+	Inputs, Outputs []TensorSpec
+	// DefaultInstances is the size of a CPU group with no count; 0 means 1.
+	DefaultInstances int
+}
+
+// Options are the server's settings that bear on every configuration.
+type Options struct {
+	// AutoComplete lets a model do without a configuration, or with part of one.
+	AutoComplete bool
+	// DefaultMaxBatchSize is given to a model that is found to take batches.
+	DefaultMaxBatchSize int32
+}
