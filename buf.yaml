@@ -1,0 +1,9 @@
+version: v2
+modules:
+  - path: proto
+lint:
+  # The package and its names are fixed by the clients that we serve.
+  use:
+    - BASIC
+  except:
+    - PACKAGE_DIRECTORY_MATCH
