@@ -1,0 +1,82 @@
+// Package runtimes finds the native libraries that backends open, and installs
+// pinned versions of them from their makers' Python packages.
+package runtimes
+
+import (
+	"fmt"
+	"strings"
+
+	"neso/internal/infer"
+)
+
+// ONNXRuntime names the library that runs ONNX models.
+const ONNXRuntime = "onnxruntime"
+
+// A release is one pinned version of a runtime.
+type release struct {
+	name    string // ours, and the Python package's
+	version string
+	// library and extras are paths inside the wheel. They are unpacked side by side,
+	// under their base names.
+	library string
+	extras  []string
+	wheels  map[string]wheel // by GOOS/GOARCH
+}
+
+// A wheel is one exact file. Its tags are fixed because we use none of its Python
+// code: the same file serves whatever interpreter the user has.
+type wheel struct {
+	python, abi, platform string
+	sha256                string
+	size, librarySize     int64
+}
+
+var catalog = []release{{
+	name: ONNXRuntime,
+	// Later wheels carry telemetry, so look before raising this.
+	version: "1.24.2",
+	library: "onnxruntime/capi/libonnxruntime.so.1.24.2",
+	extras: []string{
+		"onnxruntime/capi/libonnxruntime_providers_shared.so",
+		"onnxruntime/LICENSE",
+		"onnxruntime/ThirdPartyNotices.txt",
+	},
+	wheels: map[string]wheel{
+		"linux/amd64": {
+			python: "3.11", abi: "cp311", platform: "manylinux_2_28_x86_64",
+			sha256: "93fe190ee555ae8e9c1214bcfcf13af85cd06dd835e8d835ce5a8d01056844fe",
+			size:   17107440, librarySize: 22069152,
+		},
+		"linux/arm64": {
+			python: "3.11", abi: "cp311", platform: "manylinux_2_28_aarch64",
+			sha256: "670d7e671af2dbd17638472f9b9ff98041889efd7150718406b9ea989312d064",
+			size:   15027128, librarySize: 18559840,
+		},
+	},
+}}
+
+func (r release) String() string { return r.name + " " + r.version }
+
+// Names lists the runtimes that Neso knows.
+func Names() []string {
+	names := make([]string, len(catalog))
+	for i, r := range catalog {
+		names[i] = r.name
+	}
+	return names
+}
+
+// CheckName fails for a runtime that Neso does not know.
+func CheckName(name string) error {
+	_, err := lookup(name)
+	return err
+}
+
+func lookup(name string) (release, error) {
+	for _, r := range catalog {
+		if r.name == name {
+			return r, nil
+		}
+	}
+	return release{}, fmt.Errorf("unknown runtime %s: expected %s", infer.Quote(name), strings.Join(Names(), " or "))
+}

@@ -1,0 +1,159 @@
+package runtimes
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"neso/internal/infer"
+)
+
+// layout names the arrangement of files in the cache. Change it with the
+// arrangement, so that old and new binaries can share one cache.
+const layout = "v1"
+
+const hostPlatform = runtime.GOOS + "/" + runtime.GOARCH
+
+// A Finder locates runtimes. The zero value uses the user's cache and installs
+// there silently. It is safe for concurrent use, as is its folder by many processes.
+type Finder struct {
+	// Dir holds the installed runtimes. Empty means neso/runtimes in the user's cache.
+	Dir string
+	// Offline forbids installing.
+	Offline bool
+	// Libraries are the user's own files, by runtime name. They come before Dir.
+	Libraries map[string]string
+	// Progress, if set, is told how an install goes: with a bar if it is a terminal,
+	// and otherwise with one line to each Write.
+	Progress io.Writer
+}
+
+// Library returns the absolute path of a runtime's shared library, which it
+// installs if need be.
+func (f *Finder) Library(ctx context.Context, name string) (string, error) {
+	r, err := lookup(name)
+	if err != nil {
+		return "", err
+	}
+	if own, ok := f.Libraries[name]; ok {
+		return ownLibrary(name, own)
+	}
+	s, err := f.slot(r)
+	if err != nil {
+		return "", err
+	}
+	if s.installed() {
+		return s.libraryPath(), nil
+	}
+	if f.Offline {
+		return "", fmt.Errorf("%s is not installed in %s, and --offline forbids fetching it; run 'neso runtime install %s' with a network, %s",
+			r, s.root, name, orNameLibrary(name))
+	}
+	if err := s.install(ctx, newProgress(f.Progress)); err != nil {
+		return "", fmt.Errorf("cannot install %s: %w", r, err)
+	}
+	return s.libraryPath(), nil
+}
+
+// A State says whether a runtime can be used as things stand.
+type State string
+
+// The states.
+const (
+	Installed    State = "installed"
+	NotInstalled State = "not installed"
+	Own          State = "own library"
+)
+
+// A Status describes one runtime.
+type Status struct {
+	Name    string
+	Version string // empty for the user's own library
+	State   State
+	Library string // empty if not installed
+}
+
+// List describes every runtime, and installs none.
+func (f *Finder) List() ([]Status, error) {
+	statuses := make([]Status, 0, len(catalog))
+	for _, r := range catalog {
+		status, err := f.status(r)
+		if err != nil {
+			return nil, err
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses, nil
+}
+
+func (f *Finder) status(r release) (Status, error) {
+	if own, ok := f.Libraries[r.name]; ok {
+		library, err := ownLibrary(r.name, own)
+		return Status{Name: r.name, State: Own, Library: library}, err
+	}
+	s, err := f.slot(r)
+	if err != nil {
+		return Status{}, err
+	}
+	if !s.installed() {
+		return Status{Name: r.name, Version: r.version, State: NotInstalled}, nil
+	}
+	return Status{Name: r.name, Version: r.version, State: Installed, Library: s.libraryPath()}, nil
+}
+
+func ownLibrary(name, file string) (string, error) {
+	info, err := os.Stat(file)
+	if err != nil {
+		return "", fmt.Errorf("--runtime-library %s: %w", name, err)
+	}
+	if info.IsDir() {
+		return "", fmt.Errorf("--runtime-library %s: %s is a folder; name the shared library in it", name, infer.Quote(file))
+	}
+	// The dynamic loader would search its own path for a bare file name.
+	return filepath.Abs(file)
+}
+
+func orNameLibrary(name string) string {
+	return fmt.Sprintf("or name a library that you have with --runtime-library %s=PATH", name)
+}
+
+// A slot is the place of one wheel's files in the cache.
+type slot struct {
+	release
+	wheel     wheel
+	root, dir string
+}
+
+func (f *Finder) slot(r release) (slot, error) {
+	w, ok := r.wheels[hostPlatform]
+	if !ok {
+		return slot{}, fmt.Errorf("%s has no package for %s; build it, %s", r, hostPlatform, orNameLibrary(r.name))
+	}
+	root := f.Dir
+	if root == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return slot{}, fmt.Errorf("no folder for runtimes: %w; name one with --runtime-dir", err)
+		}
+		root = filepath.Join(cache, "neso", "runtimes")
+	}
+	root, err := filepath.Abs(root)
+	if err != nil {
+		return slot{}, err
+	}
+	base := strings.Join([]string{r.name, r.version, runtime.GOOS, runtime.GOARCH}, "-")
+	return slot{release: r, wheel: w, root: root, dir: filepath.Join(root, layout, base)}, nil
+}
+
+func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.library)) }
+
+// installed checks the size too, because mapping a truncated library kills the process.
+func (s slot) installed() bool {
+	info, err := os.Stat(s.libraryPath())
+	return err == nil && info.Size() == s.wheel.librarySize
+}
