@@ -1,0 +1,155 @@
+version: "2"
+
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    gofumpt:
+      module-path: neso
+    goimports:
+      local-prefixes: [neso/]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+run:
+  allow-serial-runners: true
+
+linters:
+  default: standard
+  enable:
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errorlint
+    - exptostd
+    - gocheckcompilerdirectives
+    - gocritic
+    - godox
+    - intrange
+    - makezero
+    - modernize
+    - nilnesserr
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+
+  exclusions:
+    presets: [comments, std-error-handling]
+    rules:
+      # C libraries hand back addresses as integers.
+      - path: ^internal/native/
+        linters: [govet]
+        text: "^unsafeptr:"
+
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{ allow-types-before: "*testing.T,*testing.B,testing.TB" }]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-naming
+        - name: errorf
+        - name: increment-decrement
+        - name: indent-error-flow
+        - name: range
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: var-declaration
+
+    # Imports point down this list, from cmd at the top to pb at the bottom. Each rule has the
+    # files of one layer and denies them the layers above. Tests may import anything.
+    depguard:
+      rules:
+        server:
+          files: ["**/internal/server/**", "!$test"]
+          deny: [
+            &cli { pkg: neso/internal/cli, desc: it is in a higher layer },
+          ]
+        api:
+          files: ["**/internal/api/**", "!$test"]
+          deny: [
+            *cli,
+            &server { pkg: neso/internal/server, desc: it is in a higher layer },
+          ]
+        engine:
+          files: ["**/internal/engine/**", "!$test"]
+          deny: [
+            *cli, *server,
+            &api { pkg: neso/internal/api, desc: it is in a higher layer },
+          ]
+        lifecycle:
+          files: ["**/internal/lifecycle/**", "!$test"]
+          deny: [
+            *cli, *server, *api,
+            &engine { pkg: neso/internal/engine, desc: it is in a higher layer },
+          ]
+        sched:
+          files: ["**/internal/sched/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine,
+            &lifecycle { pkg: neso/internal/lifecycle, desc: it is in a higher layer },
+          ]
+        backends:
+          files: ["**/internal/backend/*/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle,
+            &sched { pkg: neso/internal/sched, desc: it is in a higher layer },
+          ]
+        backend:
+          files: ["**/internal/backend/*.go", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched,
+            &backends { pkg: neso/internal/backend/, desc: it is in a higher layer },
+          ]
+        config:
+          files: ["**/internal/repository/**", "**/internal/config/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched,
+            &backend { pkg: neso/internal/backend, desc: it is in a higher layer },
+          ]
+        runtimes:
+          files: ["**/internal/runtimes/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched, *backend,
+            &repository { pkg: neso/internal/repository, desc: it is in a higher layer },
+            &config { pkg: neso/internal/config, desc: it is in a higher layer },
+          ]
+        native:
+          files: ["**/internal/native/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            &runtimes { pkg: neso/internal/runtimes, desc: it is in a higher layer },
+          ]
+        observe:
+          files: ["**/internal/observe/**", "**/internal/cpu/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *runtimes,
+            &native { pkg: neso/internal/native, desc: it is in a higher layer },
+          ]
+        infer:
+          files: ["**/internal/infer/**", "**/internal/tensor/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *runtimes, *native,
+            &observe { pkg: neso/internal/observe, desc: it is in a higher layer },
+            &cpu { pkg: neso/internal/cpu, desc: it is in a higher layer },
+          ]
+        pb:
+          files: ["**/internal/pb/**", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *runtimes, *native, *observe, *cpu,
+            &infer { pkg: neso/internal/infer, desc: it is in a higher layer },
+            &tensor { pkg: neso/internal/tensor, desc: it is in a higher layer },
+          ]
