@@ -1,0 +1,129 @@
+package observe
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Metrics holds the statistics of every loaded version. The zero value is ready
+// for use.
+type Metrics struct {
+	mu     sync.Mutex // guards the map and its series; taken before a ModelStats's lock
+	series map[string]*series
+}
+
+// A series is the versions that share one set of labels: one as a rule, and two
+// while a reload overlaps them. What a closed one counted stays in retired, because
+// Prometheus would take a counter that fell for a restart.
+type series struct {
+	key     string
+	labels  prometheus.Labels
+	live    []*ModelStats // oldest first, never empty
+	retired totals
+}
+
+// Track starts the statistics of a loaded version.
+func (m *Metrics) Track(model Model) *ModelStats {
+	labels := labelsOf(model)
+	key := fmt.Sprintf("%q", labels) // fmt sorts the keys
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	group := m.series[key]
+	if group == nil {
+		if m.series == nil {
+			m.series = map[string]*series{}
+		}
+		group = &series{key: key, labels: labels}
+		m.series[key] = group
+	}
+	s := &ModelStats{model: model, metrics: m, series: group, bySize: map[int]executions{}}
+	group.live = append(group.live, s)
+	return s
+}
+
+func (m *Metrics) forget(s *ModelStats) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	group := s.series
+	i := slices.Index(group.live, s)
+	if i < 0 {
+		return
+	}
+	group.live = slices.Delete(group.live, i, i+1)
+	group.retired.add(s.currentTotals())
+	if len(group.live) == 0 {
+		delete(m.series, group.key)
+	}
+}
+
+// A reading is one series at the moment of a scrape.
+type reading struct {
+	totals
+	labels   prometheus.Labels
+	loadTime time.Duration
+	queues   []func() int
+}
+
+func (m *Metrics) read() []reading {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	readings := make([]reading, 0, len(m.series))
+	for _, group := range m.series {
+		r := reading{totals: group.retired, labels: group.labels}
+		for _, s := range group.live {
+			r.add(s.currentTotals())
+			r.loadTime = s.model.LoadTime
+			if s.model.Pending != nil {
+				r.queues = append(r.queues, s.model.Pending)
+			}
+		}
+		readings = append(readings, r)
+	}
+	return readings
+}
+
+func (r *reading) pending() (sum int) {
+	for _, queue := range r.queues {
+		sum += queue()
+	}
+	return sum
+}
+
+func labelsOf(model Model) prometheus.Labels {
+	labels := prometheus.Labels{"model": validText(model.Name), "version": strconv.FormatInt(model.Version, 10)}
+	if model.Namespace != "" {
+		labels["namespace"] = validText(model.Namespace)
+	}
+	tags := model.Config.GetMetricTags()
+	for _, tag := range slices.Sorted(maps.Keys(tags)) {
+		if tags[tag] == "" {
+			continue // to Prometheus, the same as no label
+		}
+		name := tagLabel(tag)
+		for n := 2; labels[name] != ""; n++ {
+			name = tagLabel(tag + "_" + strconv.Itoa(n))
+		}
+		labels[name] = validText(tags[tag])
+	}
+	return labels
+}
+
+// tagLabel makes a legal label name with exactly one leading underscore: Triton
+// adds one, and Prometheus reserves two.
+func tagLabel(tag string) string {
+	legal := strings.Map(func(r rune) rune {
+		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
+			return r
+		}
+		return '_'
+	}, tag)
+	return "_" + strings.TrimLeft(legal, "_")
+}

@@ -1,0 +1,179 @@
+// Package observe keeps what operators watch: per-model statistics, the
+// Prometheus metrics drawn from them, and the log.
+package observe
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"neso/internal/infer"
+	"neso/internal/pb"
+)
+
+// A Model identifies one loaded version.
+type Model struct {
+	Name, Namespace string
+	Version         int64
+	Config          *pb.ModelConfig
+	LoadTime        time.Duration
+	// Pending, if set, counts the queued requests. A scrape calls it with no lock
+	// held, and one that has already begun may do so just after Close.
+	Pending func() int
+}
+
+// ModelStats counts the requests of one loaded version.
+type ModelStats struct {
+	model   Model
+	metrics *Metrics
+	series  *series
+
+	mu            sync.Mutex // also guards Counted in the batches that Record sees
+	totals        totals
+	lastInference time.Time
+	bySize        map[int]executions
+}
+
+// executions sums the batches of one size.
+type executions struct {
+	count  uint64
+	phases phases
+}
+
+// Record counts a validated request, once, just before its final response goes on
+// to the caller or when the scheduler refuses it. It allocates only for the first
+// batch of each size.
+func (s *ModelStats) Record(r *infer.Request, err error) {
+	now := time.Now()
+	latency := between(r.Received, now)
+	b := r.Batch
+	var queued uint64
+	var compute phases
+	if b != nil {
+		queued, compute = between(r.Queued, b.Start), phasesOf(b, now)
+	}
+	var why reason
+	if err != nil {
+		why = reasonFor(infer.CodeOf(err), b != nil)
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &s.totals
+	if b != nil {
+		s.lastInference = now
+		if !b.Counted {
+			b.Counted = true
+			s.countExecution(b.Rows, compute)
+		}
+	}
+	if err != nil {
+		t.failures[why]++
+		t.failureTime += latency
+		return
+	}
+	t.rows += uint64(r.Rows)
+	t.latency.observe(&durationBounds, latency)
+	t.queue.observe(&durationBounds, queued)
+	t.compute.add(compute)
+}
+
+func (s *ModelStats) countExecution(rows int, compute phases) {
+	s.totals.batches.observe(&batchSizeBounds, uint64(rows))
+	e := s.bySize[rows]
+	e.count++
+	e.phases.add(compute)
+	s.bySize[rows] = e
+}
+
+// between is in nanoseconds, and zero if from was never stamped.
+func between(from, to time.Time) uint64 {
+	if from.IsZero() {
+		return 0
+	}
+	return uint64(max(0, to.Sub(from)))
+}
+
+// phasesOf divides a batch's time so far. All of it is the model's unless the
+// backend says otherwise.
+func phasesOf(b *infer.Batch, now time.Time) phases {
+	start, end := b.ComputeStart, b.ComputeEnd
+	if start.IsZero() {
+		start = b.Start
+	}
+	if end.IsZero() {
+		end = now
+	}
+	return phases{input: between(b.Start, start), infer: between(start, end), output: between(end, now)}
+}
+
+func reasonFor(code infer.Code, executed bool) reason {
+	switch {
+	case code == infer.Cancelled || code == infer.DeadlineExceeded:
+		return reasonCanceled
+	case executed:
+		return reasonBackend
+	case code == infer.Unavailable:
+		return reasonRejected
+	default:
+		return reasonOther
+	}
+}
+
+// Snapshot returns the statistics so far, in a message that the caller owns.
+func (s *ModelStats) Snapshot() *pb.ModelStatistics {
+	s.mu.Lock()
+	t, last, bySize := s.totals, s.lastInference, maps.Clone(s.bySize)
+	s.mu.Unlock()
+
+	successes := t.latency.count
+	snapshot := &pb.ModelStatistics{
+		Name:           validText(s.model.Name),
+		Version:        strconv.FormatInt(s.model.Version, 10),
+		InferenceCount: t.rows,
+		ExecutionCount: t.batches.count,
+		InferenceStats: &pb.InferStatistics{
+			Success:       duration(successes, t.latency.sum),
+			Fail:          duration(t.failureCount(), t.failureTime),
+			Queue:         duration(successes, t.queue.sum),
+			ComputeInput:  duration(successes, t.compute.input),
+			ComputeInfer:  duration(successes, t.compute.infer),
+			ComputeOutput: duration(successes, t.compute.output),
+			CacheHit:      duration(0, 0),
+			CacheMiss:     duration(0, 0),
+		},
+	}
+	if !last.IsZero() {
+		snapshot.LastInference = uint64(last.UnixMilli())
+	}
+	for _, size := range slices.Sorted(maps.Keys(bySize)) {
+		e := bySize[size]
+		snapshot.BatchStats = append(snapshot.BatchStats, &pb.InferBatchStatistics{
+			BatchSize:     uint64(size),
+			ComputeInput:  duration(e.count, e.phases.input),
+			ComputeInfer:  duration(e.count, e.phases.infer),
+			ComputeOutput: duration(e.count, e.phases.output),
+		})
+	}
+	return snapshot
+}
+
+// Close takes the version out of the metrics. A second call does nothing.
+func (s *ModelStats) Close() { s.metrics.forget(s) }
+
+func (s *ModelStats) currentTotals() totals {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.totals
+}
+
+func duration(count, ns uint64) *pb.StatisticDuration {
+	return &pb.StatisticDuration{Count: count, Ns: ns}
+}
+
+// validText mends a folder's name for protobuf and Prometheus, which both refuse a
+// whole reply over one string that is not UTF-8.
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
