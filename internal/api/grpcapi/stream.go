@@ -1,0 +1,169 @@
+package grpcapi
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"neso/internal/infer"
+	"neso/internal/pb"
+)
+
+// closeOnErrorKey is the metadata by which a client asks that a model's error
+// close the stream with a status.
+const closeOnErrorKey = "triton_grpc_error"
+
+// A stream is one ModelStreamInfer call. One goroutine reads and submits its
+// requests, models put their responses in its outbox, and the handler's own
+// goroutine writes them, so that no model waits on the network.
+type stream struct {
+	server       *Server
+	rpc          grpc.ServerStream
+	outbox       *outbox
+	closeOnError bool
+}
+
+func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
+	ctx := rpc.Context() // ends when we return, which cancels the open requests
+	if err := replyUncompressed(ctx); err != nil {
+		return err
+	}
+	st := &stream{server: s, rpc: rpc, outbox: newOutbox()}
+	st.closeOnError = slices.ContainsFunc(metadata.ValueFromIncomingContext(ctx, closeOnErrorKey), func(value string) bool {
+		return strings.EqualFold(value, "true")
+	})
+	context.AfterFunc(ctx, func() { st.outbox.abandon(status.FromContextError(ctx.Err()).Err()) })
+	forgetShutdown := context.AfterFunc(s.stopping, func() { st.outbox.drain(errShuttingDown) })
+	defer forgetShutdown()
+
+	go func() {
+		if err := st.read(); err != nil {
+			st.outbox.abandon(err)
+		}
+	}()
+	return st.write()
+}
+
+// read submits requests until the client has no more or the outbox takes no more.
+func (st *stream) read() (err error) {
+	defer st.server.survive(pb.GRPCInferenceService_ModelStreamInfer_FullMethodName, &err)
+	for st.outbox.awaitRoom() {
+		c := &streamCall{outbox: st.outbox}
+		switch err := st.rpc.RecvMsg(&c.in); {
+		case errors.Is(err, io.EOF):
+			st.outbox.drain(nil)
+		case err != nil:
+			return err
+		default:
+			st.submit(c)
+		}
+	}
+	return nil
+}
+
+func (st *stream) submit(c *streamCall) {
+	c.request = infer.Request{Context: st.rpc.Context(), Sink: c}
+	err := decodeRequest(&c.request, &c.in)
+	if err == nil {
+		// If there is no such model, Submit says so.
+		config, _ := st.server.engine.ModelConfig(c.request.Model, c.request.Version)
+		c.decoupled = config.GetModelTransactionPolicy().GetDecoupled()
+	}
+	if !st.outbox.admit(c) {
+		return
+	}
+	if err == nil {
+		err = st.server.engine.Submit(&c.request)
+	}
+	if err != nil {
+		st.outbox.put(reply{call: c, refused: true, Response: infer.Response{Err: err, Final: true}})
+	}
+}
+
+// write sends replies until the stream is over, and returns its status.
+func (st *stream) write() error {
+	var replies []reply
+	defer func() { releaseAll(replies) }()
+	for {
+		var end error
+		if replies, end = st.outbox.take(replies); len(replies) == 0 {
+			return end
+		}
+		for i := range replies {
+			if err := st.send(&replies[i]); err != nil {
+				return err
+			}
+			replies[i].Release()
+		}
+	}
+}
+
+func (st *stream) send(r *reply) error {
+	c := r.call
+	if r.refused {
+		// As in Triton, a request that was never queued gets no final flag.
+		return st.rpc.SendMsg(&pb.ModelStreamInferResponse{ErrorMessage: errorText(r.Err), InferResponse: &pb.ModelInferResponse{Id: c.in.Id}})
+	}
+	if r.onlyFinal() && (c.decoupled || c.answered) && !c.in.Parameters[emptyFinalKey].GetBoolParam() {
+		return nil
+	}
+	c.answered = true
+
+	out := &pb.ModelStreamInferResponse{InferResponse: new(pb.ModelInferResponse)}
+	err := encodeResponse(out.InferResponse, &c.in, r.version, &r.Response)
+	if r.Err != nil {
+		err = r.Err
+	}
+	if err != nil {
+		if st.closeOnError {
+			return statusOf(err)
+		}
+		out.ErrorMessage = errorText(err)
+	}
+	setParameter(out.InferResponse, finalResponseKey, encodeParameter(r.Final))
+	return st.rpc.SendMsg(out)
+}
+
+// A streamCall is one request on a stream, and the sink for its responses.
+type streamCall struct {
+	outbox    *outbox
+	in        pb.ModelInferRequest
+	request   infer.Request
+	decoupled bool
+	answered  bool // the writer's own: it has sent a reply
+
+	// Guarded by the outbox's mutex.
+	size   int     // of the inputs
+	unsent int     // replies put and not yet written
+	held   []reply // replies that wait for earlier calls
+}
+
+// Send implements infer.Sink.
+func (c *streamCall) Send(response infer.Response) {
+	c.outbox.put(reply{call: c, version: c.request.Version, Response: response})
+}
+
+// A reply is a response on its way to the client.
+type reply struct {
+	infer.Response
+	call    *streamCall
+	version int64
+	refused bool // the request never reached the model
+	size    int  // of the outputs, which are gone once written
+}
+
+func (r *reply) onlyFinal() bool {
+	return r.Final && r.Err == nil && len(r.Outputs) == 0 && len(r.Parameters) == 0
+}
+
+func releaseAll(replies []reply) {
+	for i := range replies {
+		replies[i].Release()
+	}
+}
