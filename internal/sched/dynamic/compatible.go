@@ -1,0 +1,66 @@
+package dynamic
+
+import (
+	"bytes"
+	"slices"
+
+	"neso/internal/infer"
+	"neso/internal/pb"
+	"neso/internal/tensor"
+)
+
+// A matcher tells whether two requests may share a batch. The relation is
+// transitive, so one member can stand for a whole batch.
+type matcher struct {
+	always               bool // every valid request has the same inputs and row shapes
+	ragged, shapeTensors []string
+}
+
+func newMatcher(cfg *pb.ModelConfig) matcher {
+	m := matcher{always: true}
+	for _, input := range cfg.GetInput() {
+		if input.GetOptional() {
+			m.always = false
+		}
+		switch {
+		case input.GetIsShapeTensor():
+			m.shapeTensors = append(m.shapeTensors, input.GetName())
+			m.always = false
+		case input.GetAllowRaggedBatch():
+			m.ragged = append(m.ragged, input.GetName())
+		case slices.Contains(input.GetDims(), tensor.Variable):
+			m.always = false
+		}
+	}
+	return m
+}
+
+// compatible relies on the engine having put the inputs in one order.
+func (m *matcher) compatible(a, b *infer.Request) bool {
+	if m.always {
+		return true
+	}
+	if len(a.Inputs) != len(b.Inputs) {
+		return false
+	}
+	for i := range a.Inputs {
+		if !m.sameInput(&a.Inputs[i], &b.Inputs[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+func (m *matcher) sameInput(a, b *tensor.Tensor) bool {
+	switch {
+	case a.Name != b.Name:
+		return false
+	case slices.Contains(m.ragged, a.Name):
+		return true
+	case slices.Contains(m.shapeTensors, a.Name):
+		readable := a.Place().Memory != tensor.Device && b.Place().Memory != tensor.Device
+		return readable && slices.Equal(a.Shape, b.Shape) && bytes.Equal(a.Data, b.Data)
+	default:
+		return slices.Equal(a.Shape[1:], b.Shape[1:])
+	}
+}

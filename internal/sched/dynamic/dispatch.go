@@ -1,0 +1,139 @@
+package dynamic
+
+import (
+	"log/slog"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"neso/internal/infer"
+	"neso/internal/sched"
+)
+
+// A job is a batch and the instance reserved for it. The zero value is no job.
+type job struct {
+	instance sched.Executor
+	first    *entry
+	count    int
+}
+
+// anyJob is the keep function of a goroutine that has nothing else to do.
+func anyJob() bool { return true }
+
+// settle acts on a change of state. It is called with the lock held, releases
+// it, and returns the job that keep chose.
+func (s *Scheduler) settle(keep func() bool) job {
+	own, expired := s.advance(s.now(), keep)
+	s.mu.Unlock()
+	s.reject(expired)
+	return own
+}
+
+// advance applies timeouts, starts every batch that is ready and has an instance,
+// and sets the alarm. The first job for which keep reports true is left for the
+// caller to run; a nil keep takes none. The lock must be held.
+func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expired []*entry) {
+	expired = s.queue.expire(now)
+	for len(s.idle) > 0 && s.queue.len() > 0 && !s.stillHeld(now) {
+		j := s.takeBatch(now)
+		if j.first == nil {
+			break
+		}
+		j.instance = s.idle[0]
+		s.idle = slices.Delete(s.idle, 0, 1)
+		s.executing.Add(1)
+		if own.first == nil && keep != nil && keep() {
+			own = j
+		} else {
+			go s.serve(j)
+		}
+	}
+	if s.queue.len() == 0 {
+		s.heldUntil = never
+	}
+	s.alarm.set(min(s.heldUntil, s.queue.nextExpiry()), now)
+	return own, expired
+}
+
+// stillHeld reports that another scan would also choose to wait. Without it,
+// filling a large batch would take time quadratic in its size.
+func (s *Scheduler) stillHeld(now time.Duration) bool {
+	return s.heldUntil != never && now < s.heldUntil && s.queue.rows < s.policy.smallest()
+}
+
+// takeBatch removes the requests that should run now, or else sets heldUntil.
+func (s *Scheduler) takeBatch(now time.Duration) job {
+	found := s.scan(now)
+	count, wait := s.policy.decide(found)
+	s.heldUntil = never
+	if count == 0 {
+		s.heldUntil = now + wait
+	}
+
+	j := job{count: count}
+	link := &j.first
+	for _, e := range s.scanned[:count] {
+		s.queue.remove(e)
+		if s.sequencer != nil {
+			e.ticket = s.sequencer.join(e)
+		}
+		*link, link = e, &e.next
+	}
+	for _, e := range s.scanned[count:] {
+		s.queue.restore(e)
+	}
+	clear(s.scanned)
+	return j
+}
+
+// scan lifts the requests that could share the next batch into s.scanned.
+func (s *Scheduler) scan(now time.Duration) scan {
+	s.scanned, s.scannedRows = s.scanned[:0], s.scannedRows[:0]
+	room, oldest := s.policy.reach(), now
+	for s.queue.len() > 0 {
+		e := s.queue.first()
+		if len(s.scanned) > 0 && (e.rows > room || !s.matcher.compatible(s.scanned[0].request, e.request)) {
+			break
+		}
+		s.queue.lift()
+		s.scanned, s.scannedRows = append(s.scanned, e), append(s.scannedRows, e.rows)
+		room, oldest = room-e.rows, min(oldest, e.arrived)
+	}
+	return scan{rows: s.scannedRows, waited: now - oldest, stopped: s.queue.len() > 0}
+}
+
+func (s *Scheduler) reject(expired []*entry) {
+	for _, e := range expired {
+		e.fail(s.errTimedOut(e.admission))
+	}
+}
+
+// serve runs j, and then further batches for as long as one is ready.
+func (s *Scheduler) serve(j job) {
+	for j.first != nil {
+		s.execute(j)
+		s.mu.Lock()
+		s.idle = append(s.idle, j.instance)
+		j = s.settle(anyJob)
+	}
+}
+
+// execute hands a batch to its instance. If that panics, the requests that it
+// has not answered fail, and the instance stays in service.
+func (s *Scheduler) execute(j job) {
+	defer s.executing.Done()
+	defer func() {
+		if cause := recover(); cause != nil {
+			err := s.errPanicked(cause)
+			slog.Error("backend panicked", "error", err, "stack", string(debug.Stack()))
+			for e := j.first; e != nil; e = e.next {
+				e.fail(err)
+			}
+		}
+	}()
+	requests := make([]*infer.Request, 0, j.count)
+	for e := j.first; e != nil; e = e.next {
+		requests = append(requests, e.request)
+	}
+	j.instance.Execute(infer.NewBatch(requests))
+}

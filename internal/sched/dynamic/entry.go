@@ -1,0 +1,51 @@
+package dynamic
+
+import (
+	"sync/atomic"
+	"time"
+
+	"neso/internal/infer"
+)
+
+// An entry follows one accepted request. It is the request's sink until the
+// final response, which lets the scheduler order responses and tell which
+// requests a panicking instance left unanswered.
+type entry struct {
+	request *infer.Request
+	sink    infer.Sink // the submitter's
+	admission
+	rows    int
+	arrived time.Duration
+
+	// Under the scheduler's lock.
+	turn, expiry node
+	queued       bool
+	unwatch      func() bool // stops watching the request's context; may be nil
+
+	// Set on leaving the queue.
+	next     *entry // in the same batch
+	ticket   *ticket
+	answered atomic.Bool
+}
+
+// Send implements infer.Sink.
+func (e *entry) Send(response infer.Response) {
+	if response.Final && e.answered.Swap(true) {
+		response.Release()
+		return
+	}
+	if e.ticket != nil {
+		e.ticket.send(response)
+		return
+	}
+	e.forward(response)
+}
+
+func (e *entry) fail(err error) { e.Send(infer.Response{Err: err, Final: true}) }
+
+func (e *entry) forward(response infer.Response) {
+	if response.Final {
+		e.request.Sink = e.sink // a reused request must not lead back here
+	}
+	e.sink.Send(response)
+}

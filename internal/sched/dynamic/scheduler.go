@@ -1,0 +1,159 @@
+// Package dynamic is the scheduler for stateless models. It queues requests and
+// hands them to free instances: in batches if the model has dynamic_batching,
+// and otherwise one at a time.
+//
+// A scheduler has no goroutine of its own. Whoever changes its state (a
+// submitter, an instance that has finished, the alarm, a cancellation) works out
+// under the lock what follows, and does it after unlocking.
+package dynamic
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"neso/internal/infer"
+	"neso/internal/pb"
+	"neso/internal/sched"
+)
+
+// A Scheduler implements sched.Scheduler.
+type Scheduler struct {
+	model     string // quoted, for messages
+	batching  *pb.ModelDynamicBatching
+	matcher   matcher
+	sequencer *sequencer // nil without preserve_ordering
+	epoch     time.Time  // times are durations since this
+	executing sync.WaitGroup
+
+	mu     sync.Mutex // guards the rest; never held while a model or a sink runs
+	policy batchPolicy
+	queue  queue
+	// Longest idle first. Instances that answer after Execute returns are always
+	// idle, and would not share the load in any other order.
+	idle []sched.Executor
+	// While an instance is kept idle for a fuller batch, heldUntil is no later than
+	// the end of the delay, and all queued requests are compatible. Otherwise it is never.
+	heldUntil time.Duration
+	alarm     alarm
+	closed    bool
+
+	scanned     []*entry // scratch for takeBatch
+	scannedRows []int
+}
+
+var _ sched.Scheduler = (*Scheduler)(nil)
+
+// New returns a scheduler for a complete and valid configuration.
+func New(cfg *pb.ModelConfig, instances []sched.Executor) *Scheduler {
+	s := &Scheduler{
+		model:     infer.Quote(cfg.GetName()),
+		batching:  cfg.GetDynamicBatching(),
+		matcher:   newMatcher(cfg),
+		epoch:     time.Now(),
+		policy:    newBatchPolicy(cfg),
+		idle:      slices.Clone(instances),
+		heldUntil: never,
+	}
+	s.alarm = alarm{at: never, ring: s.onAlarm}
+	if s.batching.GetPreserveOrdering() {
+		s.sequencer = newSequencer()
+	}
+	return s
+}
+
+// Submit implements sched.Scheduler.
+func (s *Scheduler) Submit(r *infer.Request) error {
+	if r.Context.Err() != nil {
+		return s.errAbandoned(r.Context)
+	}
+	e := &entry{request: r, sink: r.Sink, admission: admit(s.batching, r.Priority, r.Timeout), rows: max(r.Rows, 1)}
+	var keep func() bool
+	if r.Blocking {
+		keep = func() bool { return !e.queued }
+	}
+
+	s.mu.Lock()
+	switch {
+	case s.closed:
+		s.mu.Unlock()
+		return s.errClosed()
+	case s.queue.full(e.admission):
+		s.mu.Unlock()
+		return s.errFull(e.admission)
+	}
+	if s.heldUntil != never && !s.matcher.compatible(s.queue.first().request, r) {
+		s.heldUntil = never
+	}
+	r.Sink = e
+	e.arrived = s.now()
+	s.queue.add(e)
+	own, expired := s.advance(e.arrived, keep)
+	if e.queued && r.Context.Done() != nil {
+		e.unwatch = context.AfterFunc(r.Context, func() { s.onCancel(e) })
+	}
+	s.mu.Unlock()
+
+	s.reject(expired)
+	if own.first != nil {
+		s.execute(own)
+		// The submitter has an answer to deliver, so later batches run elsewhere.
+		s.mu.Lock()
+		s.idle = append(s.idle, own.instance)
+		s.settle(nil)
+	}
+	return nil
+}
+
+// Pending implements sched.Scheduler.
+func (s *Scheduler) Pending() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.queue.len()
+}
+
+// Flush implements sched.Scheduler.
+func (s *Scheduler) Flush() {
+	s.mu.Lock()
+	s.policy.delay, s.heldUntil = 0, never
+	s.settle(nil)
+}
+
+// Close implements sched.Scheduler.
+func (s *Scheduler) Close() {
+	s.mu.Lock()
+	s.closed = true
+	var queued []*entry
+	for s.queue.len() > 0 {
+		e := s.queue.first()
+		s.queue.remove(e)
+		queued = append(queued, e)
+	}
+	s.settle(nil)
+	for _, e := range queued {
+		e.fail(s.errClosed())
+	}
+	s.executing.Wait()
+}
+
+func (s *Scheduler) now() time.Duration { return time.Since(s.epoch) }
+
+func (s *Scheduler) onAlarm() {
+	s.mu.Lock()
+	s.alarm.stop()
+	s.serve(s.settle(anyJob))
+}
+
+func (s *Scheduler) onCancel(e *entry) {
+	s.mu.Lock()
+	if !e.queued {
+		// It left the queue as its context ended, and may be answered and reused by now.
+		s.mu.Unlock()
+		return
+	}
+	s.queue.remove(e)
+	own := s.settle(anyJob)
+	e.fail(s.errAbandoned(e.request.Context))
+	s.serve(own)
+}
