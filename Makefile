@@ -1,0 +1,103 @@
+GOLANGCI_LINT_VERSION      := v2.15.0
+BUF_VERSION                := v1.76.0
+PROTOC_GEN_GO_VERSION      := v1.36.12
+PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
+# conda-forge's onnxruntime-cpp, build hc421db2_0_cpu for linux-64.
+ONNXRUNTIME_VERSION        := 1.24.2
+ONNXRUNTIME_CPP_SHA256     := b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c
+
+PYTHON      ?= python3
+TOOLS       ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/neso-dev
+FUZZ_INPUTS ?= 5000
+
+# Each tool's folder is named after its pins, so clones share it and a new pin installs afresh.
+VENV_KEY           := $(firstword $(shell { $(PYTHON) -VV; cat requirements/dev.txt; } 2>&1 | cksum))
+GO_TOOLS           := $(TOOLS)/$(shell go env GOVERSION | cut -d' ' -f1)
+VENV               := $(TOOLS)/python-$(VENV_KEY)
+HEADERS            := $(TOOLS)/onnxruntime-headers-$(ONNXRUNTIME_VERSION)
+GOLANGCI_LINT      := $(GO_TOOLS)/golangci-lint@$(GOLANGCI_LINT_VERSION)/golangci-lint
+BUF                := $(GO_TOOLS)/buf@$(BUF_VERSION)/buf
+PROTOC_GEN_GO      := $(GO_TOOLS)/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
+PROTOC_GEN_GO_GRPC := $(GO_TOOLS)/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC_VERSION)/protoc-gen-go-grpc
+PY                 := $(VENV)/bin/python
+
+export ONNXRUNTIME_INCLUDE := $(HEADERS)
+
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e bench format generate pin help runtime
+.NOTPARALLEL:
+
+build: ## Build bin/neso
+	CGO_ENABLED=0 go build -o bin/neso ./cmd/neso
+
+test: lint test-go test-fuzz test-e2e ## Run the linters and all tests
+
+lint: lint-go lint-python ## Run the linters
+
+lint-go: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run
+
+lint-python: $(VENV)/.installed
+	$(PY) -m ruff check
+	$(PY) -m ruff format --check
+	$(PY) -m mypy
+
+test-go: runtime $(HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
+	@if command -v $(firstword $(shell go env CC)) >/dev/null; then \
+		set -x; CGO_ENABLED=1 go test -race $(or $(ARGS),./...); \
+	else \
+		echo "warning: the race detector needs a C compiler; testing without it. Install gcc." >&2; \
+		set -x; CGO_ENABLED=0 go test $(or $(ARGS),./...); \
+	fi
+
+test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
+	scripts/fuzz.sh $(FUZZ_INPUTS)
+
+test-e2e: runtime $(VENV)/.installed ## Run real clients against the binary; ARGS go to pytest
+	NESO_BINARY=bin/neso $(PY) -m pytest $(ARGS)
+
+bench: runtime $(VENV)/.installed ## Compare Neso with its peers; try ARGS=--help
+	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
+
+format: $(GOLANGCI_LINT) $(VENV)/.installed ## Format the Go and Python code
+	$(GOLANGCI_LINT) fmt
+	$(PY) -m ruff check --select I --fix
+	$(PY) -m ruff format
+
+generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate internal/pb from proto/
+	$(BUF) lint
+	PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
+
+pin: $(VENV)/.installed ## Update requirements/dev.txt from dev.in; ARGS go to uv
+	$(PY) -m uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+		--custom-compile-command 'make pin' requirements/dev.in -o requirements/dev.txt $(ARGS)
+
+help: ## List these targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+# Installed ahead, so that no test or benchmark waits for a download.
+runtime: build
+	bin/neso runtime install onnxruntime
+
+$(VENV)/.installed:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or later is needed; name one with PYTHON=python3.N" >&2; exit 1; }
+	$(PYTHON) -m venv --clear $(VENV)
+	$(PY) -m pip install --quiet --no-deps --requirement requirements/dev.txt
+	$(PY) -m pip check
+	touch $@
+
+$(HEADERS)/.installed: | $(VENV)/.installed
+	$(PY) scripts/fetch_onnxruntime_headers.py $(ONNXRUNTIME_VERSION) $(ONNXRUNTIME_CPP_SHA256) $(@D)
+	touch $@
+
+$(GOLANGCI_LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(BUF):
+	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@$(BUF_VERSION)
+
+$(PROTOC_GEN_GO):
+	GOBIN=$(@D) go install google.golang.org/protobuf/cmd/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)
+
+$(PROTOC_GEN_GO_GRPC):
+	GOBIN=$(@D) go install google.golang.org/grpc/cmd/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC_VERSION)
