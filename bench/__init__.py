@@ -1,0 +1,1 @@
+"""Benchmarks of Neso against its peers. Run them with `make bench`."""

@@ -1,0 +1,52 @@
+"""Runs Neso and its peers in turn on loopback, and prints a Markdown table of ratios."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import report, serving
+from bench.compare import BenchError, Row, Run
+from e2e import harness
+
+# A suite is a module with ROWS, its rows by name.
+ROWS: dict[str, Row] = {**serving.ROWS}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench", description=__doc__)
+    parser.add_argument(
+        "--rows",
+        nargs="+",
+        choices=ROWS,
+        default=list(ROWS),
+        metavar="ROW",
+        help=f"rows to run: {', '.join(ROWS)} (default: all)",
+    )
+    parser.add_argument("--rounds", type=int, default=9, help="pairs of measurements (default: 9)")
+    parser.add_argument("--seconds", type=int, default=3, help="length of each (default: 3)")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1 or arguments.seconds < 1:
+        parser.error("--rounds and --seconds must be at least 1")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    results = []
+    with tempfile.TemporaryDirectory(prefix="neso-bench-") as temporary:
+        binary = harness.neso_binary(Path(temporary))
+        for name in arguments.rows:
+            print(name, file=sys.stderr)
+            scratch = Path(temporary, name)
+            scratch.mkdir()
+            try:
+                results += ROWS[name](Run(binary, scratch, arguments.rounds, arguments.seconds))
+            except (BenchError, harness.ServerError) as error:
+                sys.exit(f"{name}: {error}")
+    print(report.table(results))
+    print(f"\n{report.conditions(arguments.rounds, arguments.seconds)}")
+
+
+if __name__ == "__main__":
+    main()

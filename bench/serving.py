@@ -1,0 +1,83 @@
+"""Throughput and memory while serving ONNX models."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+from bench.compare import Result, Row, Run, interleave, summarize
+from bench.workload import MAX_BATCH, Workload
+from e2e import harness, models
+
+CALLERS = 64
+MEMORY_TARGET_MB = 80
+
+
+def neso(run: Run, work: Workload) -> closing[harness.Server]:
+    return closing(harness.serve(run.binary, run.scratch / "neso", work.repository))
+
+
+@contextmanager
+def peer(run: Run, *command: str | Path) -> Iterator[harness.Server]:
+    server = harness.Server.start(*command, scratch=run.scratch / "peer")
+    try:
+        yield server
+    finally:
+        server.stop()
+
+
+def tiny_json(run: Run, callers: int, target: float) -> list[Result]:
+    work = Workload(run.scratch, "tiny", models.tiny())
+    fastapi = peer(run, sys.executable, "-m", "bench.fastapi_peer", work.model_file)
+    with neso(run, work) as ours, fastapi as theirs:
+        pairs = interleave(run, work.over_json(ours, callers), work.over_json(theirs, callers))
+    who = "one caller" if callers == 1 else f"{callers} callers"
+    return [summarize(f"tiny, JSON, {who}", "FastAPI", target, pairs)]
+
+
+def tiny_grpc(run: Run, target: float) -> list[Result]:
+    work = Workload(run.scratch, "tiny", models.tiny())
+    echo = peer(run, harness.go_build("./bench/grpcecho", run.scratch / "grpcecho"))
+    with neso(run, work) as ours, echo as theirs:
+        pairs = interleave(
+            run, work.over_grpc(ours, CALLERS), work.over_grpc(theirs, CALLERS, echoes=True)
+        )
+    return [summarize(f"tiny, gRPC, {CALLERS} callers", "grpc-go echo", target, pairs)]
+
+
+def mid_grpc(run: Run, target: float) -> list[Result]:
+    work = Workload(run.scratch, "mid", models.mid())
+    with neso(run, work) as ours:
+        pairs = interleave(run, work.over_grpc(ours, CALLERS), work.bare_loop)
+    loop = f"bare loop over batches of {MAX_BATCH}"
+    return [summarize(f"mid, gRPC, {CALLERS} callers", loop, target, pairs)]
+
+
+def tiny_memory(run: Run) -> list[Result]:
+    work = Workload(run.scratch, "tiny", models.tiny())
+    with neso(run, work) as ours:
+        megabytes = {"idle": ours.resident_bytes() / 1e6}
+        work.over_json(ours, CALLERS)(run.seconds)
+        work.over_grpc(ours, CALLERS)(run.seconds)
+        megabytes["after load"] = ours.resident_bytes() / 1e6
+    return [
+        Result(
+            work=f"tiny, resident memory {when}",
+            neso=f"{size:.1f} MB",
+            peer="",
+            ratio="",
+            target=f"under {MEMORY_TARGET_MB} MB",
+            met="yes" if size < MEMORY_TARGET_MB else "no",
+        )
+        for when, size in megabytes.items()
+    ]
+
+
+ROWS: dict[str, Row] = {
+    "tiny-json": partial(tiny_json, callers=CALLERS, target=4.5),
+    "tiny-json-one": partial(tiny_json, callers=1, target=3),
+    "tiny-grpc": partial(tiny_grpc, target=0.45),
+    "mid-grpc": partial(mid_grpc, target=0.85),
+    "tiny-memory": tiny_memory,
+}
