@@ -1,0 +1,225 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"neso/internal/infer"
+	"neso/internal/repository"
+)
+
+// A framework is a kind of model file, and how a configuration names it.
+type framework struct {
+	backend, platform, file string
+}
+
+// frameworks is in the order in which files are looked for. A backend that is
+// listed with a platform accepts no other.
+var frameworks = []framework{
+	{"tensorflow", "tensorflow_savedmodel", "model.savedmodel"},
+	{"tensorflow", "tensorflow_graphdef", "model.graphdef"},
+	{"tensorrt", "tensorrt_plan", "model.plan"},
+	{"onnxruntime", "onnxruntime_onnx", "model.onnx"},
+	{"openvino", "", "model.xml"},
+	{"pytorch", "pytorch_libtorch", "model.pt"},
+	{"pytorch", "torch_aoti", "model.pt2"},
+	{"python", "", "model.py"},
+}
+
+// forestFiles gives the FIL backend's file for each value of model_type.
+var forestFiles = map[string]string{
+	"":                    "xgboost.model",
+	"xgboost":             "xgboost.model",
+	"xgboost_json":        "xgboost.json",
+	"xgboost_ubj":         "xgboost.ubj",
+	"lightgbm":            "model.txt",
+	"treelite_checkpoint": "checkpoint.tl",
+}
+
+// Resolve settles the name, backend, platform, model file and version policy,
+// and refuses a model that Neso could only serve wrongly.
+func (d *Draft) Resolve(modelName string, opts Options) error {
+	if d.isAbsent && !opts.AutoComplete {
+		return d.errorf("", "there is no %s, and auto-complete is off; write one, or drop --disable-auto-complete-config", repository.ConfigFile)
+	}
+	if name := d.cfg.GetName(); name != "" && name != modelName {
+		return d.fixf("name", fmt.Sprintf("name: %q", modelName), "the name %s differs from the model's folder, %s", infer.Quote(name), infer.Quote(modelName))
+	}
+	d.cfg.Name = modelName
+	if err := d.refuseUnsupported(); err != nil {
+		return err
+	}
+	if err := d.resolveVersionPolicy(); err != nil {
+		return err
+	}
+	if file := d.cfg.GetDefaultModelFilename(); file != "" {
+		// A version may share a file that lies in the model's folder.
+		if filepath.IsAbs(file) || checkLocal(filepath.Join("1", file)) != nil {
+			return d.errorf("default_model_filename", "default_model_filename %w", checkLocal(file))
+		}
+	}
+	return d.resolveBackend()
+}
+
+func (d *Draft) resolveBackend() error {
+	cfg := d.cfg
+	candidates := slices.DeleteFunc(slices.Clone(frameworks), func(f framework) bool {
+		if cfg.GetBackend() == "" {
+			return cfg.GetPlatform() != "" && cfg.GetPlatform() != f.platform
+		}
+		return cfg.GetBackend() != f.backend
+	})
+	switch {
+	case cfg.GetPlatform() == "ensemble":
+		return d.errorf("platform", "platform 'ensemble' needs an ensemble_scheduling block")
+	case len(candidates) == 0 && cfg.GetBackend() == "":
+		return d.unknownPlatform()
+	case len(candidates) == 0:
+		return d.resolveOtherBackend()
+	}
+
+	found, ok := d.recognize(candidates)
+	if !ok && cfg.GetBackend() == "" && cfg.GetPlatform() == "" {
+		return d.resolveByName()
+	}
+	if !ok {
+		found = candidates[0]
+	}
+	if found.platform != "" && cfg.GetPlatform() != "" && cfg.GetPlatform() != found.platform {
+		return d.fixf("platform", fmt.Sprintf("platform: %q", found.platform), "platform %s does not go with backend '%s'", infer.Quote(cfg.GetPlatform()), found.backend)
+	}
+	cfg.Backend = found.backend
+	cfg.Platform = cmp.Or(cfg.GetPlatform(), found.platform)
+	cfg.DefaultModelFilename = cmp.Or(cfg.GetDefaultModelFilename(), found.file)
+	return nil
+}
+
+// recognize picks a framework by the platform, else by the file that is named,
+// else by the files that are there.
+func (d *Draft) recognize(candidates []framework) (framework, bool) {
+	find := func(matches func(framework) bool) (framework, bool) {
+		if i := slices.IndexFunc(candidates, matches); i >= 0 {
+			return candidates[i], true
+		}
+		return framework{}, false
+	}
+	if platform := d.cfg.GetPlatform(); platform != "" {
+		return find(func(f framework) bool { return f.platform == platform })
+	}
+	if file := d.cfg.GetDefaultModelFilename(); file != "" {
+		return find(func(f framework) bool { return hasExtensionOf(file, f) })
+	}
+	// A model with no versions is reported when they are listed for loading.
+	versions, _, _ := repository.Versions(d.dir)
+	var anyNames []string
+	for _, version := range slices.Backward(versions) {
+		names := d.filesOf(version)
+		if f, ok := find(func(f framework) bool { return slices.Contains(names, f.file) }); ok {
+			return f, true
+		}
+		anyNames = append(anyNames, names...)
+	}
+	if backend, ok := d.backendInName(); ok && slices.Contains(anyNames, "model."+backend) {
+		return framework{}, false
+	}
+	// A file under another name will not load, but the error can then say so.
+	return find(func(f framework) bool {
+		return slices.ContainsFunc(anyNames, func(name string) bool { return hasExtensionOf(name, f) })
+	})
+}
+
+func hasExtensionOf(name string, f framework) bool {
+	return !strings.HasPrefix(name, "._") && strings.EqualFold(filepath.Ext(name), filepath.Ext(f.file))
+}
+
+func (d *Draft) versionDir(version int64) string {
+	return filepath.Join(d.dir, strconv.FormatInt(version, 10))
+}
+
+func (d *Draft) filesOf(version int64) []string {
+	// A folder that cannot be read holds nothing to recognize.
+	entries, _ := os.ReadDir(d.versionDir(version))
+	names := make([]string, len(entries))
+	for i, entry := range entries {
+		names[i] = entry.Name()
+	}
+	return names
+}
+
+// backendInName reads a model name of the form NAME.BACKEND. What follows the dot
+// in "bert-v1.5" is no backend.
+func (d *Draft) backendInName() (string, bool) {
+	_, backend, _ := strings.Cut(d.cfg.GetName(), ".")
+	return backend, backend != "" && (backend[0] < '0' || backend[0] > '9')
+}
+
+// resolveByName is the last resort for a model that names no backend.
+func (d *Draft) resolveByName() error {
+	if file := d.cfg.GetDefaultModelFilename(); file != "" {
+		return d.errorf("default_model_filename", `cannot tell the backend from %s; add a line such as: backend: "onnxruntime"`, infer.Quote(file))
+	}
+	versions, _, err := repository.Versions(d.dir)
+	if err != nil {
+		return err
+	}
+	if backend, ok := d.backendInName(); ok {
+		d.cfg.Backend, d.cfg.DefaultModelFilename = backend, "model."+backend
+		return nil
+	}
+	newest := versions[len(versions)-1]
+	contents := "is empty"
+	if names := d.filesOf(newest); len(names) > 0 {
+		contents = "holds only " + repository.QuoteNames(names)
+	}
+	return d.errorf("", "cannot tell the backend, as version %d %s; put a file such as model.onnx there, or set backend and default_model_filename in %s", newest, contents, repository.ConfigFile)
+}
+
+// resolveOtherBackend handles a backend that only its name can select.
+func (d *Draft) resolveOtherBackend() error {
+	cfg := d.cfg
+	backend := cfg.GetBackend()
+	if !filepath.IsLocal(backend) || strings.Contains(backend, "/") {
+		return d.errorf("backend", "backend %s is a path; give a name such as 'onnxruntime'", infer.Quote(backend))
+	}
+	if found, ok := d.recognize(frameworks); ok && resembles(backend, found) {
+		return d.fixf("backend", fmt.Sprintf("backend: %q", found.backend), "unknown backend %s", infer.Quote(backend))
+	}
+	switch {
+	case cfg.GetDefaultModelFilename() != "":
+	case backend == "vllm":
+		cfg.DefaultModelFilename = "model.json"
+	case backend == "fil":
+		modelType := cfg.GetParameters()["model_type"].GetStringValue()
+		if cfg.DefaultModelFilename = forestFiles[modelType]; cfg.GetDefaultModelFilename() == "" {
+			return d.errorf("parameters[model_type]", "unknown model_type %s; use xgboost, xgboost_json, xgboost_ubj, lightgbm or treelite_checkpoint", infer.Quote(modelType))
+		}
+	}
+	return nil
+}
+
+// resembles reports whether name is a slip for a framework's backend or platform.
+func resembles(name string, f framework) bool {
+	return nearest(name, []string{f.backend, f.platform, filepath.Ext(f.file)[1:]}) != ""
+}
+
+func (d *Draft) unknownPlatform() error {
+	platform := d.cfg.GetPlatform()
+	var known []string
+	for _, f := range frameworks {
+		if f.platform != "" {
+			known = append(known, f.platform)
+		}
+	}
+	if meant := nearest(platform, known); meant != "" {
+		return d.fixf("platform", fmt.Sprintf("platform: %q", meant), "unknown platform %s", infer.Quote(platform))
+	}
+	if i := slices.IndexFunc(frameworks, func(f framework) bool { return resembles(platform, f) }); i >= 0 {
+		return d.fixf("platform", fmt.Sprintf("backend: %q", frameworks[i].backend), "unknown platform %s", infer.Quote(platform))
+	}
+	return d.errorf("platform", "unknown platform %s; set backend, or use one of %s", infer.Quote(platform), strings.Join(known, ", "))
+}

@@ -1,0 +1,121 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"neso/internal/infer"
+	"neso/internal/pb"
+)
+
+const (
+	maxInstances = 1024
+	// maxMicroseconds is the longest time that a time.Duration can hold.
+	maxMicroseconds = uint64(math.MaxInt64 / time.Microsecond)
+)
+
+func (c *completion) completeBatcher() error {
+	batcher, limit := c.cfg.GetDynamicBatching(), c.cfg.GetMaxBatchSize()
+	if batcher == nil {
+		return nil
+	}
+	for _, size := range batcher.GetPreferredBatchSize() {
+		if size < 1 || size > limit {
+			return c.errorf("dynamic_batching.preferred_batch_size", "preferred_batch_size %d is not between 1 and max_batch_size, which is %d; change one or the other", size, limit)
+		}
+	}
+	if len(batcher.GetPreferredBatchSize()) == 0 && limit > 0 {
+		batcher.PreferredBatchSize = []int32{limit}
+	}
+	if err := c.checkDuration("dynamic_batching", "max_queue_delay_microseconds", batcher.GetMaxQueueDelayMicroseconds()); err != nil {
+		return err
+	}
+	if limit == 0 {
+		c.warnf("dynamic_batching", "dynamic_batching merges no requests while max_batch_size is 0")
+	}
+	if err := c.checkQueuePolicy("dynamic_batching.default_queue_policy", batcher.GetDefaultQueuePolicy()); err != nil {
+		return err
+	}
+	return c.checkPriorities(batcher)
+}
+
+func (c *completion) checkPriorities(batcher *pb.ModelDynamicBatching) error {
+	levels, policies := batcher.GetPriorityLevels(), batcher.GetPriorityQueuePolicy()
+	switch level := batcher.GetDefaultPriorityLevel(); {
+	case levels == 0:
+		if level != 0 || len(policies) > 0 {
+			c.warnf("dynamic_batching", "default_priority_level and priority_queue_policy have no effect without priority_levels")
+		}
+		return nil
+	case level == 0 || level > levels:
+		return c.fixf("dynamic_batching.default_priority_level", fmt.Sprintf("default_priority_level: %d", levels), "default_priority_level must be between 1 and priority_levels, which is %d", levels)
+	case levels > 1 && batcher.GetPreserveOrdering():
+		return c.errorf("dynamic_batching.preserve_ordering", "preserve_ordering cannot hold across %d priority_levels; remove one or the other", levels)
+	}
+	for _, level := range slices.Sorted(maps.Keys(policies)) {
+		path := index("dynamic_batching.priority_queue_policy", level)
+		if level == 0 || level > levels {
+			return c.errorf(path, "priority_queue_policy has key %d, which is not between 1 and priority_levels, %d", level, levels)
+		}
+		if err := c.checkQueuePolicy(path+".value", policies[level]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *completion) checkQueuePolicy(path string, policy *pb.ModelQueuePolicy) error {
+	timeout := policy.GetDefaultTimeoutMicroseconds()
+	if c.cfg.GetDynamicBatching().GetPreserveOrdering() && timeout != 0 && policy.GetTimeoutAction() == pb.ModelQueuePolicy_DELAY {
+		return c.fixf(path+".timeout_action", "timeout_action: REJECT", "DELAY reorders requests, which preserve_ordering forbids")
+	}
+	return c.checkDuration(path, "default_timeout_microseconds", timeout)
+}
+
+func (c *completion) checkDuration(parent, field string, microseconds uint64) error {
+	if microseconds > maxMicroseconds {
+		return c.errorf(join(parent, field), "%s is %d, above the limit of %d (292 years)", field, microseconds, maxMicroseconds)
+	}
+	return nil
+}
+
+func (c *completion) completeInstanceGroups() error {
+	if len(c.cfg.GetInstanceGroup()) == 0 {
+		c.cfg.InstanceGroup = []*pb.ModelInstanceGroup{{Name: c.cfg.GetName()}}
+	}
+	total, anyActive := 0, false
+	for i, group := range c.cfg.GetInstanceGroup() {
+		path := index("instance_group", i)
+		if group.GetName() == "" {
+			group.Name = fmt.Sprintf("%s_%d", c.cfg.GetName(), i)
+		}
+		name := infer.Quote(group.GetName())
+		switch kind := group.GetKind(); {
+		case kind == pb.ModelInstanceGroup_KIND_GPU:
+			return c.fixf(path+".kind", "kind: KIND_CPU", "instance group %s has kind KIND_GPU, but %s", name, cpuOnly)
+		case kind == pb.ModelInstanceGroup_KIND_AUTO:
+			group.Kind, group.Gpus = pb.ModelInstanceGroup_KIND_CPU, nil
+		case len(group.GetGpus()) > 0:
+			return c.errorf(path+".gpus", "instance group %s has kind %v, but lists gpus; remove them", name, kind)
+		}
+		switch count := group.GetCount(); {
+		case count < 0:
+			return c.fixf(path+".count", "count: 1", "instance group %s has a count of %d", name, count)
+		case count == 0 && group.GetKind() == pb.ModelInstanceGroup_KIND_CPU:
+			group.Count = int32(min(max(c.desc.DefaultInstances, 1), maxInstances))
+		case count == 0:
+			group.Count = 1
+		}
+		if total += int(group.GetCount()); total > maxInstances {
+			return c.errorf(path+".count", "the model has %d instances, above the limit of %d; lower count", total, maxInstances)
+		}
+		anyActive = anyActive || !group.GetPassive()
+	}
+	if !anyActive {
+		return c.fixf("instance_group[0].passive", "passive: false", "every instance group is passive, so no request would be answered")
+	}
+	return nil
+}
