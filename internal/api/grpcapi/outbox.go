@@ -1,14 +1,10 @@
 package grpcapi
 
-import (
-	"sync"
-
-	"neso/internal/tensor"
-)
+import "sync"
 
 const (
 	// A stream's next request is not read while it has this many open, or while
-	// their inputs and unsent outputs come to this size. HTTP/2 flow control then
+	// they and their unsent outputs come to this size. HTTP/2 flow control then
 	// holds the client back.
 	maxOpenCalls = 1024
 	maxOpenBytes = 128 << 20
@@ -59,7 +55,6 @@ func (o *outbox) admit(c *streamCall) bool {
 	if o.draining {
 		return false
 	}
-	c.size = dataSize(c.request.Inputs)
 	o.open++
 	o.bytes += c.size
 	if !c.decoupled {
@@ -71,7 +66,9 @@ func (o *outbox) admit(c *streamCall) bool {
 // put takes over a reply. A final one never waits.
 func (o *outbox) put(r reply) {
 	c := r.call
-	r.size = dataSize(r.Outputs)
+	for i := range r.Outputs {
+		r.size += len(r.Outputs[i].Data)
+	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for !r.Final && !o.abandoned && c.unsent >= maxUnsentReplies {
@@ -162,11 +159,4 @@ func (o *outbox) abandon(end error) {
 	o.ready, o.ordered = nil, nil
 	o.work.Signal()
 	o.room.Broadcast()
-}
-
-func dataSize(tensors []tensor.Tensor) (size int) {
-	for i := range tensors {
-		size += len(tensors[i].Data)
-	}
-	return size
 }

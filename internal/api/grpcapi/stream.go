@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"neso/internal/infer"
 	"neso/internal/pb"
@@ -69,6 +70,7 @@ func (st *stream) read() (err error) {
 
 func (st *stream) submit(c *streamCall) {
 	c.request = infer.Request{Context: st.rpc.Context(), Sink: c}
+	c.size = proto.Size(&c.in)
 	err := decodeRequest(&c.request, &c.in)
 	if err == nil {
 		// If there is no such model, Submit says so.
@@ -135,11 +137,11 @@ type streamCall struct {
 	outbox    *outbox
 	in        pb.ModelInferRequest
 	request   infer.Request
+	size      int // of in, as it was sent
 	decoupled bool
 	answered  bool // the writer's own: it has sent a reply
 
 	// Guarded by the outbox's mutex.
-	size   int     // of the inputs
 	unsent int     // replies put and not yet written
 	held   []reply // replies that wait for earlier calls
 }

@@ -1,0 +1,137 @@
+package grpcapi
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+	"google.golang.org/grpc/codes"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
+
+	"neso/internal/pb"
+)
+
+func TestPanicFailsOnlyItsCall(t *testing.T) {
+	engine := newFakeEngine()
+	r := start(t, engine, Options{})
+	s := openStream(r.ctx, t, r, engine)
+	s.send("panics", "a", "")
+	wantStatus(t, errorOf(s.Recv()), codes.Internal, "bug")
+	wantStatus(t, errorOf(r.ModelInfer(r.ctx, &pb.ModelInferRequest{ModelName: "panics"})), codes.Internal, "bug")
+	wantStatus(t, errorOf(r.ServerMetadata(r.ctx, &pb.ServerMetadataRequest{})), codes.Internal, "bug")
+
+	check(t, errorOf(r.ModelInfer(r.ctx, echoBytes([]byte{1}))))
+	if got := strings.Count(r.log.String(), "gRPC handler panicked"); got != 3 {
+		t.Errorf("logged %d panics, want 3", got)
+	}
+}
+
+func TestShutdownFinishesWorkAndEndsIdleStreams(t *testing.T) {
+	engine := newFakeEngine()
+	r := start(t, engine, Options{})
+	unary, unaryDone := callHeld(r.ctx, t, r, engine)
+	busy, idle := openStream(r.ctx, t, r, engine), openStream(r.ctx, t, r, engine)
+	streamed := busy.hold("held", "a", "")
+	idle.send("echo", "b", "")
+	idle.want("b final")
+
+	watch, err := healthpb.NewHealthClient(r.conn).Watch(r.ctx, &healthpb.HealthCheckRequest{})
+	check(t, err)
+	check(t, errorOf(watch.Recv()))
+	reflection, err := reflectionpb.NewServerReflectionClient(r.conn).ServerReflectionInfo(r.ctx)
+	check(t, err)
+	check(t, reflection.Send(&reflectionpb.ServerReflectionRequest{MessageRequest: &reflectionpb.ServerReflectionRequest_ListServices{}}))
+	check(t, errorOf(reflection.Recv()))
+
+	stopped := make(chan error, 1)
+	go func() { stopped <- r.server.Shutdown(r.ctx) }()
+	wantStatus(t, errorOf(idle.Recv()), codes.Unavailable, "shutting down")
+	wantStatus(t, errorOf(watch.Recv()), codes.Unavailable, "shutting down")
+	wantStatus(t, errorOf(reflection.Recv()), codes.Unavailable, "shutting down")
+	if len(stopped) > 0 || unary.Context.Err() != nil || streamed.Context.Err() != nil {
+		t.Error("accepted requests were given up")
+	}
+
+	unary.Answer(nil)
+	check(t, receive(t, unaryDone))
+	streamed.Sink.Send(engine.text("done", true))
+	busy.want("a done final")
+	wantStatus(t, errorOf(busy.Recv()), codes.Unavailable, "shutting down")
+	check(t, receive(t, stopped))
+}
+
+func TestShutdownGivesUpWhenItsContextEnds(t *testing.T) {
+	engine := newFakeEngine()
+	r := start(t, engine, Options{})
+	stuck, done := callHeld(r.ctx, t, r, engine)
+	ended, cancel := context.WithCancel(r.ctx)
+	cancel()
+	if err := r.server.Shutdown(ended); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+	wantStatus(t, receive(t, done), codes.Unavailable, "")
+	receive(t, stuck.Context.Done())
+	stuck.Answer(nil)
+}
+
+// dialFrames speaks bare HTTP/2, since gRPC's client will not ping often.
+func dialFrames(t *testing.T, opts Options) *http2.Framer {
+	t.Helper()
+	conn, err := net.Dial("tcp", start(t, newFakeEngine(), opts).conn.Target())
+	check(t, err)
+	t.Cleanup(func() { conn.Close() })
+	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, errorOf(io.WriteString(conn, http2.ClientPreface)))
+	frames := http2.NewFramer(conn, conn)
+	check(t, frames.WriteSettings())
+	return frames
+}
+
+// goAway reads up to the next ping or GOAWAY, and returns the latter's reason.
+func goAway(t *testing.T, frames *http2.Framer) string {
+	t.Helper()
+	for {
+		frame, err := frames.ReadFrame()
+		check(t, err)
+		switch frame := frame.(type) {
+		case *http2.PingFrame:
+			return ""
+		case *http2.GoAwayFrame:
+			return string(frame.DebugData())
+		}
+	}
+}
+
+func TestPingPolicy(t *testing.T) {
+	for name, c := range map[string]struct {
+		opts Options
+		want string
+	}{
+		"default":       {Options{}, ""},
+		"least gap":     {Options{MinPingInterval: time.Hour}, "too_many_pings"},
+		"without calls": {Options{RefusePingsWithoutCalls: true}, "too_many_pings"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			frames, got := dialFrames(t, c.opts), ""
+			for i := 0; i < 10 && got == ""; i++ {
+				check(t, frames.WritePing(false, [8]byte{}))
+				got = goAway(t, frames)
+			}
+			if got != c.want {
+				t.Errorf("sent away for %q, want %q", got, c.want)
+			}
+		})
+	}
+}
+
+func TestMaxConnectionAge(t *testing.T) {
+	if got := goAway(t, dialFrames(t, Options{MaxConnectionAge: time.Millisecond})); got != "max_age" {
+		t.Errorf("sent away for %q, want max_age", got)
+	}
+}
