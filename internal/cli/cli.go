@@ -1,0 +1,77 @@
+// Package cli turns a command line and the environment into calls on the other packages.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// tritonName is the program name under which Neso stands in for Triton's binary.
+const tritonName = "tritonserver"
+
+// errReported is an error that the user has already been shown.
+var errReported = errors.New("reported")
+
+// Main runs a command line, program name included, and returns the exit status.
+func Main(args []string) int {
+	root := newRoot(filepath.Base(args[0]))
+	words, err := normalize(root, args[1:])
+	if err == nil {
+		root.SetArgs(words)
+		err = root.ExecuteContext(untilSignal())
+	}
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errReported) {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
+	}
+	return 1
+}
+
+// untilSignal ends at the first SIGINT or SIGTERM. The second ends the process.
+func untilSignal() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		<-signals
+		cancel()
+		second, _ := (<-signals).(syscall.Signal)
+		os.Exit(128 + int(second))
+	}()
+	return ctx
+}
+
+// A program is the commands that one program name offers.
+type program struct {
+	*cobra.Command
+	flags map[*cobra.Command]*flagSet
+}
+
+func newRoot(name string) *program {
+	p := &program{flags: map[*cobra.Command]*flagSet{}}
+	if name == tritonName {
+		p.Command = p.serveCommand(tritonName, tritonDefaults)
+	} else {
+		p.Command = &cobra.Command{
+			Use:     "neso",
+			Short:   "Neso serves trained models from a Triton model repository",
+			Example: "  neso demo\n  neso serve --model-repository models",
+			Version: version(),
+		}
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.runtimeCommand(), versionCommand())
+	}
+	p.SilenceErrors, p.SilenceUsage = true, true
+	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	return p
+}

@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"math"
+	"strings"
+
+	"neso/internal/infer"
+	"neso/internal/observe"
+	"neso/internal/server"
+)
+
+// settings is what the flags of serve ask for.
+type settings struct {
+	server.Options
+	log     observe.LogOptions
+	logFile string
+
+	// resolve folds these into Options.
+	host                         string
+	noAutoComplete, strictConfig bool
+	backendConfig                map[string]map[string]string // by backend; "" is for all
+}
+
+// defaultMaxBatchSize is the one --backend-config key that belongs to auto-complete
+// and not to a backend.
+const defaultMaxBatchSize = "default-max-batch-size"
+
+// addBackendConfig reads [BACKEND,]KEY=VALUE.
+func (s *settings) addBackendConfig(value string) error {
+	name, setting, ok := strings.Cut(value, "=")
+	backend, key, scoped := strings.Cut(name, ",")
+	if !scoped {
+		backend, key = "", name
+	}
+	if !ok || key == "" || scoped && backend == "" {
+		return errors.New("expected KEY=VALUE or BACKEND,KEY=VALUE")
+	}
+	if scoped && backend != server.ONNXBackend {
+		return inert("there is no backend " + infer.Quote(backend))
+	}
+	if key == defaultMaxBatchSize {
+		if _, err := parseInt(setting, 0, math.MaxInt32); err != nil {
+			return err
+		}
+	}
+	if s.backendConfig == nil {
+		s.backendConfig = map[string]map[string]string{"": {}, server.ONNXBackend: {}}
+	}
+	s.backendConfig[backend][key] = setting
+	return nil
+}
+
+// setVerbose takes a level or a boolean, as Triton does.
+func (s *settings) setVerbose(value string) error {
+	if on, err := parseBool(value); err == nil {
+		s.log.Verbose = on
+		return nil
+	}
+	level, err := parseInt(value, 0, math.MaxInt32)
+	s.log.Verbose = level > 0
+	return err
+}
+
+// read fills s from its flags.
+func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, error) {
+	warnings, err := flags.apply(getenv)
+	if err != nil {
+		return nil, err
+	}
+	return warnings, s.resolve()
+}
+
+// resolve settles what depends on more than one flag.
+func (s *settings) resolve() error {
+	s.HTTPEndpoint.Host = cmp.Or(s.HTTPEndpoint.Host, s.host)
+	s.GRPCEndpoint.Host = cmp.Or(s.GRPCEndpoint.Host, s.host)
+	s.MetricsEndpoint.Host = cmp.Or(s.MetricsEndpoint.Host, s.HTTPEndpoint.Host)
+
+	s.ONNXSettings = map[string]string{}
+	maps.Copy(s.ONNXSettings, s.backendConfig[""])
+	maps.Copy(s.ONNXSettings, s.backendConfig[server.ONNXBackend])
+	batchSize, err := parseInt(cmp.Or(s.ONNXSettings[defaultMaxBatchSize], "4"), 0, math.MaxInt32)
+	delete(s.ONNXSettings, defaultMaxBatchSize)
+
+	config := &s.Engine.Models.Config
+	config.DefaultMaxBatchSize = int32(batchSize)
+	config.AutoComplete = !s.noAutoComplete && !s.strictConfig
+	s.Engine.ServerVersion = version()
+	return err
+}

@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"errors"
+	"strings"
+)
+
+// refusedFlags ask for something that a deployment would be unsafe or wrong without.
+func refusedFlags() []flag {
+	const (
+		tls        = refusal("TLS is not supported, and the server would speak plain text; remove the flag and end TLS at a proxy")
+		restricted = refusal("restricted APIs are not supported, and they would be open to everyone; remove the flag and restrict them at a proxy")
+		control    = refusal("every model loads once, at start; remove the flag and give a repository that holds only the models to serve")
+		namespaces = refusal("namespaces are not supported; remove the flag and give each model its own name")
+		cloud      = refusal("this endpoint is not supported; remove the flag and use the HTTP or gRPC port")
+	)
+	return []flag{
+		{name: "grpc-use-ssl", set: ifTrue(tls)},
+		{name: "grpc-use-ssl-mutual", set: ifTrue(tls)},
+		{name: "http-restricted-api", arg: "GROUPS:KEY=VALUE", set: always(restricted)},
+		{name: "grpc-restricted-protocol", arg: "GROUPS:KEY=VALUE", set: always(restricted)},
+		{name: "model-control-mode", arg: "MODE", set: controlMode(control), completions: []string{"none"}},
+		{name: "load-model", arg: "NAME", set: always(control)},
+		{name: "model-namespacing", set: ifTrue(namespaces)},
+		{name: "allow-sagemaker", set: ifTrue(cloud)},
+		{name: "allow-vertex-ai", set: ifTrue(cloud)},
+	}
+}
+
+func controlMode(verdict error) setter {
+	return func(value string) error {
+		switch strings.ToLower(value) {
+		case "none":
+			return nil
+		case "poll", "explicit":
+			return verdict
+		default:
+			return errors.New("expected none, poll or explicit")
+		}
+	}
+}
+
+// inertFlags tune or switch on something that Neso lacks. Requests get the same
+// answers without it, or an error that says what is missing.
+func inertFlags() []flag {
+	const (
+		gpu     = inert("models run on the CPU")
+		pools   = inert("threads and buffers are sized by the load; --threads bounds the models")
+		plugins = inert("backends are built in, and no plug-ins are loaded")
+		cache   = inert("there is no response cache")
+		trace   = inert("requests are not traced")
+		limiter = inert("there is no rate limiter; --threads bounds the models")
+		cloud   = inert("there is no SageMaker or Vertex AI endpoint")
+		tls     = inert("TLS is off")
+		headers = inert("headers are not passed to models")
+	)
+	return []flag{
+		{name: "allow-client-shm", set: ifTrue(inert("shared memory is not supported, so registering a region fails"))},
+		{name: "repository-poll-secs", arg: "N", set: always(inert("repositories are read once, at start"))},
+		{name: "http-header-forward-pattern", arg: "PATTERN", set: always(headers)},
+		{name: "grpc-header-forward-pattern", arg: "PATTERN", set: always(headers)},
+
+		{name: "http-thread-count", arg: "N", set: always(pools)},
+		{name: "grpc-infer-thread-count", arg: "N", set: always(pools)},
+		{name: "grpc-infer-allocation-pool-size", arg: "N", set: always(pools)},
+		{name: "grpc-max-response-pool-size", arg: "N", set: always(pools)},
+		{name: "buffer-manager-thread-count", arg: "N", set: always(pools)},
+
+		{name: "grpc-server-cert", arg: "FILE", set: always(tls)},
+		{name: "grpc-server-key", arg: "FILE", set: always(tls)},
+		{name: "grpc-root-cert", arg: "FILE", set: always(tls)},
+		{name: "grpc-infer-response-compression-level", arg: "LEVEL", set: unless(inert("responses are not compressed"), "none")},
+		{name: "grpc-http2-max-pings-without-data", arg: "N", set: unless(inert("the server's pings are not limited"), "0")},
+		{name: "grpc-http2-max-ping-strikes", arg: "N", set: unless(inert("a client always gets two strikes"), "2")},
+
+		{name: "metrics-config", arg: "KEY=VALUE", set: always(inert("counters and the neso_ histograms are always on, and there are no summaries"))},
+		{name: "trace-config", arg: "[MODE,]KEY=VALUE", set: always(trace)},
+		{name: "trace-file", arg: "FILE", set: always(trace)},
+		{name: "trace-level", arg: "LEVEL", set: unless(trace, "off")},
+		{name: "trace-rate", arg: "N", set: always(trace)},
+		{name: "trace-count", arg: "N", set: always(trace)},
+		{name: "trace-log-frequency", arg: "N", set: always(trace)},
+
+		{name: "backend-directory", arg: "DIR", set: always(plugins)},
+		{name: "repoagent-directory", arg: "DIR", set: always(plugins)},
+		{name: "cache-directory", arg: "DIR", set: always(cache)},
+		{name: "cache-config", arg: "CACHE,KEY=VALUE", set: always(cache)},
+		{name: "response-cache-byte-size", arg: "N", set: unless(cache, "0")},
+
+		{name: "rate-limit", arg: "MODE", set: unless(limiter, "off")},
+		{name: "rate-limit-resource", arg: "NAME:COUNT", set: always(limiter)},
+		{name: "host-policy", arg: "NAME,KEY=VALUE", set: always(inert("instances are not bound to cores or NUMA nodes; use taskset or numactl"))},
+
+		{name: "allow-gpu-metrics", set: ifTrue(gpu)},
+		{name: "enable-peer-access", set: ifTrue(gpu)},
+		{name: "pinned-memory-pool-byte-size", arg: "N", set: unless(gpu, "0")},
+		{name: "cuda-memory-pool-byte-size", arg: "DEVICE:N", set: always(gpu)},
+		{name: "cuda-virtual-address-size", arg: "DEVICE:N", set: always(gpu)},
+		{name: "min-supported-compute-capability", arg: "VERSION", set: always(gpu)},
+		{name: "model-load-gpu-limit", arg: "DEVICE:FRACTION", set: always(gpu)},
+
+		{name: "sagemaker-port", arg: "PORT", set: always(cloud)},
+		{name: "sagemaker-thread-count", arg: "N", set: always(cloud)},
+		{name: "sagemaker-safe-port-range", arg: "FIRST-LAST", set: always(cloud)},
+		{name: "vertex-ai-port", arg: "PORT", set: always(cloud)},
+		{name: "vertex-ai-thread-count", arg: "N", set: always(cloud)},
+		{name: "vertex-ai-default-model", arg: "NAME", set: always(cloud)},
+	}
+}

@@ -1,0 +1,188 @@
+// Package server assembles the engine and its listeners, runs them and drains them.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"neso/internal/api/grpcapi"
+	"neso/internal/api/httpapi"
+	"neso/internal/backend"
+	"neso/internal/backend/onnx"
+	"neso/internal/cpu"
+	"neso/internal/engine"
+	"neso/internal/observe"
+	"neso/internal/runtimes"
+)
+
+// ONNXBackend is the name by which configs and flags know the ONNX Runtime backend.
+const ONNXBackend = "onnxruntime"
+
+// windDown is how long work that has been told to stop gets to do so. Native code
+// may not listen, and the process does not wait for it.
+const windDown = time.Second
+
+// Options is everything about a server. Run fills in the logs, metrics and backends
+// of the parts.
+type Options struct {
+	Engine engine.Options
+	// ExitOnError makes a model that fails at start fatal.
+	ExitOnError bool
+	// ExitTimeout bounds the drain.
+	ExitTimeout time.Duration
+
+	// Threads is the budget of all models together. Zero means the CPU limit.
+	Threads  int
+	Runtimes runtimes.Finder
+	// ONNXSettings are the ONNX backend's --backend-config keys.
+	ONNXSettings map[string]string
+
+	HTTPEndpoint, GRPCEndpoint, MetricsEndpoint Endpoint
+
+	HTTP    httpapi.Options
+	GRPC    grpcapi.Options
+	Metrics observe.ScrapeOptions
+
+	Log *slog.Logger
+	// Table receives the table of models. If it is nil, each row is a log record.
+	Table io.Writer
+	// Serving, if set, is called once requests are taken, with the address of each
+	// protocol that is on.
+	Serving func(map[Protocol]net.Addr)
+}
+
+// Run serves until ctx ends, and then drains. It returns nil if no accepted work
+// was lost. The process should exit afterwards: a model that ignored the request to
+// stop may still be running.
+func Run(ctx context.Context, opts Options) error {
+	began := time.Now()
+	if err := probe(ctx, opts.endpoints()); err != nil {
+		return err
+	}
+	s := newServer(opts)
+	err := await(ctx, s.engine.Start)
+	if ctx.Err() != nil {
+		s.Log.Info("stopped while loading")
+		return nil
+	}
+	if err == nil {
+		err = s.report(s.engine.Statuses())
+	}
+	if err == nil {
+		err = s.serve(ctx, began)
+	}
+	return errors.Join(err, s.drain(ctx))
+}
+
+type server struct {
+	Options
+	metrics  observe.Metrics
+	engine   *engine.Engine
+	services []service
+}
+
+func newServer(opts Options) *server {
+	s := &server{Options: opts}
+	s.HTTP.Log, s.GRPC.Log, s.Metrics.Log = s.Log, s.Log, s.Log
+	if s.Threads == 0 {
+		s.Threads = cpu.Limit()
+	}
+	models := &s.Engine.Models
+	models.Metrics, models.Log = &s.metrics, s.Log
+	models.Backends = map[string]backend.Backend{
+		ONNXBackend: onnx.New(onnx.Options{
+			Library:  func(ctx context.Context) (string, error) { return s.Runtimes.Library(ctx, runtimes.ONNXRuntime) },
+			Budget:   cpu.NewBudget(s.Threads),
+			Settings: s.ONNXSettings,
+			Log:      s.Log,
+		}),
+	}
+	s.engine = engine.New(s.Engine)
+	return s
+}
+
+// serve opens the ports, and returns when ctx ends or one of them fails.
+func (s *server) serve(ctx context.Context, began time.Time) error {
+	listeners, err := listenAll(ctx, s.endpoints())
+	if err != nil {
+		return err
+	}
+	failed := make(chan error, len(listeners))
+	addresses := map[Protocol]net.Addr{}
+	for _, l := range listeners {
+		service := s.newService(l.protocol, l.Addr())
+		s.services = append(s.services, service)
+		go func() {
+			if err := service.Serve(l.Listener); err != nil {
+				failed <- fmt.Errorf("serving %s on %s: %w", l.protocol, l.Addr(), err)
+			}
+		}()
+		addresses[l.protocol] = l.Addr()
+		s.Log.Info("listening", "protocol", l.protocol, "address", l.Addr().String())
+	}
+	s.Log.Info("serving", "version", s.Engine.ServerVersion, "threads", s.Threads,
+		"startup", time.Since(began).Round(100*time.Microsecond).String())
+	if s.Serving != nil {
+		s.Serving(addresses)
+	}
+
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		s.Log.Info("draining", "timeout", s.ExitTimeout.String())
+		return nil
+	}
+}
+
+// drain closes the engine before the ports, so that probes see the server live and
+// not ready for as long as accepted work runs.
+func (s *server) drain(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx)
+	deadline := time.Now().Add(s.ExitTimeout)
+	work, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	s.engine.BeginDrain()
+	err := await(work, s.engine.Close)
+
+	// The last replies may still be on their way out, even if the time is up.
+	replies, cancel := context.WithTimeout(ctx, max(time.Until(deadline), windDown))
+	defer cancel()
+	var closing sync.WaitGroup
+	for _, service := range s.services {
+		closing.Go(func() {
+			if err := await(replies, service.Shutdown); err != nil {
+				s.Log.Warn("closed connections that were still in use", "error", err)
+			}
+		})
+	}
+	closing.Wait()
+
+	if err != nil {
+		return fmt.Errorf("accepted requests did not finish in %v: %w; raise --exit-timeout-secs to give them longer", s.ExitTimeout, err)
+	}
+	return nil
+}
+
+// await calls f, and gives up on it if it is still running windDown after ctx ends.
+func await(ctx context.Context, f func(context.Context) error) error {
+	done := make(chan error, 1)
+	go func() { done <- f(ctx) }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(windDown):
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,59 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"neso/internal/api/grpcapi"
+	"neso/internal/api/httpapi"
+)
+
+// A service speaks one protocol.
+type service interface {
+	// Serve returns nil after Shutdown.
+	Serve(net.Listener) error
+	// Shutdown stops accepting, finishes what was accepted, and closes by force when
+	// its context ends.
+	Shutdown(context.Context) error
+}
+
+func (s *server) newService(protocol Protocol, address net.Addr) service {
+	switch protocol {
+	case HTTP:
+		return httpapi.New(s.engine, s.HTTP)
+	case GRPC:
+		return grpcapi.New(s.engine, s.GRPC)
+	default:
+		return s.newMetricsService(address)
+	}
+}
+
+type metricsService struct{ http *http.Server }
+
+func (s *server) newMetricsService(address net.Addr) metricsService {
+	scrape := s.metrics.Handler(s.Metrics)
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", scrape)
+	routes.Handle("GET /metrics/{$}", scrape)
+	return metricsService{&http.Server{
+		Handler:           httpapi.Guard(routes, address, s.HTTP.AllowedOrigins, s.HTTP.AllowedHosts),
+		ReadHeaderTimeout: 10 * time.Second,
+		WriteTimeout:      time.Minute,
+		IdleTimeout:       5 * time.Minute,
+		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
+	}}
+}
+
+func (m metricsService) Serve(l net.Listener) error {
+	if err := m.http.Serve(l); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+// Shutdown does not wait for a scrape: the models that it would describe are gone.
+func (m metricsService) Shutdown(context.Context) error { return m.http.Close() }
