@@ -1,0 +1,83 @@
+// Package onnx serves ONNX models with ONNX Runtime, inside the server's process.
+package onnx
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"neso/internal/backend"
+	"neso/internal/cpu"
+	"neso/internal/native/ort"
+)
+
+// Options configure the backend.
+type Options struct {
+	// Library returns the path of ONNX Runtime, installing it if need be.
+	Library func(context.Context) (string, error)
+	Budget  *cpu.Budget
+	// Settings are the --backend-config keys: defaults for the models' parameters.
+	Settings map[string]string
+	Log      *slog.Logger
+}
+
+// Backend implements backend.Backend.
+type Backend struct {
+	opts     Options
+	defaults map[string]string
+
+	mu  sync.Mutex // held while the runtime is installed and opened
+	env *ort.Env
+}
+
+// New returns the backend, without touching the runtime.
+func New(opts Options) *Backend {
+	return &Backend{opts: opts, defaults: defaultParameters(opts.Settings, opts.Log)}
+}
+
+// Open implements backend.Backend.
+func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	settings, err := readSettings(spec, b.defaults)
+	if err != nil {
+		return nil, err
+	}
+	file, err := findModelFile(spec)
+	if err != nil {
+		return nil, err
+	}
+	env, err := b.runtime(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	m := &model{env: env, runConfig: settings.runConfig, share: b.opts.Budget.NewShare()}
+	m.releaseThreads = settings.takeThreads(b.opts.Budget, spec)
+	if m.session, err = file.open(ctx, env, settings.session); err != nil {
+		m.releaseThreads()
+		return nil, err
+	}
+	if m.description, err = describe(m.session, spec.Log); err != nil {
+		_ = m.Close()
+		return nil, fmt.Errorf("%s: %w", file.path, err)
+	}
+	return m, nil
+}
+
+// runtime opens ONNX Runtime on first need. A failure is not remembered, so that
+// a later load finds a runtime that has been installed since.
+func (b *Backend) runtime(ctx context.Context) (*ort.Env, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.env != nil {
+		return b.env, nil
+	}
+	library, err := b.opts.Library(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if b.env, err = ort.Open(library, b.opts.Budget.Threads(), b.opts.Log); err != nil {
+		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run `neso runtime install onnxruntime`", err)
+	}
+	return b.env, nil
+}

@@ -1,0 +1,193 @@
+package onnx
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"neso/internal/backend"
+	"neso/internal/cpu"
+	"neso/internal/infer"
+	"neso/internal/native/ort"
+)
+
+// settings are what a model's configuration asks of the runtime.
+type settings struct {
+	session   ort.SessionOptions
+	runConfig map[string]string
+	// As asked for; takeThreads decides what the session gets. Zero is the default.
+	intraOpThreads, interOpThreads int
+	parallel                       bool
+}
+
+type setter func(s *settings, key, value string) error
+
+// parameters are the keys that a model's parameters and --backend-config may set.
+var parameters = map[string]setter{
+	"intra_op_thread_count": count(func(s *settings, n int) { s.intraOpThreads = n }),
+	"inter_op_thread_count": count(func(s *settings, n int) { s.interOpThreads = n }),
+	"execution_mode":        flag(func(s *settings, on bool) { s.parallel = on }),
+	"enable_mem_arena":      flag(func(s *settings, on bool) { s.session.NoArena = !on }),
+	"enable_mem_pattern":    flag(func(s *settings, on bool) { s.session.NoMemoryPattern = !on }),
+
+	"memory.enable_memory_arena_shrinkage": setArenaShrinkage,
+
+	"session.use_device_allocator_for_initializers": sessionFlag,
+	"session.intra_op.allow_spinning":               sessionFlag,
+	"session.inter_op.allow_spinning":               sessionFlag,
+	"session.force_spinning_stop":                   sessionFlag,
+	"session.set_denormal_as_zero":                  sessionFlag,
+}
+
+func count(set func(*settings, int)) setter {
+	return func(s *settings, _, value string) error {
+		n, err := strconv.ParseUint(value, 10, 16)
+		if err != nil {
+			return errors.New("expected a number of threads, or 0 for the default")
+		}
+		set(s, int(n))
+		return nil
+	}
+}
+
+func flag(set func(*settings, bool)) setter {
+	return func(s *settings, _, value string) error {
+		switch strings.ToLower(value) {
+		case "1", "true", "on":
+			set(s, true)
+		case "0", "false", "off":
+			set(s, false)
+		default:
+			return errors.New("expected 0 or 1")
+		}
+		return nil
+	}
+}
+
+func sessionFlag(s *settings, key, value string) error {
+	return flag(func(s *settings, on bool) {
+		s.session.Config[key] = map[bool]string{false: "0", true: "1"}[on]
+	})(s, key, value)
+}
+
+// setArenaShrinkage keeps the CPU from a list such as "cpu:0;gpu:0". The runtime
+// would fail every run that named an arena which the session does not have.
+func setArenaShrinkage(s *settings, key, value string) error {
+	delete(s.runConfig, key)
+	for device := range strings.SplitSeq(value, ";") {
+		switch {
+		case device == "cpu" || device == "cpu:0":
+			s.runConfig[key] = "cpu:0"
+		case device != "" && !strings.HasPrefix(device, "gpu"):
+			return errors.New("expected a list of devices, such as 'cpu:0'")
+		}
+	}
+	return nil
+}
+
+// defaultParameters picks the parameters out of the --backend-config keys.
+func defaultParameters(backendConfig map[string]string, log *slog.Logger) map[string]string {
+	defaults := map[string]string{}
+	for _, key := range slices.Sorted(maps.Keys(backendConfig)) {
+		switch {
+		case parameters[key] != nil:
+			defaults[key] = backendConfig[key]
+		case key == "enable-global-threadpool":
+			log.Warn("a --backend-config key has no effect: ONNX models share one pool of --threads, unless they set intra_op_thread_count", "key", key)
+		default:
+			log.Warn("a --backend-config key has no effect: the onnxruntime backend does not know it", "key", key)
+		}
+	}
+	return defaults
+}
+
+func readSettings(spec backend.Spec, defaults map[string]string) (*settings, error) {
+	s := &settings{runConfig: map[string]string{}, session: ort.SessionOptions{
+		Name: spec.Name,
+		// A session's own pool may spin between operators, but not between runs.
+		Config: map[string]string{"session.force_spinning_stop": "1"},
+	}}
+	values := maps.Clone(defaults)
+	for key, parameter := range spec.Config.GetParameters() {
+		values[key] = parameter.GetStringValue()
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		set, known := parameters[key]
+		if !known {
+			spec.Log.Warn("a parameter has no effect: the onnxruntime backend does not know it", "parameter", key)
+		} else if err := set(s, key, strings.TrimSpace(values[key])); err != nil {
+			return nil, infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(values[key]), err)
+		}
+	}
+	if s.session.NoArena {
+		clear(s.runConfig) // there is no arena to shrink
+	}
+	s.readOptimization(spec)
+	return s, s.findOperatorLibraries(spec)
+}
+
+func (s *settings) readOptimization(spec backend.Spec) {
+	optimization := spec.Config.GetOptimization()
+	switch level := optimization.GetGraph().GetLevel(); level {
+	case 0:
+	case -1:
+		s.session.Optimization = ort.OptimizeBasic
+	case 1:
+		s.session.Optimization = ort.OptimizeExtended
+	case 2:
+		s.session.Optimization = ort.OptimizeNothing
+	default:
+		spec.Log.Warn("optimization.graph.level has no effect: use 0 (all), 1 (extended), -1 (basic) or 2 (none)", "value", level)
+	}
+	accelerators := optimization.GetExecutionAccelerators()
+	for _, accelerator := range slices.Concat(accelerators.GetCpuExecutionAccelerator(), accelerators.GetGpuExecutionAccelerator()) {
+		spec.Log.Warn("an execution accelerator has no effect: the model runs on ONNX Runtime's CPU kernels", "accelerator", accelerator.GetName())
+	}
+}
+
+// findOperatorLibraries looks beside the model first, and leaves other names to
+// the system's loader.
+func (s *settings) findOperatorLibraries(spec backend.Spec) error {
+	for _, name := range spec.Config.GetModelOperations().GetOpLibraryFilename() {
+		if !filepath.IsAbs(name) && !filepath.IsLocal(name) {
+			return fmt.Errorf("op_library_filename %s leads out of the model's folder; give an absolute path", infer.Quote(name))
+		}
+		for _, dir := range []string{spec.VersionDir, spec.Dir} {
+			if _, err := os.Stat(filepath.Join(dir, name)); err == nil && !filepath.IsAbs(name) {
+				name = filepath.Join(dir, name)
+				break
+			}
+		}
+		s.session.CustomOpLibraries = append(s.session.CustomOpLibraries, name)
+	}
+	return nil
+}
+
+// takeThreads gives the session pools of its own if it asks for them and the
+// budget has room. Otherwise it uses the shared pool, which spans the budget.
+func (s *settings) takeThreads(budget *cpu.Budget, spec backend.Spec) (release func()) {
+	intra, inter := s.intraOpThreads, 1
+	if s.parallel {
+		intra, inter = max(intra, 1), s.interOpThreads
+		if inter == 0 {
+			inter = max(1, budget.Threads()-intra+1)
+		}
+	}
+	if intra == 0 || intra > 1 && intra == budget.Threads() && inter == 1 {
+		return func() {}
+	}
+	release, ok := budget.Reserve(spec.Name, intra-1+inter-1)
+	if !ok {
+		spec.Log.Warn("the thread budget has no room for the pools that the model asks for, so it uses the shared pool; lower its thread counts or raise --threads",
+			"intra_op_thread_count", intra, "inter_op_thread_count", inter, "threads", budget.Threads())
+		return func() {}
+	}
+	s.session.IntraOpThreads, s.session.InterOpThreads = intra, inter
+	return release
+}

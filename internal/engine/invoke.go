@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"sync"
+	"time"
+
+	"neso/internal/infer"
+	"neso/internal/lifecycle"
+)
+
+// Submit implements infer.Invoker.
+func (e *Engine) Submit(r *infer.Request) error {
+	r.Blocking = false
+	return e.enter(r, &call{}, false)
+}
+
+// Infer implements infer.Invoker.
+func (e *Engine) Infer(r *infer.Request) (infer.Response, error) {
+	w := waiters.Get().(*waiter)
+	defer func() {
+		w.call = call{}
+		waiters.Put(w)
+	}()
+	r.Sink, r.Blocking = w, true
+	if err := e.enter(r, &w.call, true); err != nil {
+		return infer.Response{}, err
+	}
+	// A cancelled request is answered too, and until then the model may read it.
+	response := <-w.answer
+	return response, response.Err
+}
+
+// A waiter is the sink of a request whose caller waits for its only response.
+type waiter struct {
+	call   call
+	answer chan infer.Response
+}
+
+var waiters = sync.Pool{New: func() any { return &waiter{answer: make(chan infer.Response, 1)} }}
+
+func (w *waiter) Send(response infer.Response) { w.answer <- response }
+
+// enter takes r to its scheduler, with c in front of its sink.
+func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
+	r.Received, r.Batch = time.Now(), nil
+	v, err := e.models.Acquire(r.Model, r.Version)
+	if err != nil {
+		return err
+	}
+	r.Version = v.Number
+	if unary && v.Config.GetModelTransactionPolicy().GetDecoupled() {
+		err = infer.Errorf(infer.Unsupported, "model %s is decoupled, so it may answer any number of times; call it on a gRPC stream", infer.Quote(r.Model))
+	} else {
+		err = v.Signature.Admit(r)
+	}
+	if err != nil {
+		v.Release()
+		return err
+	}
+
+	*c = call{request: r, version: v, next: r.Sink}
+	r.Sink, r.Queued = c, time.Now()
+	if err := v.Scheduler.Submit(r); err != nil {
+		r.Sink = c.next
+		v.Stats.Record(r, err)
+		v.Release()
+		return err
+	}
+	return nil
+}
+
+// A call is the engine's sink for one request. It holds the version until the
+// final response.
+type call struct {
+	request *infer.Request
+	version *lifecycle.Version
+	next    infer.Sink
+	err     error // the first, which is the one that counts
+}
+
+func (c *call) Send(response infer.Response) {
+	v := c.version
+	if response.Err == nil {
+		response.Err = v.Signature.Present(c.request, response.Outputs)
+	}
+	if response.Err != nil {
+		response.Release()
+		response.Outputs = nil
+		if c.err == nil {
+			c.err = response.Err
+		}
+	}
+	if response.Final {
+		// Counted first, so that a caller who has an answer finds it in the statistics.
+		v.Stats.Record(c.request, c.err)
+		v.Release()
+	}
+	c.next.Send(response)
+}

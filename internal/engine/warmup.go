@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"neso/internal/backend"
+	"neso/internal/config"
+	"neso/internal/infer"
+	"neso/internal/lifecycle"
+	"neso/internal/pb"
+	"neso/internal/tensor"
+)
+
+// warmer implements lifecycle.Warmer. Warm-up requests are checked like a
+// client's, but they go to each instance in turn and are not counted.
+type warmer struct{}
+
+func (warmer) Warm(ctx context.Context, v *lifecycle.Version) error {
+	for _, sample := range v.Config.GetModelWarmup() {
+		if err := warmWith(ctx, v, sample); err != nil {
+			return fmt.Errorf("model_warmup sample %s: %w", infer.Quote(sample.GetName()), err)
+		}
+	}
+	return nil
+}
+
+func warmWith(ctx context.Context, v *lifecycle.Version, sample *pb.ModelWarmup) error {
+	inputs, err := sampleInputs(v, sample)
+	if err != nil {
+		return err
+	}
+	for _, instance := range v.Instances {
+		for range max(1, sample.GetCount()) {
+			if err := warmOnce(ctx, v, instance, inputs, int(sample.GetBatchSize())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// warmOnce executes one batch of single-row requests.
+func warmOnce(ctx context.Context, v *lifecycle.Version, instance backend.Instance, inputs []tensor.Tensor, size int) error {
+	// A batch size of 0 turns a sample off.
+	if size == 0 {
+		return nil
+	}
+	requests := make([]*infer.Request, size)
+	outcomes := make(chan error, size)
+	for i := range requests {
+		r := &infer.Request{Context: ctx, Model: v.Config.GetName(), Version: v.Number, Inputs: slices.Clone(inputs)}
+		var failure error
+		r.Sink = infer.SinkFunc(func(response infer.Response) {
+			if failure == nil {
+				failure = response.Err
+			}
+			if response.Release(); response.Final {
+				outcomes <- failure
+			}
+		})
+		if err := v.Signature.Admit(r); err != nil {
+			return err
+		}
+		requests[i] = r
+	}
+	instance.Execute(infer.NewBatch(requests))
+	var first error
+	for range size {
+		if err := <-outcomes; first == nil {
+			first = err
+		}
+	}
+	return first
+}
+
+// sampleInputs makes one row of each of a sample's inputs.
+func sampleInputs(v *lifecycle.Version, sample *pb.ModelWarmup) ([]tensor.Tensor, error) {
+	var inputs []tensor.Tensor
+	for name, spec := range sample.GetInputs() {
+		input := tensor.Tensor{Name: name, Type: tensor.DataType(spec.GetDataType()), Shape: spec.GetDims()}
+		isShapeTensor := slices.ContainsFunc(v.Config.GetInput(), func(declared *pb.ModelInput) bool {
+			return declared.GetName() == name && declared.GetIsShapeTensor()
+		})
+		if v.Config.GetMaxBatchSize() > 0 && !isShapeTensor {
+			input.Shape = append(tensor.Shape{1}, input.Shape...)
+		}
+		if err := fill(&input, spec, v.Dir); err != nil {
+			return nil, fmt.Errorf("input %s: %w", infer.Quote(name), err)
+		}
+		inputs = append(inputs, input)
+	}
+	return inputs, nil
+}
+
+func fill(input *tensor.Tensor, spec *pb.ModelWarmup_Input, modelDir string) error {
+	const maxBytes, emptyString = 2 << 30, 4
+	count, ok := input.Shape.Elements()
+	size := count * int64(input.Type.Size())
+	if input.Type == tensor.Bytes {
+		size = count * emptyString
+	}
+	if !ok || size > maxBytes {
+		return fmt.Errorf("shape %v must be fixed, and take at most 2 GiB", input.Shape)
+	}
+
+	if file := spec.GetInputDataFile(); file != "" {
+		data, err := config.ReadFile(modelDir, filepath.Join("warmup", file))
+		// As on Triton, a file may be longer than the tensor.
+		if input.Data = data; input.Type != tensor.Bytes && int64(len(data)) > size {
+			input.Data = data[:size]
+		}
+		return err
+	}
+	input.Data = make([]byte, size)
+	if spec.GetRandomData() && input.Type != tensor.Bytes {
+		randomize(input)
+	}
+	return nil
+}
+
+// randomize gives floats finite values between 0.5 and 1: random bits would hold
+// NaNs and subnormals, which take other paths than real data.
+func randomize(input *tensor.Tensor) {
+	_, _ = rand.Read(input.Data) // never fails
+	switch input.Type {
+	case tensor.Bool:
+		keepBits[uint8](input.Data, 1, 0)
+	case tensor.FP16:
+		keepBits[uint16](input.Data, 1<<10-1, 0x3800)
+	case tensor.BF16:
+		keepBits[uint16](input.Data, 1<<7-1, 0x3f00)
+	case tensor.FP32:
+		keepBits[uint32](input.Data, 1<<23-1, 0x3f00<<16)
+	case tensor.FP64:
+		keepBits[uint64](input.Data, 1<<52-1, 0x3fe0<<48)
+	default:
+	}
+}
+
+func keepBits[T uint8 | uint16 | uint32 | uint64](data []byte, mask, set T) {
+	elements := tensor.View[T](data)
+	for i := range elements {
+		elements[i] = elements[i]&mask | set
+	}
+}

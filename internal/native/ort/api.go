@@ -1,0 +1,177 @@
+// Package ort calls ONNX Runtime's C API, without cgo.
+package ort
+
+import (
+	"fmt"
+	"strings"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// The library's version must be one whose table the tests check against its header.
+const (
+	apiVersion    = 24
+	versionPrefix = "1.24."
+)
+
+// A function is a position in the OrtApi table. Each is named as in the header.
+type function int
+
+const (
+	getErrorCode                                  function = 1
+	getErrorMessage                               function = 2
+	disableTelemetryEvents                        function = 6
+	createSession                                 function = 7
+	createSessionFromArray                        function = 8
+	run                                           function = 9
+	createSessionOptions                          function = 10
+	setOptimizedModelFilePath                     function = 11
+	setSessionExecutionMode                       function = 13
+	disableMemPattern                             function = 17
+	disableCpuMemArena                            function = 19
+	setSessionLogId                               function = 20
+	setSessionGraphOptimizationLevel              function = 23
+	setIntraOpNumThreads                          function = 24
+	setInterOpNumThreads                          function = 25
+	sessionGetInputCount                          function = 30
+	sessionGetOutputCount                         function = 31
+	sessionGetOverridableInitializerCount         function = 32
+	sessionGetInputTypeInfo                       function = 33
+	sessionGetOutputTypeInfo                      function = 34
+	sessionGetOverridableInitializerTypeInfo      function = 35
+	sessionGetInputName                           function = 36
+	sessionGetOutputName                          function = 37
+	sessionGetOverridableInitializerName          function = 38
+	createRunOptions                              function = 39
+	runOptionsSetRunLogSeverityLevel              function = 41
+	runOptionsSetTerminate                        function = 46
+	runOptionsUnsetTerminate                      function = 47
+	createTensorAsOrtValue                        function = 48
+	createTensorWithDataAsOrtValue                function = 49
+	getTensorMutableData                          function = 51
+	getStringTensorDataLength                     function = 53
+	getStringTensorContent                        function = 54
+	castTypeInfoToTensorInfo                      function = 55
+	getOnnxTypeFromTypeInfo                       function = 56
+	getTensorElementType                          function = 60
+	getDimensionsCount                            function = 61
+	getDimensions                                 function = 62
+	createCpuMemoryInfo                           function = 69
+	allocatorFree                                 function = 76
+	getAllocatorWithDefaultOptions                function = 78
+	releaseStatus                                 function = 93
+	releaseSession                                function = 95
+	releaseValue                                  function = 96
+	releaseRunOptions                             function = 97
+	releaseTypeInfo                               function = 98
+	releaseSessionOptions                         function = 100
+	disablePerSessionThreads                      function = 120
+	createThreadingOptions                        function = 121
+	releaseThreadingOptions                       function = 122
+	addSessionConfigEntry                         function = 130
+	setGlobalIntraOpNumThreads                    function = 147
+	setGlobalInterOpNumThreads                    function = 148
+	setGlobalSpinControl                          function = 149
+	createEnvWithCustomLoggerAndGlobalThreadPools function = 151
+	addRunConfigEntry                             function = 165
+	registerCustomOpsLibrary_V2                   function = 228
+	castTypeInfoToOptionalTypeInfo                function = 250
+	getOptionalContainedTypeInfo                  function = 251
+	getResizedStringTensorElementBuffer           function = 252
+	addExternalInitializersFromFilesInMemory      function = 279
+	sessionOptionsSetLoadCancellationFlag         function = 293
+	tensorTypeAndShape_HasShape                   function = 390
+	getTensorElementTypeAndShapeDataReference     function = 414
+
+	tableSize = getTensorElementTypeAndShapeDataReference + 1
+)
+
+// The enumerators that we pass or look for. Each is named as in the header.
+const (
+	ORT_LOGGING_LEVEL_WARNING = 2
+	ORT_LOGGING_LEVEL_FATAL   = 4
+	ORT_INVALID_ARGUMENT      = 2
+	ORT_PARALLEL              = 1
+	ORT_DISABLE_ALL           = 0
+	ORT_ENABLE_BASIC          = 1
+	ORT_ENABLE_EXTENDED       = 2
+	ORT_ENABLE_ALL            = 99
+	ONNX_TYPE_TENSOR          = 1
+	ONNX_TYPE_OPTIONAL        = 6
+	OrtDeviceAllocator        = 0
+	OrtMemTypeDefault         = 0
+)
+
+// A handle points to an object that the library owns.
+type handle = uintptr
+
+// api is the library's table of functions.
+type api [tableSize]uintptr
+
+func openAPI(path string) (table *api, version string, err error) {
+	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return nil, "", err
+	}
+	getAPIBase, err := purego.Dlsym(library, "OrtGetApiBase")
+	if err != nil {
+		return nil, "", fmt.Errorf("it is not ONNX Runtime: %w", err)
+	}
+	address, _, _ := purego.SyscallN(getAPIBase)
+	base := (*struct{ getAPI, getVersionString uintptr })(unsafe.Pointer(address))
+
+	address, _, _ = purego.SyscallN(base.getVersionString)
+	if version = goString(address); !strings.HasPrefix(version, versionPrefix) {
+		return nil, "", fmt.Errorf("it is version %s, and Neso needs %sx", version, versionPrefix)
+	}
+	if address, _, _ = purego.SyscallN(base.getAPI, apiVersion); address == 0 {
+		return nil, "", fmt.Errorf("version %s does not offer API %d", version, apiVersion)
+	}
+	return (*api)(unsafe.Pointer(address)), version, nil
+}
+
+// invoke calls a function that returns no status. As with a system call, a Go
+// pointer must be converted to uintptr within the argument list.
+//
+//go:uintptrescapes
+func (a *api) invoke(f function, args ...uintptr) uintptr {
+	result, _, _ := purego.SyscallN(a[f], args...)
+	return result
+}
+
+// call is invoke for a function that returns a status.
+//
+//go:uintptrescapes
+func (a *api) call(f function, args ...uintptr) error {
+	status, _, _ := purego.SyscallN(a[f], args...)
+	if status == 0 {
+		return nil
+	}
+	defer a.invoke(releaseStatus, status)
+	return &Error{
+		InvalidArgument: int32(a.invoke(getErrorCode, status)) == ORT_INVALID_ARGUMENT,
+		Message:         strings.TrimSpace(goString(a.invoke(getErrorMessage, status))),
+	}
+}
+
+// An Error is a failure that the library reported.
+type Error struct {
+	InvalidArgument bool
+	Message         string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+func cString(s string) *byte { return &append([]byte(s), 0)[0] }
+
+func goString(address uintptr) string {
+	if address == 0 {
+		return ""
+	}
+	start, length := unsafe.Pointer(address), 0
+	for *(*byte)(unsafe.Add(start, length)) != 0 {
+		length++
+	}
+	return string(unsafe.Slice((*byte)(start), length))
+}

@@ -1,0 +1,78 @@
+package ort
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// An Env is the open library, with the thread pool that sessions share.
+type Env struct {
+	// Version is the library's, such as "1.24.2".
+	Version string
+
+	api       *api
+	handle    handle
+	allocator handle
+	cpuMemory handle
+}
+
+// The library keeps one environment a process, and so do we. It is never closed.
+var process struct {
+	sync.Mutex
+	env *Env
+}
+
+// Open returns the process's environment. The first call that succeeds decides
+// the library, the size of the shared pool, counting the calling thread, and
+// where the library's own messages go.
+func Open(library string, threads int, log *slog.Logger) (*Env, error) {
+	process.Lock()
+	defer process.Unlock()
+	if process.env == nil {
+		env, err := open(library, threads, log)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use %s: %w", library, err)
+		}
+		process.env = env
+	}
+	return process.env, nil
+}
+
+func open(library string, threads int, log *slog.Logger) (*Env, error) {
+	a, version, err := openAPI(library)
+	if err != nil {
+		return nil, err
+	}
+	var pool handle
+	if err := a.call(createThreadingOptions, uintptr(unsafe.Pointer(&pool))); err != nil {
+		return nil, err
+	}
+	defer a.invoke(releaseThreadingOptions, pool)
+
+	// Failures come back as errors too, and the warnings run to one an initializer.
+	logger := purego.NewCallback(func(_, _, _, session, _, message uintptr) {
+		log.Debug("ONNX Runtime: "+goString(message), "session", goString(session))
+	})
+	env := &Env{Version: version, api: a}
+	err = errors.Join(
+		a.call(setGlobalIntraOpNumThreads, pool, uintptr(threads)),
+		a.call(setGlobalInterOpNumThreads, pool, 1),
+		// Idle threads that spin would take the processors that requests are parsed on.
+		a.call(setGlobalSpinControl, pool, 0),
+		a.call(createEnvWithCustomLoggerAndGlobalThreadPools, logger, 0, ORT_LOGGING_LEVEL_WARNING,
+			uintptr(unsafe.Pointer(cString("neso"))), pool, uintptr(unsafe.Pointer(&env.handle))),
+	)
+	if err != nil {
+		return nil, err
+	}
+	return env, errors.Join(
+		a.call(disableTelemetryEvents, env.handle),
+		a.call(getAllocatorWithDefaultOptions, uintptr(unsafe.Pointer(&env.allocator))),
+		a.call(createCpuMemoryInfo, OrtDeviceAllocator, OrtMemTypeDefault, uintptr(unsafe.Pointer(&env.cpuMemory))),
+	)
+}
