@@ -1,0 +1,82 @@
+package codec
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"neso/internal/infer"
+)
+
+// AppendResponse appends the answer to the request that d last decoded: JSON,
+// then the outputs that the caller wanted as binary. It also returns the length
+// of the JSON.
+func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, jsonLength int, err error) {
+	start := len(dst)
+	dst = append(dst, '{')
+	if r.ID != "" {
+		dst = append(AppendString(append(dst, `"id":`...), r.ID), ',')
+	}
+	dst = AppendString(append(dst, `"model_name":`...), r.Model)
+	dst = strconv.AppendInt(append(dst, `,"model_version":"`...), r.Version, 10)
+	dst = append(dst, `",`...)
+	if len(response.Parameters) > 0 {
+		dst = append(appendParameters(append(dst, `"parameters":`...), response.Parameters), ',')
+	}
+
+	dst = append(dst, `"outputs":[`...)
+	binarySize := 0
+	for i := range response.Outputs {
+		t := &response.Outputs[i]
+		dst = AppendString(append(dst, `{"name":`...), t.Name)
+		dst = append(append(dst, `,"datatype":"`...), t.Type.String()...)
+		dst = append(dst, `","shape":[`...)
+		for _, dim := range t.Shape {
+			dst = append(strconv.AppendInt(dst, dim, 10), ',')
+		}
+		dst = closeList(dst, ']')
+		if d.wantsBinary(t.Name) {
+			dst = strconv.AppendInt(append(dst, `,"parameters":{"binary_data_size":`...), int64(len(t.Data)), 10)
+			dst = append(dst, '}')
+			binarySize += len(t.Data)
+		} else if dst, err = appendData(append(dst, `,"data":`...), t); err != nil {
+			return dst, 0, err
+		}
+		dst = append(dst, "},"...)
+	}
+	dst = append(closeList(dst, ']'), '}')
+	jsonLength = len(dst) - start
+
+	dst = slices.Grow(dst, binarySize)
+	for i := range response.Outputs {
+		if t := &response.Outputs[i]; d.wantsBinary(t.Name) {
+			dst = append(dst, t.Data...)
+		}
+	}
+	return dst, jsonLength, nil
+}
+
+// wantsBinary follows Triton: binary_data_output counts only if no output is listed.
+func (d *Decoder) wantsBinary(output string) bool {
+	if len(d.outputs) == 0 {
+		return d.binaryByDefault
+	}
+	return slices.Contains(d.binaryOutputs, output)
+}
+
+func appendParameters(dst []byte, parameters infer.Parameters) []byte {
+	dst = append(dst, '{')
+	for _, p := range parameters {
+		dst = append(AppendString(dst, p.Key), ':')
+		switch value := p.Value.(type) {
+		case bool, int64, uint64:
+			dst = fmt.Append(dst, value)
+		case float64:
+			dst = appendFloat64(dst, value)
+		default:
+			dst = AppendString(dst, fmt.Sprint(value))
+		}
+		dst = append(dst, ',')
+	}
+	return closeList(dst, '}')
+}

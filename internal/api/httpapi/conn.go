@@ -1,0 +1,112 @@
+package httpapi
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/valyala/fasthttp"
+)
+
+// A phase is what a connection is waiting for.
+type phase uint64
+
+const (
+	idle         phase = iota // a request
+	transferring              // the client, to send or to read
+	running                   // the server
+	phases
+)
+
+// lingerTimeout is how long a client that was refused may go on sending.
+const lingerTimeout = 30 * time.Second
+
+// A conn is a client's connection. Its own goroutine uses it; the watcher reads
+// state and may cancel or abort it.
+type conn struct {
+	net.Conn
+	policy *policy
+	// ctx ends when the client hangs up. It serves all the connection's requests,
+	// so that none pays for its own.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// state is a count of steps times phases, plus the phase. While it stays the
+	// same, nothing has moved: the watcher tells time by that, and requests read no clock.
+	state atomic.Uint64
+
+	knownHost string    // the last Host header that the policy allowed
+	exchange  *exchange // held until the response is written
+}
+
+func newConn(socket net.Conn, policy *policy) *conn {
+	c := &conn{Conn: socket, policy: policy}
+	c.ctx, c.cancel = context.WithCancel(context.Background())
+	return c
+}
+
+func phaseOf(state uint64) phase { return phase(state) % phases }
+
+// enter records a step forward, into a phase.
+func (c *conn) enter(next phase) {
+	c.state.Store((c.state.Load()/uint64(phases)+1)*uint64(phases) + uint64(next))
+}
+
+func (c *conn) observe(state fasthttp.ConnState) {
+	switch state {
+	case fasthttp.StateActive:
+		c.enter(transferring)
+	case fasthttp.StateIdle:
+		c.releaseExchange()
+		c.enter(idle)
+	default:
+	}
+}
+
+func (c *conn) releaseExchange() {
+	if c.exchange != nil {
+		c.exchange.release()
+		c.exchange = nil
+	}
+}
+
+// Write sends p in pieces, so that a slow reader is seen to make progress.
+func (c *conn) Write(p []byte) (int, error) {
+	const piece = 256 << 10
+	written := 0
+	for len(p)-written > piece {
+		n, err := c.Conn.Write(p[written : written+piece])
+		if written += n; err != nil {
+			return written, err
+		}
+		c.enter(transferring)
+	}
+	n, err := c.Conn.Write(p[written:])
+	return written + n, err
+}
+
+// Close does nothing: fasthttp calls it, and finish follows.
+func (c *conn) Close() error { return nil }
+
+// finish ends the connection. After a last response it reads on until the client
+// closes: most clients send a whole body before they look for an answer, and
+// closing on unread bytes would reset the connection and lose them the error.
+func (c *conn) finish() {
+	defer c.abort()
+	c.releaseExchange()
+	socket, ok := c.Conn.(interface{ CloseWrite() error })
+	if !ok || phaseOf(c.state.Load()) == idle {
+		return
+	}
+	c.enter(idle)
+	if socket.CloseWrite() == nil && c.SetReadDeadline(time.Now().Add(lingerTimeout)) == nil {
+		_, _ = io.Copy(io.Discard, c.Conn)
+	}
+}
+
+// abort cancels the connection's request and closes it. Any goroutine may call it.
+func (c *conn) abort() {
+	c.cancel()
+	_ = c.Conn.Close()
+}

@@ -1,0 +1,57 @@
+package httpapi
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/valyala/fasthttp"
+
+	"neso/internal/api/httpapi/codec"
+	"neso/internal/infer"
+)
+
+const (
+	jsonType   = "application/json"
+	binaryType = "application/octet-stream"
+)
+
+func statusOf(err error) int {
+	switch infer.CodeOf(err) {
+	case infer.InvalidArgument, infer.AlreadyExists, infer.Cancelled, infer.Unknown:
+		return http.StatusBadRequest
+	case infer.NotFound:
+		return http.StatusNotFound
+	case infer.Unavailable:
+		return http.StatusServiceUnavailable
+	case infer.Unsupported:
+		return http.StatusNotImplemented
+	case infer.DeadlineExceeded:
+		return http.StatusGatewayTimeout
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+func invalid(format string, args ...any) error {
+	return infer.Errorf(infer.InvalidArgument, format, args...)
+}
+
+func errorBody(message string) []byte {
+	return append(codec.AppendString([]byte(`{"error":`), message), '}')
+}
+
+func refuse(ctx *fasthttp.RequestCtx, status int, message string) {
+	ctx.SetStatusCode(status)
+	ctx.SetContentType(jsonType)
+	ctx.Response.SetBodyRaw(errorBody(message))
+}
+
+// refuseMalformed answers what fasthttp could not read as a request.
+func refuseMalformed(ctx *fasthttp.RequestCtx, err error) {
+	if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
+		refuse(ctx, http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("the request line and headers are larger than the limit of %d bytes", maxHeaderSize))
+		return
+	}
+	refuse(ctx, http.StatusBadRequest, "expected an HTTP/1.1 request without TLS (gRPC has its own port): "+infer.Quote(err.Error()))
+}

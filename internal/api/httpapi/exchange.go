@@ -1,0 +1,125 @@
+package httpapi
+
+import (
+	"errors"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/valyala/fasthttp"
+
+	"neso/internal/api/httpapi/codec"
+	"neso/internal/infer"
+)
+
+// An exchange is one request and its response, with the memory that both need.
+// Exchanges are pooled, so a steady load allocates nothing.
+type exchange struct {
+	server *Server
+	conn   *conn
+	http   *fasthttp.RequestCtx
+	// The model and version that the path names, if it does.
+	model   string
+	version int64
+
+	names   codec.Names
+	decoder codec.Decoder
+	request infer.Request
+
+	received, inflated []byte // the request's body
+	reply, deflated    []byte // the response's body
+}
+
+var exchanges = sync.Pool{New: func() any { return new(exchange) }}
+
+func (x *exchange) release() {
+	x.server, x.conn, x.http = nil, nil, nil
+	x.request = infer.Request{}
+	x.decoder.Reset()
+	x.received, x.inflated = codec.Recycle(x.received), codec.Recycle(x.inflated)
+	x.reply, x.deflated = codec.Recycle(x.reply), codec.Recycle(x.deflated)
+	exchanges.Put(x)
+}
+
+// body reads and decompresses the request's body. The byte at offset aligned
+// lands on an 8-byte boundary, so that the binary tensor there needs no copy.
+func (x *exchange) body(aligned int) ([]byte, error) {
+	header := &x.http.Request.Header
+	limit, padding := x.server.options.MaxInputSize, -aligned&7
+	coding, err := parseContentEncoding(header.ContentEncoding())
+	if err != nil {
+		return nil, err
+	}
+	stream, declared := x.http.RequestBodyStream(), header.ContentLength()
+	if stream == nil {
+		return nil, nil
+	}
+	if int64(declared) > limit {
+		return nil, codec.TooLarge("the request's body is", limit)
+	}
+
+	x.received, err = x.fill(x.received, padding, stream, declared)
+	body := x.received[padding:]
+	switch {
+	case errors.Is(err, errOverLimit):
+		x.http.SetConnectionClose()
+		return nil, codec.TooLarge("the request's body is", limit)
+	case err != nil:
+		return nil, invalid("cannot read the request's body: %w", err)
+	case len(body) < declared:
+		return nil, invalid("expected a body of %d bytes, as Content-Length says, got %d", declared, len(body))
+	case coding == nil:
+		return body, nil
+	}
+
+	err = coding.decompress(body, func(r io.Reader) (err error) {
+		x.inflated, err = x.fill(x.inflated, padding, r, -1)
+		return err
+	})
+	switch {
+	case errors.Is(err, errOverLimit):
+		return nil, codec.TooLarge("the request's body, once decompressed, is", limit)
+	case err != nil:
+		return nil, invalid("expected a body in the %s format, as Content-Encoding says: %w", coding.format, err)
+	default:
+		return x.inflated[padding:], nil
+	}
+}
+
+var errOverLimit = errors.New("over the input size limit")
+
+// fill reads r to its end into buffer, after some padding. The declared size,
+// negative if unknown, only caps the growth: memory follows the bytes that come.
+func (x *exchange) fill(buffer []byte, padding int, r io.Reader, declared int) ([]byte, error) {
+	const firstKnown, firstUnknown, growth = 1 << 20, 16 << 10, 4
+	limit := int(x.server.options.MaxInputSize)
+	most, first := declared, firstKnown
+	if declared < 0 {
+		most, first = limit, firstUnknown
+	}
+	// One byte more leaves room for the read that finds the end, or the excess.
+	most += padding + 1
+	buffer = slices.Grow(buffer[:0], max(min(most, first), 64))[:padding]
+	for {
+		if len(buffer) == cap(buffer) {
+			buffer = append(make([]byte, 0, min(growth*len(buffer), most)), buffer...)
+		}
+		n, err := r.Read(buffer[len(buffer):cap(buffer)])
+		buffer = buffer[:len(buffer)+n]
+		switch {
+		case len(buffer)-padding > limit:
+			return buffer, errOverLimit
+		case errors.Is(err, io.EOF):
+			return buffer, nil
+		case err != nil:
+			return buffer, err
+		}
+		x.conn.enter(transferring)
+	}
+}
+
+// send makes body, which must be x's own memory, the response.
+func (x *exchange) send(contentType string, body []byte) {
+	x.http.SetContentType(contentType)
+	x.http.Response.SetBodyRaw(body)
+}

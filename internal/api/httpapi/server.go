@@ -1,0 +1,152 @@
+// Package httpapi serves the KServe v2 protocol, with Triton's extensions, over HTTP.
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/valyala/fasthttp"
+
+	"neso/internal/api"
+)
+
+// DefaultMaxInputSize is the limit on a request's size when Options gives none.
+const DefaultMaxInputSize = 64 << 20
+
+// maxHeaderSize bounds the request line and headers together. Each connection
+// has two buffers of this size.
+const maxHeaderSize = 16 << 10
+
+// Options are the server's settings. The zero value is ready.
+type Options struct {
+	// MaxInputSize bounds a request's body as sent, the body once decompressed,
+	// and the tensors decoded from its JSON, each.
+	MaxInputSize int64
+	// AllowedOrigins are the web origins that may call the server, such as
+	// "https://app.example". AllowedHosts are the names, beyond localhost and IP
+	// addresses, that it answers to. In both, "*" allows all.
+	AllowedOrigins, AllowedHosts []string
+	Log                          *slog.Logger
+}
+
+// A Server answers HTTP requests from an api.Server.
+//
+// It leaves only the parsing of HTTP to fasthttp and keeps the connections
+// itself, because fasthttp reports no hang-ups, cannot close by force, stops
+// accepting for good when descriptors run out, and resets a timer twice a request.
+type Server struct {
+	api     api.Server
+	options Options
+	http    fasthttp.Server
+	conns   *watcher
+
+	mu        sync.Mutex // guards listeners, and orders Serve against Shutdown
+	listeners []net.Listener
+	draining  atomic.Bool
+}
+
+// New returns a server that is yet to be given a listener.
+func New(server api.Server, options Options) *Server {
+	// The ceiling leaves room to add to the limit without overflow.
+	options.MaxInputSize = min(cmp.Or(options.MaxInputSize, DefaultMaxInputSize), math.MaxInt/8)
+	options.Log = cmp.Or(options.Log, slog.Default())
+	s := &Server{api: server, options: options, conns: newWatcher()}
+	s.http = fasthttp.Server{
+		Handler:      s.handle,
+		ErrorHandler: refuseMalformed,
+		ConnState:    func(c net.Conn, state fasthttp.ConnState) { c.(*conn).observe(state) },
+		Logger:       debugLogger{options.Log},
+		// Handlers read the bodies, so memory follows the bytes and not Content-Length.
+		StreamRequestBody:            true,
+		DisablePreParseMultipartForm: true,
+		ReadBufferSize:               maxHeaderSize,
+		WriteBufferSize:              maxHeaderSize,
+		NoDefaultServerHeader:        true,
+		NoDefaultContentType:         true,
+		NoDefaultDate:                true,
+		SecureErrorLogMessage:        true,
+	}
+	return s
+}
+
+// Serve accepts connections until Shutdown, and then returns nil. It closes the listener.
+func (s *Server) Serve(listener net.Listener) error {
+	defer func() { _ = listener.Close() }()
+	s.mu.Lock()
+	s.listeners = append(s.listeners, listener)
+	draining := s.draining.Load()
+	s.mu.Unlock()
+	if draining {
+		return nil
+	}
+
+	policy := newPolicy(listener.Addr(), s.options.AllowedOrigins, s.options.AllowedHosts)
+	for {
+		socket, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.start(newConn(socket, policy))
+		case s.draining.Load():
+			return nil
+		case outOfResources(err):
+			s.options.Log.Warn("cannot accept HTTP connections for now", "error", err)
+			time.Sleep(250 * time.Millisecond)
+		default:
+			return fmt.Errorf("accepting HTTP connections on %v: %w", listener.Addr(), err)
+		}
+	}
+}
+
+func outOfResources(err error) bool {
+	return errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE) ||
+		errors.Is(err, syscall.ENOBUFS) || errors.Is(err, syscall.ENOMEM)
+}
+
+func (s *Server) start(c *conn) {
+	if !s.conns.add(c) {
+		c.abort()
+		return
+	}
+	go func() {
+		defer s.conns.remove(c)
+		if err := s.http.ServeConn(c); err != nil {
+			s.options.Log.Debug("HTTP connection failed", "client", c.RemoteAddr(), "error", err)
+		}
+		c.finish()
+	}()
+}
+
+// Shutdown stops accepting, closes idle connections and waits for the requests
+// under way. If ctx ends first, it cancels them and closes their connections.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	s.draining.Store(true)
+	for _, listener := range s.listeners {
+		_ = listener.Close()
+	}
+	s.mu.Unlock()
+
+	select {
+	case <-s.conns.drain():
+		return nil
+	case <-ctx.Done():
+		s.conns.abortAll()
+		return ctx.Err()
+	}
+}
+
+// debugLogger takes fasthttp's messages, which are all about a client's conduct.
+type debugLogger struct{ log *slog.Logger }
+
+func (l debugLogger) Printf(format string, args ...any) {
+	l.log.Debug("HTTP connection failed", "error", fmt.Sprintf(format, args...))
+}

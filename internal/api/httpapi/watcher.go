@@ -1,0 +1,164 @@
+package httpapi
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// The watcher sweeps quickly while requests run or the server drains, and
+	// slowly while there are only connections.
+	quickSweep = 10 * time.Millisecond
+	slowSweep  = 5 * time.Second
+
+	// stallTimeout bounds the wait for a request's headers, and each pause in
+	// reading a body or writing a response.
+	stallTimeout = time.Minute
+	// idleTimeout is longer than the pools of clients and load balancers keep a
+	// connection, so that they close first and never send into a closing one.
+	idleTimeout = time.Hour
+	// drainGrace lets a busy client send one more request and be told to close,
+	// where closing at once would race with that request.
+	drainGrace = 100 * time.Millisecond
+)
+
+// A watcher looks over the connections from time to time, to cancel the requests
+// of clients that hung up and to close connections that have stopped moving. A
+// request that is answered between two sweeps costs it nothing.
+type watcher struct {
+	// alert says that a quick sweep is due.
+	alert atomic.Bool
+
+	mu       sync.Mutex
+	conns    map[*conn]*sighting
+	timer    *time.Timer
+	draining bool
+	drained  chan struct{} // closed once draining with no connections
+}
+
+// A sighting is a connection's state, and when a sweep first saw it.
+type sighting struct {
+	state uint64
+	since time.Time
+}
+
+func newWatcher() *watcher {
+	w := &watcher{conns: map[*conn]*sighting{}, drained: make(chan struct{})}
+	w.timer = time.AfterFunc(slowSweep, w.sweep)
+	w.timer.Stop()
+	return w
+}
+
+// add reports false once the server is draining.
+func (w *watcher) add(c *conn) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.draining {
+		return false
+	}
+	if len(w.conns) == 0 && !w.alert.Load() {
+		w.timer.Reset(slowSweep)
+	}
+	w.conns[c] = &sighting{since: time.Now()}
+	return true
+}
+
+func (w *watcher) remove(c *conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.conns, c)
+	if w.draining && len(w.conns) == 0 {
+		close(w.drained)
+	}
+}
+
+// watch marks c as running a request that may take long.
+func (w *watcher) watch(c *conn) {
+	// The order matters. A sweep clears the alert before it reads the states, so
+	// either it sees this one or this sees no alert.
+	c.enter(running)
+	if !w.alert.Load() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.sweepSoon()
+	}
+}
+
+// sweepSoon needs w.mu.
+func (w *watcher) sweepSoon() {
+	if !w.alert.Swap(true) {
+		w.timer.Reset(quickSweep)
+	}
+}
+
+// drain refuses new connections, and returns a channel that closes with the last old one.
+func (w *watcher) drain() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.draining && len(w.conns) == 0 {
+		close(w.drained)
+	}
+	w.draining = true
+	w.sweepSoon()
+	return w.drained
+}
+
+func (w *watcher) abortAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for c := range w.conns {
+		c.abort()
+	}
+}
+
+func (w *watcher) sweep() {
+	// Polling happens outside the lock, which a request may be waiting for.
+	for _, c := range w.survey(time.Now()) {
+		if hungUp(c.Conn) {
+			c.cancel()
+		}
+	}
+}
+
+// survey closes the connections that have timed out, plans the next sweep, and
+// returns those whose request was running at the last sweep too.
+func (w *watcher) survey(now time.Time) (slow []*conn) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.alert.Store(false)
+	busy := w.draining
+	for c, seen := range w.conns {
+		state := c.state.Load()
+		current := phaseOf(state)
+		busy = busy || current == running
+		switch {
+		case state != seen.state:
+			*seen = sighting{state, now}
+		case current == running:
+			slow = append(slow, c)
+		case now.Sub(seen.since) >= patience(current, w.draining):
+			c.abort()
+		}
+	}
+	switch {
+	case len(w.conns) == 0:
+	case busy:
+		w.sweepSoon()
+	default:
+		w.timer.Reset(slowSweep)
+	}
+	return slow
+}
+
+// patience is how long a connection may wait for its client.
+func patience(current phase, draining bool) time.Duration {
+	switch {
+	case current == transferring:
+		return stallTimeout
+	case draining:
+		return drainGrace
+	default:
+		return idleTimeout
+	}
+}
