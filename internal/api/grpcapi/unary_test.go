@@ -101,9 +101,12 @@ func TestMessagesMayPassGRPCsDefaultLimit(t *testing.T) {
 // replyEncoding learns how a client's last reply was compressed.
 type replyEncoding struct{ last chan string }
 
-func (replyEncoding) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
+func (replyEncoding) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context { return ctx }
+
 func (replyEncoding) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
-func (replyEncoding) HandleConn(context.Context, stats.ConnStats)                       {}
+
+func (replyEncoding) HandleConn(context.Context, stats.ConnStats) {}
+
 func (e replyEncoding) HandleRPC(_ context.Context, event stats.RPCStats) {
 	if header, ok := event.(*stats.InHeader); ok {
 		e.last <- header.Compression
