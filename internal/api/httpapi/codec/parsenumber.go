@@ -50,7 +50,7 @@ func (s *scanner) number(n *number) bool {
 			i++
 		}
 		first = i
-		mantissa, i = digits(text, i, mantissa)
+		mantissa, i = manyDigits(text, i, mantissa)
 		count += i - first
 		if exponent = whole + 1 - i; exponent == 0 {
 			return false
@@ -64,9 +64,25 @@ func (s *scanner) number(n *number) bool {
 		}
 		i, exponent, long = end, exponent+power, long || !ok
 	}
-	*n = number{text[s.pos:i], mantissa, exponent, negative, i == whole, long}
+	n.text, n.mantissa, n.exponent = text[s.pos:i], mantissa, exponent
+	n.negative, n.integral, n.long = negative, i == whole, long
 	s.pos = i
 	return true
+}
+
+// manyDigits is digits for where a long run is likely: it takes eight at a time.
+func manyDigits(text []byte, i int, value uint64) (_ uint64, end int) {
+	for ; len(text)-i >= 8; i += 8 {
+		word := littleEndian.Uint64(text[i:]) ^ 0x30303030_30303030
+		if (word|(word+0x06060606_06060606))&0xf0f0f0f0_f0f0f0f0 != 0 {
+			break
+		}
+		// Join neighbours: digits into pairs, pairs into fours, fours into one.
+		word = (word*10 + word>>8) & 0x00ff00ff_00ff00ff
+		word = (word*100 + word>>16) & 0x0000ffff_0000ffff
+		value = value*1e8 + (word*1e4+word>>32)&0xffffffff
+	}
+	return digits(text, i, value)
 }
 
 // digits adds the digits at text[i:] to value, which may wrap.

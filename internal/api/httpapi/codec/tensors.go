@@ -7,6 +7,7 @@ import (
 
 // input reads one entry of 'inputs'.
 func (d *Decoder) input() {
+	start := d.pos
 	d.inputs = append(d.inputs, tensor.Tensor{})
 	t := &d.inputs[len(d.inputs)-1]
 	var seen struct{ name, datatype, shape, data, parameters bool }
@@ -66,7 +67,22 @@ func (d *Decoder) input() {
 		d.data(t)
 		d.pos = max(d.pos, end)
 	}
+	if d.err != nil && !seen.name {
+		t.Name = findName(d.text[start:])
+	}
 	d.withinTensor("input", t.Name, len(d.inputs)-1)
+}
+
+// findName looks for the name of a tensor that failed before its name was read.
+func findName(object []byte) string {
+	s := scanner{text: object}
+	for more := s.object(""); more; more = s.more('}') {
+		if string(s.key()) == "name" {
+			return string(s.str(""))
+		}
+		s.skip()
+	}
+	return ""
 }
 
 func (d *Decoder) dataType() tensor.DataType {
@@ -168,7 +184,7 @@ func (d *Decoder) refuseSharedMemory() {
 	d.failWith(infer.Errorf(infer.Unsupported, "this server does not support shared memory; drop shared_memory_region and use binary tensors"))
 }
 
-// withinTensor names the tensor in an error: by its place if its name is not known yet.
+// withinTensor names the tensor in an error: by its place if it has no name.
 func (d *Decoder) withinTensor(role, name string, index int) {
 	switch {
 	case d.err == nil:
