@@ -167,6 +167,11 @@ func (n *number) float32() (float32, bool) {
 }
 
 func (n *number) parse(bitSize int) (float64, bool) {
+	// Go's NaN has a payload. Clients expect the plain one that they sent.
+	const quietNaN = 0x7ff8 << 48
+	if n.text[0] == 'N' {
+		return math.Float64frombits(quietNaN), true
+	}
 	f, err := strconv.ParseFloat(unsafe.String(&n.text[0], len(n.text)), bitSize)
 	return f, err == nil
 }
