@@ -24,7 +24,11 @@ It installs ONNX Runtime if need be, and takes the flags of 'neso serve'.`,
 	}
 	p.runsServer(cmd, nil, func(ctx context.Context, opts server.Options) error {
 		// Here a failed install is the whole error, and not one model's reason.
-		if _, err := opts.Runtimes.Library(ctx, runtimes.ONNXRuntime); err != nil {
+		_, err := opts.Runtimes.Library(ctx, runtimes.ONNXRuntime)
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
 			return err
 		}
 		repository, err := os.MkdirTemp("", "neso-demo-")

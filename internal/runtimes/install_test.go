@@ -126,11 +126,13 @@ func TestConcurrentInstallsRepairWhatAKilledOneLeft(t *testing.T) {
 func TestWrongHashInstallsNothing(t *testing.T) {
 	s := sample(t)
 	s.wheel.sha256 = strings.Repeat("0", 64)
-	wantError(t, s.install(t.Context(), newProgress(nil)), "pip could not download", "HASHES", "--runtime-library sample=PATH")
-	wantFiles(t, filepath.Dir(s.dir), filepath.Base(s.dir)+".lock")
-
 	archive := filepath.Join(os.Getenv("PIP_FIND_LINKS"), sampleFile)
 	wantError(t, s.unpack(archive, s.dir), "has SHA-256", "expected 0000")
+	if testing.Short() {
+		return
+	}
+	wantError(t, s.install(t.Context(), newProgress(nil)), "pip could not download", "HASHES", "--runtime-library sample=PATH")
+	wantFiles(t, filepath.Dir(s.dir), filepath.Base(s.dir)+".lock")
 }
 
 func TestPythonWithoutPip(t *testing.T) {
@@ -178,7 +180,7 @@ func TestProgressFollowsThePartialWheel(t *testing.T) {
 		})
 		return said.String()
 	}
-	if got, want := follow(false), "Downloaded 0.5 of 2.0 MB\nDownloaded 2.0 of 2.0 MB\n"; got != want {
+	if got, want := follow(false), "Downloaded 0.5 of 2.0 MB\n"; got != want {
 		t.Errorf("lines are %q, want %q", got, want)
 	}
 	if bar := follow(true); !strings.Contains(bar, " 25% ") || !strings.Contains(bar, "100% ") {

@@ -65,11 +65,12 @@ func (p progress) follow(total int64, arrived func() int64) (stop func(complete 
 	return func(complete bool) {
 		close(stopped)
 		watcher.Wait()
+		if !p.terminal {
+			return
+		}
 		if complete {
 			show(total)
 		}
-		if p.terminal {
-			p.say("")
-		}
+		p.say("")
 	}
 }

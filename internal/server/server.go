@@ -145,7 +145,9 @@ func (s *server) serve(ctx context.Context, began time.Time) error {
 // not ready for as long as accepted work runs.
 func (s *server) drain(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
-	deadline := time.Now().Add(s.ExitTimeout)
+	// Even an idle engine needs a moment to unload.
+	timeout := max(s.ExitTimeout, windDown)
+	deadline := time.Now().Add(timeout)
 	work, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	s.engine.BeginDrain()
@@ -164,10 +166,10 @@ func (s *server) drain(ctx context.Context) error {
 	}
 	closing.Wait()
 
-	if err != nil {
-		return fmt.Errorf("accepted requests did not finish in %v: %w; raise --exit-timeout-secs to give them longer", s.ExitTimeout, err)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("accepted requests did not finish in %v; raise --exit-timeout-secs to give them longer", timeout)
 	}
-	return nil
+	return err
 }
 
 // await calls f, and gives up on it if it is still running windDown after ctx ends.
