@@ -71,7 +71,7 @@ linters:
     depguard:
       rules:
         server:
-          files: ["**/internal/server/**", "!$test"]
+          files: ["**/internal/server/**", "**/internal/demo/**", "!$test"]
           deny: [
             &cli { pkg: neso/internal/cli, desc: it is in a higher layer },
           ]
@@ -94,7 +94,7 @@ linters:
             &engine { pkg: neso/internal/engine, desc: it is in a higher layer },
           ]
         sched:
-          files: ["**/internal/sched/**", "!$test"]
+          files: ["**/internal/sched/**", "**/internal/signature/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine,
             &lifecycle { pkg: neso/internal/lifecycle, desc: it is in a higher layer },
@@ -104,43 +104,44 @@ linters:
           deny: [
             *cli, *server, *api, *engine, *lifecycle,
             &sched { pkg: neso/internal/sched, desc: it is in a higher layer },
+            &signature { pkg: neso/internal/signature, desc: it is in a higher layer },
           ]
         backend:
           files: ["**/internal/backend/*.go", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature,
             &backends { pkg: neso/internal/backend/, desc: it is in a higher layer },
           ]
         config:
           files: ["**/internal/repository/**", "**/internal/config/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature,
             &backend { pkg: neso/internal/backend, desc: it is in a higher layer },
           ]
         runtimes:
           files: ["**/internal/runtimes/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *backend,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend,
             &repository { pkg: neso/internal/repository, desc: it is in a higher layer },
             &config { pkg: neso/internal/config, desc: it is in a higher layer },
           ]
         native:
           files: ["**/internal/native/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
             &runtimes { pkg: neso/internal/runtimes, desc: it is in a higher layer },
           ]
         observe:
           files: ["**/internal/observe/**", "**/internal/cpu/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
             *runtimes,
             &native { pkg: neso/internal/native, desc: it is in a higher layer },
           ]
         infer:
           files: ["**/internal/infer/**", "**/internal/tensor/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
             *runtimes, *native,
             &observe { pkg: neso/internal/observe, desc: it is in a higher layer },
             &cpu { pkg: neso/internal/cpu, desc: it is in a higher layer },
@@ -148,7 +149,7 @@ linters:
         pb:
           files: ["**/internal/pb/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
             *runtimes, *native, *observe, *cpu,
             &infer { pkg: neso/internal/infer, desc: it is in a higher layer },
             &tensor { pkg: neso/internal/tensor, desc: it is in a higher layer },

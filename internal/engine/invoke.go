@@ -16,29 +16,28 @@ func (e *Engine) Submit(r *infer.Request) error {
 
 // Infer implements infer.Invoker.
 func (e *Engine) Infer(r *infer.Request) (infer.Response, error) {
-	w := waiters.Get().(*waiter)
-	defer func() {
-		w.call = call{}
-		waiters.Put(w)
-	}()
+	w := &waiter{}
+	w.answered.Add(1)
 	r.Sink, r.Blocking = w, true
 	if err := e.enter(r, &w.call, true); err != nil {
 		return infer.Response{}, err
 	}
 	// A cancelled request is answered too, and until then the model may read it.
-	response := <-w.answer
-	return response, response.Err
+	w.answered.Wait()
+	return w.response, w.response.Err
 }
 
 // A waiter is the sink of a request whose caller waits for its only response.
 type waiter struct {
-	call   call
-	answer chan infer.Response
+	call     call
+	answered sync.WaitGroup
+	response infer.Response
 }
 
-var waiters = sync.Pool{New: func() any { return &waiter{answer: make(chan infer.Response, 1)} }}
-
-func (w *waiter) Send(response infer.Response) { w.answer <- response }
+func (w *waiter) Send(response infer.Response) {
+	w.response = response
+	w.answered.Done()
+}
 
 // enter takes r to its scheduler, with c in front of its sink.
 func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {

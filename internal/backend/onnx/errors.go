@@ -11,9 +11,10 @@ import (
 )
 
 var (
-	// sourceLocation matches the file, line and C++ signature that lead many of the
-	// runtime's messages. They tell a user nothing.
-	sourceLocation = lazyRegexp(`(?:/[\w.+-]+)+\.(?:cc|cpp|h):\d+ [^(\n]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? ?`)
+	// noise matches what tells a user nothing in the runtime's messages: a source
+	// path with a C++ signature, a source file with a function, and the model's path.
+	noise = lazyRegexp(`(?:/[\w.+-]+)+\.(?:cc|cpp|h):\d+ [^(\n]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? ?` +
+		`|\w+\.(?:cc|cpp|h):\d+ \S+ |^Load model from .* failed:`)
 	// aboutInputs matches how kernels complain of the shapes or indices that they
 	// were given, which most of them report as a general failure.
 	aboutInputs = lazyRegexp(`(?i)broadcast|shape|dimension|mismatch|out of (?:data )?(?:bounds|range)`)
@@ -30,7 +31,7 @@ func tidy(err error) error {
 	if !ok {
 		return err
 	}
-	message := sourceLocation().ReplaceAllString(native.Message, "")
+	message := noise().ReplaceAllString(native.Message, "")
 	return errors.New(strings.TrimSuffix(strings.Join(strings.Fields(message), " "), "."))
 }
 

@@ -62,8 +62,8 @@ func (f modelFile) prepare(source *ort.Source) error {
 	} else if err != nil {
 		return err
 	}
-	for _, name := range modelfile.ExternalFiles(outline) {
-		content, err := f.readExternal(name)
+	for name, size := range modelfile.ExternalFiles(outline) {
+		content, err := f.readExternal(name, size)
 		if err != nil {
 			return fmt.Errorf("%s keeps weights in %s: %w", f.path, infer.Quote(name), err)
 		}
@@ -82,7 +82,7 @@ func (f modelFile) prepare(source *ort.Source) error {
 }
 
 // readExternal reads a file outside Go's heap, which would be slow to give it back.
-func (f modelFile) readExternal(name string) ([]byte, error) {
+func (f modelFile) readExternal(name string, minSize int64) ([]byte, error) {
 	if !filepath.IsLocal(name) {
 		return nil, errors.New("that is outside its folder; export it with the data beside the model")
 	}
@@ -98,6 +98,9 @@ func (f modelFile) readExternal(name string) ([]byte, error) {
 	info, err := file.Stat()
 	if err != nil {
 		return nil, err
+	}
+	if info.Size() < minSize {
+		return nil, fmt.Errorf("it is cut short, at %d of %d bytes; copy it again", info.Size(), minSize)
 	}
 	content, err := libc.Map(int(info.Size()))
 	if err != nil {
@@ -120,8 +123,6 @@ func adviseOnLoad(err error) string {
 		return "name the library that has the operator in model_operations.op_library_filename, or export without it"
 	case strings.Contains(message, "Could not find an implementation"):
 		return "export it with types that the operator has on the CPU"
-	case strings.Contains(message, "out of bounds"):
-		return "a file of external data may be cut short, so copy it again"
 	default:
 		return "check the file with onnx.checker, and export it again"
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
+	"unicode/utf8"
 
 	"neso/internal/backend"
 	"neso/internal/backend/batching"
@@ -88,6 +90,11 @@ func describe(session *ort.Session, log *slog.Logger) (config.Description, error
 	outputs, err := session.Outputs()
 	if err != nil {
 		return description, err
+	}
+	for _, port := range slices.Concat(inputs, outputs) {
+		if !utf8.ValidString(port.Name) {
+			return description, fmt.Errorf("the tensor name %s is not UTF-8; rename it", infer.Quote(port.Name))
+		}
 	}
 	for _, port := range inputs {
 		if port.Type.Valid() {

@@ -2,6 +2,7 @@ package modelfile
 
 import (
 	"slices"
+	"strconv"
 
 	"neso/internal/pb/onnxpb"
 )
@@ -39,17 +40,25 @@ func Uses(model *onnxpb.Model, operators ...string) bool {
 	return found
 }
 
-// ExternalFiles lists the files that hold the model's external data, as the model
-// names them: relative to its own folder.
-func ExternalFiles(model *onnxpb.Model) []string {
-	var files []string
+// ExternalFiles maps each file that holds the model's external data to the size
+// that it must at least have. The names are relative to the model's folder.
+func ExternalFiles(model *onnxpb.Model) map[string]int64 {
+	files := map[string]int64{}
 	walk(model, func(*onnxpb.Node) {}, func(t *onnxpb.Tensor) {
+		var location string
+		var end int64
 		for _, entry := range t.GetExternalData() {
-			if entry.GetKey() == "location" {
-				files = append(files, entry.GetValue())
+			switch entry.GetKey() {
+			case "location":
+				location = entry.GetValue()
+			case "offset", "length":
+				number, _ := strconv.ParseInt(entry.GetValue(), 10, 63) // the runtime refuses what is not one
+				end += number
 			}
 		}
+		if location != "" {
+			files[location] = max(files[location], end)
+		}
 	})
-	slices.Sort(files)
-	return slices.Compact(files)
+	return files
 }

@@ -1,0 +1,251 @@
+// Package backendtest checks that a backend keeps the contract of package backend.
+package backendtest
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"neso/internal/backend"
+	"neso/internal/config"
+	"neso/internal/infer"
+	"neso/internal/pb"
+	"neso/internal/tensor"
+)
+
+// The tensors of the model under test: FP32, with the batch dimension and one
+// more of any size.
+const (
+	InputA, InputB  = "A", "B"
+	Sum, Difference = "SUM", "DIFFERENCE"
+)
+
+const configText = `max_batch_size: 8
+input [{ name: "A" data_type: TYPE_FP32 dims: -1 }, { name: "B" data_type: TYPE_FP32 dims: -1 }]
+output [{ name: "SUM" data_type: TYPE_FP32 dims: -1 }, { name: "DIFFERENCE" data_type: TYPE_FP32 dims: -1 }]`
+
+// A Subject is a backend, with a model for it.
+type Subject struct {
+	Backend backend.Backend
+	// File is the model's name within its version folder, and Content is a model
+	// that returns A+B and A-B.
+	File    string
+	Content []byte
+}
+
+// Run checks every term of the contract.
+func Run(t *testing.T, s Subject) {
+	t.Run("each request gets its own rows and outputs", s.ownRows)
+	t.Run("instances run at the same time", s.concurrentInstances)
+	t.Run("a cancelled request is answered and spares the others", s.cancellation)
+	t.Run("a bad request spares the others", s.badRequest)
+	t.Run("outputs outlive the inputs and the model", s.outputLifetime)
+	t.Run("a damaged file is refused by name", s.damagedFile)
+}
+
+func (s Subject) ownRows(t *testing.T) {
+	instance := s.open(t).instance(t)
+	calls := []*call{newCall(t.Context(), 1, 1), newCall(t.Context(), 3, 100, Difference), newCall(t.Context(), 2, 1000, Sum)}
+	execute(instance, calls...)
+	for _, c := range calls {
+		c.expectAnswer(t)
+	}
+}
+
+func (s Subject) concurrentInstances(t *testing.T) {
+	model := s.open(t)
+	var group sync.WaitGroup
+	for i := range 4 {
+		instance := model.instance(t)
+		group.Go(func() {
+			for round := range 50 {
+				c := newCall(t.Context(), 1+round%8, float32(i*1000+round))
+				execute(instance, c)
+				c.expectAnswer(t)
+			}
+		})
+	}
+	group.Wait()
+}
+
+func (s Subject) cancellation(t *testing.T) {
+	instance := s.open(t).instance(t)
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	gone, wanted := newCall(ended, 2, 1), newCall(t.Context(), 2, 50)
+	execute(instance, gone, wanted)
+	wanted.expectAnswer(t)
+	// Stopping is advice, so an answer is as good as a cancellation.
+	if response := gone.wait(t); response.Err != nil && infer.CodeOf(response.Err) != infer.Cancelled {
+		t.Errorf("the cancelled request failed with %v", response.Err)
+	} else {
+		response.Release()
+	}
+}
+
+func (s Subject) badRequest(t *testing.T) {
+	instance := s.open(t).instance(t)
+	bad := newCall(t.Context(), 1, 1)
+	bad.Inputs[1] = counting(InputB, tensor.Shape{1, columns + 1}, 0, 1)
+	execute(instance, bad)
+	if response := bad.wait(t); response.Err == nil {
+		t.Error("tensors of different widths were added")
+	}
+	good := newCall(t.Context(), 1, 1)
+	execute(instance, good)
+	good.expectAnswer(t)
+}
+
+func (s Subject) outputLifetime(t *testing.T) {
+	var response infer.Response
+	c := newCall(context.Background(), 4, 7)
+	t.Run("while open", func(t *testing.T) {
+		instance := s.open(t).instance(t)
+		execute(instance, c)
+		response = c.wait(t)
+		clear(c.Inputs[0].Data)
+		next := newCall(t.Context(), 4, 900)
+		execute(instance, next)
+		next.expectAnswer(t)
+	})
+	c.check(t, response)
+}
+
+func (s Subject) damagedFile(t *testing.T) {
+	s.Content = s.Content[:len(s.Content)/2]
+	spec, _ := s.write(t)
+	model, err := s.Backend.Open(t.Context(), spec)
+	if err == nil {
+		_ = model.Close()
+		t.Fatal("half a model was opened")
+	}
+	if !strings.Contains(err.Error(), s.File) {
+		t.Errorf("the error does not name %s: %v", s.File, err)
+	}
+}
+
+func (s Subject) write(t *testing.T) (backend.Spec, *config.Draft) {
+	dir := filepath.Join(t.TempDir(), "subject")
+	versionDir := filepath.Join(dir, "1")
+	must(t, os.MkdirAll(versionDir, 0o755))
+	must(t, os.WriteFile(filepath.Join(versionDir, s.File), s.Content, 0o644))
+	must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(configText), 0o644))
+	draft, err := config.Load(dir, "")
+	must(t, err)
+	must(t, draft.Resolve("subject", config.Options{AutoComplete: true}))
+	log := slog.New(slog.NewTextHandler(t.Output(), nil))
+	return backend.Spec{Name: "subject", Version: 1, Dir: dir, VersionDir: versionDir, Config: draft.Config(), Log: log}, draft
+}
+
+type openModel struct {
+	backend.Model
+	config *pb.ModelConfig
+}
+
+// open returns a model that is closed, after its instances, when the test ends.
+func (s Subject) open(t *testing.T) openModel {
+	spec, draft := s.write(t)
+	model, err := s.Backend.Open(t.Context(), spec)
+	must(t, err)
+	t.Cleanup(func() { must(t, model.Close()) })
+	cfg, _, err := draft.Complete(model.Describe(), config.Options{AutoComplete: true})
+	must(t, err)
+	return openModel{model, cfg}
+}
+
+func (m openModel) instance(t *testing.T) backend.Instance {
+	instance, err := m.NewInstance(t.Context(), backend.InstanceSpec{Name: "subject_0", Config: m.config, Group: m.config.GetInstanceGroup()[0]})
+	must(t, err)
+	t.Cleanup(func() { must(t, instance.Close()) })
+	return instance
+}
+
+const columns = 3
+
+// A call has A = first, first+1, ... and B = 0, 2, 4, ...
+type call struct {
+	infer.Request
+	first     float32
+	responses chan infer.Response
+}
+
+func newCall(ctx context.Context, rows int, first float32, outputs ...string) *call {
+	shape := tensor.Shape{int64(rows), columns}
+	c := &call{first: first, responses: make(chan infer.Response, 8)}
+	c.Request = infer.Request{
+		Context: ctx, Model: "subject", Version: 1, Rows: rows,
+		Inputs: []tensor.Tensor{counting(InputA, shape, first, 1), counting(InputB, shape, 0, 2)},
+		Sink:   infer.SinkFunc(func(response infer.Response) { c.responses <- response }),
+	}
+	for _, name := range outputs {
+		c.Outputs = append(c.Outputs, infer.RequestedOutput{Name: name})
+	}
+	return c
+}
+
+func counting(name string, shape tensor.Shape, first, step float32) tensor.Tensor {
+	values := make([]float32, shape[0]*shape[1])
+	for i := range values {
+		values[i] = first + step*float32(i)
+	}
+	return tensor.Tensor{Name: name, Type: tensor.FP32, Shape: shape, Data: tensor.AsBytes(values)}
+}
+
+func execute(instance backend.Instance, calls ...*call) {
+	var requests []*infer.Request
+	for _, c := range calls {
+		requests = append(requests, &c.Request)
+	}
+	instance.Execute(infer.NewBatch(requests))
+}
+
+func (c *call) wait(t *testing.T) infer.Response {
+	t.Helper()
+	select {
+	case response := <-c.responses:
+		if !response.Final || len(c.responses) > 0 {
+			t.Error("expected one response, and that one final")
+		}
+		return response
+	case <-time.After(time.Minute):
+		t.Error("the request was never answered")
+		return infer.Response{}
+	}
+}
+
+func (c *call) expectAnswer(t *testing.T) {
+	t.Helper()
+	c.check(t, c.wait(t))
+}
+
+func (c *call) check(t *testing.T, response infer.Response) {
+	t.Helper()
+	defer response.Release()
+	if response.Err != nil {
+		t.Errorf("the request failed: %v", response.Err)
+		return
+	}
+	shape := tensor.Shape{int64(c.Rows), columns}
+	for _, want := range []tensor.Tensor{counting(Sum, shape, c.first, 3), counting(Difference, shape, c.first, -1)} {
+		switch got := tensor.Find(response.Outputs, want.Name); {
+		case (got != nil) != c.Wants(want.Name):
+			t.Errorf("%s: returned %t, wanted %t", want.Name, got != nil, c.Wants(want.Name))
+		case got != nil && (got.Type != want.Type || !slices.Equal(got.Shape, shape) || !slices.Equal(got.Data, want.Data)):
+			t.Errorf("%s = %v %v %v, want %v %v", want.Name, got.Type, got.Shape,
+				tensor.View[float32](slices.Clone(got.Data)), shape, tensor.View[float32](want.Data))
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -1,0 +1,70 @@
+// Package onnxtest gives Go tests small ONNX models, and the real runtime to run them.
+package onnxtest
+
+import (
+	"context"
+	"log/slog"
+
+	"google.golang.org/protobuf/proto"
+
+	"neso/internal/backend/onnx"
+	"neso/internal/cpu"
+	"neso/internal/pb/onnxpb"
+	"neso/internal/runtimes"
+	"neso/internal/tensor"
+)
+
+const floatElements = 1 // TensorProto.FLOAT
+
+// Options returns backend options that use the runtime in the user's cache, and
+// install it there if need be.
+func Options() onnx.Options {
+	return onnx.Options{
+		Library: func(ctx context.Context) (string, error) {
+			return new(runtimes.Finder).Library(ctx, runtimes.ONNXRuntime)
+		},
+		Budget: cpu.NewBudget(2),
+		Log:    slog.New(slog.DiscardHandler),
+	}
+}
+
+// AddSub returns SUM = A + B and DIFFERENCE = A - B, all FP32 [-1,-1].
+func AddSub() []byte {
+	return encode(&onnxpb.Graph{
+		Node:   []*onnxpb.Node{node("Add", "SUM", "A", "B"), node("Sub", "DIFFERENCE", "A", "B")},
+		Input:  []*onnxpb.Value{matrix("A"), matrix("B")},
+		Output: []*onnxpb.Value{matrix("SUM"), matrix("DIFFERENCE")},
+	})
+}
+
+// Scale returns Y = X * factor, both FP32 [-1,-1].
+func Scale(factor float32) []byte {
+	return encode(&onnxpb.Graph{
+		Node:        []*onnxpb.Node{node("Mul", "Y", "X", "factor")},
+		Initializer: []*onnxpb.Tensor{{Name: new("factor"), DataType: new(int32(floatElements)), RawData: tensor.AsBytes([]float32{factor})}},
+		Input:       []*onnxpb.Value{matrix("X")},
+		Output:      []*onnxpb.Value{matrix("Y")},
+	})
+}
+
+func node(operator, output string, inputs ...string) *onnxpb.Node {
+	return &onnxpb.Node{OpType: &operator, Input: inputs, Output: []string{output}}
+}
+
+func matrix(name string) *onnxpb.Value {
+	return &onnxpb.Value{Name: &name, Type: &onnxpb.Type{TensorType: &onnxpb.TensorType{
+		ElemType: new(int32(floatElements)),
+		Shape:    &onnxpb.Shape{Dim: []*onnxpb.Shape_Dimension{{}, {}}},
+	}}}
+}
+
+func encode(graph *onnxpb.Graph) []byte {
+	graph.Name = new("test")
+	file, err := proto.Marshal(&onnxpb.Model{
+		IrVersion: new(int64(10)), Graph: graph, OpsetImport: []*onnxpb.OperatorSet{{Version: new(int64(21))}},
+	})
+	if err != nil {
+		panic(err)
+	}
+	return file
+}

@@ -1,0 +1,194 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"neso/internal/backend"
+	"neso/internal/config"
+	"neso/internal/infer"
+	"neso/internal/lifecycle"
+	"neso/internal/observe"
+	"neso/internal/tensor"
+)
+
+const fakeConfig = `backend: "fake" default_model_filename: "script" max_batch_size: 4
+	input { name: "pause" data_type: TYPE_INT64 dims: 1 }
+	output { name: "script" data_type: TYPE_STRING dims: 1 }
+`
+
+// fakeBackend lets a test set the pace, which a real runtime does not. A model
+// answers with the text of its file, after Execute has returned and the time in
+// the request has passed. A file that starts with "broken" fails to open.
+type fakeBackend struct {
+	mu     sync.Mutex
+	events []string
+}
+
+func (b *fakeBackend) record(format string, args ...any) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.events = append(b.events, fmt.Sprintf(format, args...))
+}
+
+// take returns what has happened since the last call.
+func (b *fakeBackend) take() string {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	events := strings.Join(b.events, ", ")
+	b.events = nil
+	return events
+}
+
+func (b *fakeBackend) Open(_ context.Context, spec backend.Spec) (backend.Model, error) {
+	script, err := os.ReadFile(filepath.Join(spec.VersionDir, "script"))
+	if err != nil {
+		return nil, err
+	}
+	b.record("open %s", script)
+	if strings.HasPrefix(string(script), "broken") {
+		return nil, errors.New("the script is broken")
+	}
+	return &fakeModel{b, string(script)}, nil
+}
+
+type fakeModel struct {
+	backend *fakeBackend
+	script  string
+}
+
+func (m *fakeModel) Describe() config.Description { return config.Description{} }
+
+func (m *fakeModel) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
+	return &fakeInstance{m, spec.Name}, nil
+}
+
+func (m *fakeModel) Close() error {
+	m.backend.record("close %s", m.script)
+	return nil
+}
+
+type fakeInstance struct {
+	model *fakeModel
+	name  string
+}
+
+func (in *fakeInstance) Execute(b *infer.Batch) {
+	if b.Requests[0].Received.IsZero() {
+		in.model.backend.record("warm %s with %d", in.name, len(b.Requests))
+	}
+	for _, r := range b.Requests {
+		time.AfterFunc(tensor.View[time.Duration](r.Inputs[0].Data)[0], func() {
+			r.Answer([]tensor.Tensor{{Name: "script", Type: tensor.Bytes, Shape: tensor.Shape{1, 1}, Data: tensor.AppendString(nil, in.model.script)}})
+		})
+	}
+}
+
+func (in *fakeInstance) Close() error { return nil }
+
+// A fixture is an engine over a repository of fake models.
+type fixture struct {
+	*Engine
+	t       *testing.T
+	root    string
+	backend *fakeBackend
+	opts    Options
+}
+
+func newFixture(t *testing.T) *fixture {
+	f := &fixture{t: t, root: t.TempDir(), backend: &fakeBackend{}}
+	f.opts = Options{StrictReadiness: true, Models: lifecycle.Options{
+		Repositories: []string{f.root},
+		Backends:     map[string]backend.Backend{"fake": f.backend},
+		Metrics:      &observe.Metrics{},
+		Log:          slog.New(slog.NewTextHandler(t.Output(), nil)),
+	}}
+	return f
+}
+
+func (f *fixture) write(path, text string) {
+	f.t.Helper()
+	path = filepath.Join(f.root, path)
+	f.must(os.MkdirAll(filepath.Dir(path), 0o755))
+	f.must(os.WriteFile(path, []byte(text), 0o644))
+}
+
+// model writes a model whose versions, from 1, have the scripts.
+func (f *fixture) model(name, extraConfig string, scripts ...string) {
+	f.write(name+"/config.pbtxt", fakeConfig+extraConfig)
+	for i, script := range scripts {
+		f.write(fmt.Sprintf("%s/%d/script", name, i+1), script)
+	}
+}
+
+func (f *fixture) start() {
+	f.t.Helper()
+	f.Engine = New(f.opts)
+	f.must(f.Start(f.t.Context()))
+	f.t.Cleanup(func() { f.must(f.Close(context.Background())) })
+}
+
+func (f *fixture) request(model string, version int64, pause time.Duration) *infer.Request {
+	return &infer.Request{Context: f.t.Context(), Model: model, Version: version, Inputs: []tensor.Tensor{
+		{Name: "pause", Type: tensor.Int64, Shape: tensor.Shape{1, 1}, Data: tensor.AsBytes([]time.Duration{pause})},
+	}}
+}
+
+// answer returns the script that answered r, or the error's text.
+func (f *fixture) answer(r *infer.Request) string {
+	response, err := f.Infer(r)
+	if err != nil {
+		return err.Error()
+	}
+	script, _, _ := tensor.CutString(response.Outputs[0].Data)
+	return string(script)
+}
+
+func (f *fixture) ask(model string) string { return f.answer(f.request(model, infer.Latest, 0)) }
+
+// askSlowly sends a request that takes a while, and returns where its answer will be.
+func (f *fixture) askSlowly(model string, pause time.Duration) chan string {
+	answer := make(chan string, 1)
+	go func() { answer <- f.answer(f.request(model, infer.Latest, pause)) }()
+	return answer
+}
+
+func (f *fixture) index() string {
+	f.t.Helper()
+	index, err := f.Index(false)
+	f.must(err)
+	var rows []string
+	for _, row := range index.GetModels() {
+		rows = append(rows, strings.Join(strings.Fields(row.GetName()+" "+row.GetVersion()+" "+row.GetState()+" "+row.GetReason()), " "))
+	}
+	return strings.Join(rows, "; ")
+}
+
+func (f *fixture) must(err error) {
+	f.t.Helper()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+func (f *fixture) equal(got, want any) {
+	f.t.Helper()
+	if got != want {
+		f.t.Errorf("got  %v\nwant %v", got, want)
+	}
+}
+
+func (f *fixture) contains(got any, want string) {
+	f.t.Helper()
+	if !strings.Contains(fmt.Sprint(got), want) {
+		f.t.Errorf("got %v\nwant it to contain %s", got, want)
+	}
+}
