@@ -62,7 +62,8 @@ type Instance interface {
 	//
 	// A response holds the outputs that its request wants, in any order and in the
 	// shapes that the model gives them. Work that nobody wants any more shows in
-	// the requests' contexts, and should stop.
+	// the requests' contexts, and should stop. An Execute that panics gives up the
+	// requests that it has not answered.
 	Execute(b *infer.Batch)
 	// Close frees the instance, after every request has had its final response.
 	Close() error

@@ -61,6 +61,7 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		_ = m.Close()
 		return nil, fmt.Errorf("%s: %w", file.path, err)
 	}
+	m.description.DefaultInstances = min(defaultInstances, b.opts.Budget.Threads())
 	return m, nil
 }
 

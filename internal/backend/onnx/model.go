@@ -82,7 +82,7 @@ func (in *instance) Close() error {
 // without some of its outputs, but not without an input.
 func describe(session *ort.Session, log *slog.Logger) (config.Description, error) {
 	const fix = "export the model with tensors of " + tensor.DataTypeNames + " there"
-	description := config.Description{DefaultInstances: defaultInstances}
+	description := config.Description{}
 	inputs, err := session.Inputs()
 	if err != nil {
 		return description, err
