@@ -88,11 +88,13 @@ func TestHonouredFlags(t *testing.T) {
 		{"--strict-model-config true --backend-config default-max-batch-size=0", completion, config.Options{}},
 		{
 			"--backend-config=onnxruntime,default-max-batch-size=9 --backend-config=default-max-batch-size=2",
-			completion, config.Options{AutoComplete: true, DefaultMaxBatchSize: 9},
+			completion,
+			config.Options{AutoComplete: true, DefaultMaxBatchSize: 9},
 		},
 		{
 			"--backend-config onnxruntime,a=1,2 --backend-config a=3 --backend-config b=x,y=z --backend-config default-max-batch-size=2",
-			func(s s) any { return s.ONNXSettings }, map[string]string{"a": "1,2", "b": "x,y=z"},
+			func(s s) any { return s.ONNXSettings },
+			map[string]string{"a": "1,2", "b": "x,y=z"},
 		},
 
 		{"", inputSize, int64(67108864)},
@@ -107,11 +109,13 @@ func TestHonouredFlags(t *testing.T) {
 		{"--exit-timeout-secs 5 --threads 3", func(s s) any { return []any{s.ExitTimeout, s.Threads} }, []any{5 * time.Second, 3}},
 		{
 			"--model-config-name big --model-load-thread-count 2 --model-load-retry-count 3",
-			func(s s) any { m := s.Engine.Models; return []any{m.ConfigName, m.LoadThreads, m.LoadRetries} }, []any{"big", 2, 3},
+			func(s s) any { m := s.Engine.Models; return []any{m.ConfigName, m.LoadThreads, m.LoadRetries} },
+			[]any{"big", 2, 3},
 		},
 		{
 			"--http-allowed-origins a,b --http-allowed-origins c --http-allowed-hosts d",
-			func(s s) any { return [][]string{s.HTTP.AllowedOrigins, s.HTTP.AllowedHosts} }, [][]string{{"a", "b", "c"}, {"d"}},
+			func(s s) any { return [][]string{s.HTTP.AllowedOrigins, s.HTTP.AllowedHosts} },
+			[][]string{{"a", "b", "c"}, {"d"}},
 		},
 		{"--allow-cpu-metrics=0 --metrics-interval-ms 500", func(s s) any { return s.Metrics }, observe.ScrapeOptions{CPUInterval: time.Second / 2}},
 		{
