@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
@@ -18,13 +19,29 @@ type completion struct {
 	draft    *Draft
 	cfg      *pb.ModelConfig // a copy of the draft's
 	desc     Description
-	opts     Options
 	warnings []string
 }
 
 // Complete returns a copy of a resolved draft that is filled in from the model's
 // description, checked against it, and valid. It may be called concurrently.
 func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, warnings []string, err error) {
+	c, err := d.settleTensors(desc, opts)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, step := range []func() error{c.completeBatcher, c.completeInstanceGroups, c.checkMetricTags} {
+		if err := step(); err != nil {
+			return nil, nil, err
+		}
+	}
+	c.completePinnedMemory()
+	c.warnOfIdleFields()
+	c.warnOfMissingVersions()
+	return c.cfg, c.warnings, nil
+}
+
+// settleTensors decides on max_batch_size, and completes the tensors to suit.
+func (d *Draft) settleTensors(desc Description, opts Options) (*completion, error) {
 	infersBatching := opts.AutoComplete && !d.declaresTensors() && desc.takesBatches()
 	sizes := []int32{d.cfg.GetMaxBatchSize()}
 	if inferred := opts.DefaultMaxBatchSize; infersBatching && sizes[0] == 0 && inferred > 0 {
@@ -37,7 +54,7 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 	}
 	var firstErr error
 	for _, size := range sizes {
-		c := &completion{source: &d.source, draft: d, cfg: proto.CloneOf(d.cfg), desc: desc, opts: opts, warnings: slices.Clone(d.warnings)}
+		c := &completion{source: &d.source, draft: d, cfg: proto.CloneOf(d.cfg), desc: desc, warnings: slices.Clone(d.warnings)}
 		c.cfg.MaxBatchSize = size
 		if infersBatching && size > 1 && c.cfg.GetSchedulingChoice() == nil {
 			c.cfg.SchedulingChoice = &pb.ModelConfig_DynamicBatching{DynamicBatching: &pb.ModelDynamicBatching{}}
@@ -45,35 +62,29 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 		if firstErr != nil && size > 0 {
 			c.warnf("max_batch_size", "max_batch_size is taken as %d, since the rest of the configuration fits only a model that batches", size)
 		}
-		err := c.run()
+		if opts.AutoComplete {
+			c.completeTensors()
+		}
+		err := c.checkShapes()
 		if err == nil {
-			return c.cfg, c.warnings, nil
+			return c, nil
 		}
-		if firstErr == nil {
-			firstErr = err
-		}
+		firstErr = cmp.Or(firstErr, err)
 	}
-	return nil, nil, firstErr
+	return nil, firstErr
 }
 
-func (c *completion) run() error {
+// checkShapes makes every check that tells a model that batches from one that
+// does not.
+func (c *completion) checkShapes() error {
 	if size := c.cfg.GetMaxBatchSize(); size < 0 {
 		return c.fixf("max_batch_size", "max_batch_size: 0", "max_batch_size is %d, but must be positive, or 0 for a model that takes no batches", size)
 	}
-	if c.opts.AutoComplete {
-		c.completeTensors()
-	}
-	for _, step := range []func() error{
-		c.checkTensors, c.checkBatchInputs, c.checkBatchOutputs, c.checkSignature,
-		c.completeBatcher, c.completeInstanceGroups, c.checkWarmup, c.checkMetricTags,
-	} {
-		if err := step(); err != nil {
+	for _, check := range []func() error{c.checkTensors, c.checkBatchInputs, c.checkBatchOutputs, c.checkSignature, c.checkPreferredSizes, c.checkWarmup} {
+		if err := check(); err != nil {
 			return err
 		}
 	}
-	c.completePinnedMemory()
-	c.warnOfIdleFields()
-	c.warnOfMissingVersions()
 	return nil
 }
 

@@ -17,15 +17,20 @@ const (
 	maxMicroseconds = uint64(math.MaxInt64 / time.Microsecond)
 )
 
-func (c *completion) completeBatcher() error {
+func (c *completion) checkPreferredSizes() error {
 	batcher, limit := c.cfg.GetDynamicBatching(), c.cfg.GetMaxBatchSize()
-	if batcher == nil {
-		return nil
-	}
 	for _, size := range batcher.GetPreferredBatchSize() {
 		if size < 1 || size > limit {
 			return c.errorf("dynamic_batching.preferred_batch_size", "preferred_batch_size %d is not between 1 and max_batch_size, which is %d; change one or the other", size, limit)
 		}
+	}
+	return nil
+}
+
+func (c *completion) completeBatcher() error {
+	batcher, limit := c.cfg.GetDynamicBatching(), c.cfg.GetMaxBatchSize()
+	if batcher == nil {
+		return nil
 	}
 	if len(batcher.GetPreferredBatchSize()) == 0 && limit > 0 {
 		batcher.PreferredBatchSize = []int32{limit}
