@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -42,8 +43,10 @@ func ReadLabels(modelDir string, cfg *pb.ModelConfig) (map[string][]string, erro
 			return nil, fmt.Errorf("label_filename of output %s: %w", infer.Quote(output.GetName()), err)
 		}
 		var lines []string
-		for line := range strings.Lines(decodeText(data)) {
-			lines = append(lines, strings.TrimRight(line, "\r\n"))
+		for line := range strings.Lines(strings.TrimRight(decodeText(data), "\n")) {
+			// Padding goes, but a character model may have a space for a label.
+			line = strings.TrimRight(line, "\r\n")
+			lines = append(lines, cmp.Or(strings.TrimRight(line, " \t\x00"), line))
 		}
 		labels[output.GetName()] = lines
 	}

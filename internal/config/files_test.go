@@ -50,6 +50,7 @@ func TestReadLabels(t *testing.T) {
 	for _, text := range []string{
 		"cat\n\ncafé au lait\n",
 		"cat\n\ncafé au lait",
+		"cat \t\n\ncafé au lait\x00\n\n\n",
 		"\ufeffcat\r\n\r\ncafé au lait\r\n",
 		"cat\r\rcafé au lait\r",
 		inUTF16(binary.LittleEndian, "\ufeffcat\r\n\r\ncafé au lait\r\n"),
@@ -60,6 +61,8 @@ func TestReadLabels(t *testing.T) {
 		}
 		checkEqual(t, got, map[string][]string{"y": {"cat", "", "café au lait"}})
 	}
+	got, _ := ReadLabels(modelDir(t, "m", map[string]string{"labels.txt": "a\n \nb\n"}), cfg)
+	checkEqual(t, got["y"], []string{"a", " ", "b"})
 	_, err := ReadLabels(modelDir(t, "m", nil), cfg)
 	checkContains(t, err, "label_filename of output 'y': 'm/labels.txt' does not exist")
 }

@@ -140,7 +140,11 @@ func appendUnescaped(value []byte, escape string) []byte {
 		if high, low, isPair := strings.Cut(escape[1:], `\u`); isPair {
 			return utf8.AppendRune(value, utf16.DecodeRune(number(high, 16), number(low, 16)))
 		}
-		return utf8.AppendRune(value, number(escape[1:], 16))
+		if r := number(escape[1:], 16); utf8.ValidRune(r) {
+			return utf8.AppendRune(value, r)
+		}
+		// Half a surrogate pair must fail as bad UTF-8, not pass as U+FFFD.
+		return append(value, 0xff)
 	default:
 		return append(value, "\a\b\f\n\r\t\v\\?'\""[strings.IndexByte(`abfnrtv\?'"`, c)])
 	}

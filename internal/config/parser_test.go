@@ -94,6 +94,7 @@ var mistakes = []struct{ text, want string }{
 	{"name: my-model/x # c", "c:1: 'name' needs a string in quotes" + reads + `name: "my-model/x" # c`},
 	{`default_model_filename: "sub\model.onnx"`, "c:1: a backslash in a string must be doubled" + reads + `default_model_filename: "sub\\model.onnx"`},
 	{"name: \"caf\xe9\"", "c:1: the value of 'name' is not UTF-8; save the configuration in that encoding"},
+	{`name: "\ud83d"`, "c:1: the value of 'name' is not UTF-8; save the configuration in that encoding"},
 	{"\nmax_batch_size: ${max_batch}", "c:2: '${max_batch}' is a template's placeholder; fill in its value"},
 	{"max_batch_size: {{ size }}", "c:1: '{{ size }}' is a template's placeholder; fill in its value"},
 	{"max_batch_size = 8", "c:1: a field's name is followed by ':', not '='" + reads + "max_batch_size: 8"},
