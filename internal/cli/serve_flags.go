@@ -67,7 +67,7 @@ func (s *settings) listenerFlags() []flag {
 		{name: "reuse-grpc-port", set: boolean(&grpc.ReusePort), help: "share the gRPC port with other processes"},
 		{name: "http-max-input-size", arg: "SIZE", initial: "64MiB", set: size(&s.HTTP.MaxInputSize), help: "the largest request, decompressed"},
 		{name: "http-allowed-origins", own: true, arg: "ORIGIN,...", repeatable: true, set: commaList(&s.HTTP.AllowedOrigins), help: "web pages that may call the server"},
-		{name: "http-allowed-hosts", own: true, arg: "NAME,...", repeatable: true, set: commaList(&s.HTTP.AllowedHosts), help: "more names for a loopback server"},
+		{name: "http-allowed-hosts", own: true, arg: "NAME,...", repeatable: true, set: commaList(&s.HTTP.AllowedHosts), help: "host names to answer to, besides localhost"},
 	}
 }
 

@@ -101,9 +101,6 @@ func (m *Manager) scan() (map[string][]repository.Model, []repository.Skipped, e
 // load opens all the wanted versions of a model, or none.
 func (m *Manager) load(ctx context.Context, sources []repository.Model) *model {
 	fail := func(version int64, err error) *model {
-		if ctx.Err() == nil {
-			m.opts.Log.Error("failed to load", "model", sources[0].Name, "error", err)
-		}
 		return &model{failures: map[int64]error{version: err}}
 	}
 	if len(sources) > 1 {

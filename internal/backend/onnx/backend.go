@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"neso/internal/backend"
 	"neso/internal/cpu"
@@ -27,8 +28,10 @@ type Backend struct {
 	opts     Options
 	defaults map[string]string
 
-	mu  sync.Mutex // held while the runtime is installed and opened
-	env *ort.Env
+	mu       sync.Mutex // held while the runtime is installed and opened
+	env      *ort.Env
+	failure  error
+	failedAt time.Time
 }
 
 // New returns the backend, without touching the runtime.
@@ -65,20 +68,32 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	return m, nil
 }
 
-// runtime opens ONNX Runtime on first need. A failure is not remembered, so that
-// a later load finds a runtime that has been installed since.
+// retryRuntimeAfter spares a repository of many models as many failed installs,
+// yet lets a later load find a runtime that has been installed since.
+const retryRuntimeAfter = 5 * time.Second
+
+// runtime opens ONNX Runtime on first need.
 func (b *Backend) runtime(ctx context.Context) (*ort.Env, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.env != nil {
-		return b.env, nil
+	if b.env == nil && (b.failure == nil || time.Since(b.failedAt) > retryRuntimeAfter) {
+		env, err := b.openRuntime(ctx)
+		if err != nil && ctx.Err() != nil {
+			return nil, err // the caller's doing, and not to be remembered
+		}
+		b.env, b.failure, b.failedAt = env, err, time.Now()
 	}
+	return b.env, b.failure
+}
+
+func (b *Backend) openRuntime(ctx context.Context) (*ort.Env, error) {
 	library, err := b.opts.Library(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if b.env, err = ort.Open(library, b.opts.Budget.Threads(), b.opts.Log); err != nil {
-		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run `neso runtime install onnxruntime`", err)
+	env, err := ort.Open(library, b.opts.Budget.Threads(), b.opts.Log)
+	if err != nil {
+		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install onnxruntime'", err)
 	}
-	return b.env, nil
+	return env, nil
 }
