@@ -2,6 +2,9 @@
 package api
 
 import (
+	"context"
+	"io"
+
 	"neso/internal/infer"
 	"neso/internal/pb"
 )
@@ -11,6 +14,13 @@ import (
 type Server interface {
 	infer.Invoker
 	infer.Controller
+
+	// Push adds a version to a repository and loads it. The archive is a tar file in
+	// repository.Receive's layout. With infer.Latest it takes the next number.
+	Push(ctx context.Context, model string, version int64, archive io.Reader) (pushed int64, err error)
+	// Rollback serves an earlier version as the latest: with infer.Latest, the
+	// highest below the one that serves.
+	Rollback(ctx context.Context, model string, version int64) (serving int64, err error)
 
 	// Ready reports whether the server should be sent traffic.
 	Ready() bool

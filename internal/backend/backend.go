@@ -15,6 +15,8 @@ import (
 // and touches its runtime only when the first model is opened.
 type Backend interface {
 	Open(ctx context.Context, spec Spec) (Model, error)
+	// Size estimates the bytes that Open would take, without reading the weights.
+	Size(spec Spec) (int64, error)
 }
 
 // A Spec says which model version to open.
@@ -29,6 +31,9 @@ type Spec struct {
 	// Log is labelled with the model. A backend warns here of each parameter or
 	// optimization setting that it does not honour.
 	Log *slog.Logger
+	// Unfit, if set, may be called at any time to say that the open model can no
+	// longer be trusted. The server then closes it and opens the version again.
+	Unfit func()
 }
 
 // A Model is one open version. It holds what its instances share, above all the
@@ -37,12 +42,26 @@ type Model interface {
 	// Describe says what the model file and the framework know, from which the
 	// configuration is completed and checked.
 	Describe() config.Description
+	// Memory returns what the model holds now. It is called often and under a
+	// lock, so it must be quick and must not wait for an execution.
+	Memory() Memory
 	// NewInstance returns an instance that is ready to execute.
 	NewInstance(ctx context.Context, spec InstanceSpec) (Instance, error)
 	// Close frees the model, after its instances are closed. Outputs that have not
 	// been released stay valid.
 	Close() error
 }
+
+// Memory is what a model costs, in bytes.
+type Memory struct {
+	// Mapped is file pages in use, which other processes may share.
+	Mapped int64
+	// Private is the rest, working memory included.
+	Private int64
+}
+
+// Total is what counts against a memory budget.
+func (m Memory) Total() int64 { return m.Mapped + m.Private }
 
 // An InstanceSpec says which instance to make.
 type InstanceSpec struct {

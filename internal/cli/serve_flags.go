@@ -8,7 +8,7 @@ import (
 )
 
 // tritonDefaults are the defaults that differ under [tritonName].
-var tritonDefaults = map[string]string{"id": "triton", "host": "0.0.0.0"}
+var tritonDefaults = map[string]string{"id": "triton", "host": "0.0.0.0", "grpc-max-input-size": "2GiB"}
 
 // mostThreads is far beyond any machine, and catches a size given by mistake.
 const mostThreads = 1 << 16
@@ -17,6 +17,7 @@ const mostThreads = 1 << 16
 func (s *settings) flags() []group {
 	return []group{
 		{"Models", s.modelFlags()},
+		{"Model control", s.controlFlags()},
 		{"Server", s.serverFlags()},
 		{"Listeners", s.listenerFlags()},
 		{"gRPC connections, in milliseconds", s.keepaliveFlags()},
@@ -66,6 +67,7 @@ func (s *settings) listenerFlags() []flag {
 		{name: "reuse-http-port", set: boolean(&http.ReusePort), help: "share the HTTP port with other processes"},
 		{name: "reuse-grpc-port", set: boolean(&grpc.ReusePort), help: "share the gRPC port with other processes"},
 		{name: "http-max-input-size", arg: "SIZE", initial: "64MiB", set: size(&s.HTTP.MaxInputSize), help: "the largest request, decompressed"},
+		{name: "grpc-max-input-size", own: true, arg: "SIZE", initial: "256MiB", set: size(&s.grpcMaxInputSize), help: "the largest message, decompressed"},
 		{name: "http-allowed-origins", own: true, arg: "ORIGIN,...", repeatable: true, set: commaList(&s.HTTP.AllowedOrigins), help: "web pages that may call the server"},
 		{name: "http-allowed-hosts", own: true, arg: "NAME,...", repeatable: true, set: commaList(&s.HTTP.AllowedHosts), help: "host names to answer to, besides localhost"},
 	}

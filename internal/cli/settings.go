@@ -19,6 +19,7 @@ type settings struct {
 	logFile string
 
 	// resolve folds these into Options.
+	grpcMaxInputSize             int64
 	host                         string
 	noAutoComplete, strictConfig bool
 	backendConfig                map[string]map[string]string // by backend; "" is for all
@@ -70,7 +71,11 @@ func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, 
 	if err != nil {
 		return nil, err
 	}
-	return warnings, s.resolve()
+	more, err := s.checkControl()
+	if err != nil {
+		return nil, err
+	}
+	return append(warnings, more...), s.resolve()
 }
 
 // resolve settles what depends on more than one flag.
@@ -78,6 +83,8 @@ func (s *settings) resolve() error {
 	s.HTTPEndpoint.Host = cmp.Or(s.HTTPEndpoint.Host, s.host)
 	s.GRPCEndpoint.Host = cmp.Or(s.GRPCEndpoint.Host, s.host)
 	s.MetricsEndpoint.Host = cmp.Or(s.MetricsEndpoint.Host, s.HTTPEndpoint.Host)
+
+	s.GRPC.MaxMessageSize = int(min(s.grpcMaxInputSize, math.MaxInt32))
 
 	s.ONNXSettings = map[string]string{}
 	maps.Copy(s.ONNXSettings, s.backendConfig[""])

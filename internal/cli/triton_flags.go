@@ -1,17 +1,10 @@
 package cli
 
-import (
-	"errors"
-	"strings"
-)
-
 // refusedFlags ask for something that a deployment would be unsafe or wrong without.
 func refusedFlags() []flag {
 	const (
 		tls        = refusal("TLS is not supported, and the server would speak plain text; remove the flag and end TLS at a proxy")
 		restricted = refusal("restricted APIs are not supported, and they would be open to everyone; remove the flag and restrict them at a proxy")
-		control    = refusal("every model loads once, at start; remove the flag and give a repository that holds only the models to serve")
-		namespaces = refusal("namespaces are not supported; remove the flag and give each model its own name")
 		cloud      = refusal("this endpoint is not supported; remove the flag and use the HTTP or gRPC port")
 	)
 	return []flag{
@@ -19,24 +12,8 @@ func refusedFlags() []flag {
 		{name: "grpc-use-ssl-mutual", set: ifTrue(tls)},
 		{name: "http-restricted-api", arg: "GROUPS:KEY=VALUE", set: always(restricted)},
 		{name: "grpc-restricted-protocol", arg: "GROUPS:KEY=VALUE", set: always(restricted)},
-		{name: "model-control-mode", arg: "MODE", set: controlMode(control), completions: []string{"none"}},
-		{name: "load-model", arg: "NAME", set: always(control)},
-		{name: "model-namespacing", set: ifTrue(namespaces)},
 		{name: "allow-sagemaker", set: ifTrue(cloud)},
 		{name: "allow-vertex-ai", set: ifTrue(cloud)},
-	}
-}
-
-func controlMode(verdict error) setter {
-	return func(value string) error {
-		switch strings.ToLower(value) {
-		case "none":
-			return nil
-		case "poll", "explicit":
-			return verdict
-		default:
-			return errors.New("expected none, poll or explicit")
-		}
 	}
 }
 
@@ -56,7 +33,6 @@ func inertFlags() []flag {
 	)
 	return []flag{
 		{name: "allow-client-shm", set: ifTrue(inert("shared memory is not supported, so registering a region fails"))},
-		{name: "repository-poll-secs", arg: "N", set: always(inert("repositories are read once, at start"))},
 		{name: "http-header-forward-pattern", arg: "PATTERN", set: always(headers)},
 		{name: "grpc-header-forward-pattern", arg: "PATTERN", set: always(headers)},
 

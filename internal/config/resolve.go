@@ -57,6 +57,9 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if err := d.resolveVersionPolicy(); err != nil {
 		return err
 	}
+	if err := d.checkOwnSettings(); err != nil {
+		return err
+	}
 	if file := d.cfg.GetDefaultModelFilename(); file != "" {
 		// A version may share a file that lies in the model's folder.
 		if filepath.IsAbs(file) || checkLocal(filepath.Join("1", file)) != nil {

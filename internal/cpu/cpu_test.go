@@ -1,8 +1,7 @@
 package cpu
 
 import (
-	"context"
-	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/fstest"
 	"testing/synctest"
@@ -65,33 +64,22 @@ func TestInstancesWaitForRoomButModelsDoNot(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := NewBudget(2)
 		busy, quiet := b.NewShare(), b.NewShare()
-		enter := func(ctx context.Context, s *Share) chan error {
-			result := make(chan error, 1)
-			go func() { result <- s.Enter(ctx) }()
-			synctest.Wait()
-			return result
+		var retries atomic.Int32
+		enter := func(s *Share) bool { return s.TryEnter(func() { retries.Add(1) }) }
+		if got := [...]bool{enter(busy), enter(busy), enter(busy), enter(busy)}; got != [...]bool{true, true, false, false} {
+			t.Fatalf("expected two instances to run and two to wait, got %v", got)
 		}
-		impatient, giveUp := context.WithCancel(t.Context())
-		first, second := enter(t.Context(), busy), enter(t.Context(), busy)
-		third, fourth := enter(impatient, busy), enter(t.Context(), busy)
-		if len(first)+len(second) != 2 || len(third)+len(fourth) != 0 {
-			t.Fatal("expected two instances to run and two to wait")
-		}
-		if len(enter(t.Context(), quiet)) != 1 {
+		if !enter(quiet) {
 			t.Fatal("an idle model had to wait for its neighbour")
 		}
 
-		giveUp()
-		if err := <-third; !errors.Is(err, context.Canceled) {
-			t.Errorf("the cancelled wait returned %v", err)
-		}
 		busy.Leave()
-		if synctest.Wait(); len(fourth) != 0 {
-			t.Error("an instance started with the budget still full")
+		if synctest.Wait(); retries.Load() != 0 || enter(busy) {
+			t.Error("an instance was let in with the budget still full")
 		}
 		quiet.Leave()
-		if synctest.Wait(); len(fourth) != 1 {
-			t.Error("the waiting instance did not get the room")
+		if synctest.Wait(); retries.Load() != 1 || !enter(busy) {
+			t.Errorf("the waiting model was told of the room %d times, or did not get it", retries.Load())
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
+	"neso/internal/observe"
 	"neso/internal/pb"
 )
 
@@ -27,8 +28,8 @@ func (e *Engine) Metadata() *pb.ServerMetadataResponse {
 
 // ModelReady reports whether a version serves. It fails for an unknown model.
 func (e *Engine) ModelReady(model string, version int64) (bool, error) {
-	_, _, err := e.models.Versions(model, version)
-	if err != nil && !e.models.Knows(model) {
+	_, _, err := e.models.Offers(model, version)
+	if err != nil && !e.models.Exists(model) {
 		return false, err
 	}
 	return err == nil && e.serving.Load(), nil
@@ -37,12 +38,12 @@ func (e *Engine) ModelReady(model string, version int64) (bool, error) {
 // ModelMetadata describes a version's tensors, and lists the serving versions if
 // none is named.
 func (e *Engine) ModelMetadata(model string, version int64) (*pb.ModelMetadataResponse, error) {
-	all, named, err := e.models.Versions(model, version)
+	all, named, err := e.models.Describe(model, version)
 	if err != nil {
 		return nil, err
 	}
 	if version != infer.Latest {
-		all = []*lifecycle.Version{named}
+		all = []*lifecycle.Offer{named}
 	}
 	cfg := named.Config
 	metadata := &pb.ModelMetadataResponse{Name: cfg.GetName(), Platform: cmp.Or(cfg.GetPlatform(), cfg.GetBackend())}
@@ -55,7 +56,7 @@ func (e *Engine) ModelMetadata(model string, version int64) (*pb.ModelMetadataRe
 
 // ModelConfig returns a version's completed configuration.
 func (e *Engine) ModelConfig(model string, version int64) (*pb.ModelConfig, error) {
-	_, named, err := e.models.Versions(model, version)
+	_, named, err := e.models.Describe(model, version)
 	if err != nil {
 		return nil, err
 	}
@@ -64,21 +65,25 @@ func (e *Engine) ModelConfig(model string, version int64) (*pb.ModelConfig, erro
 
 // Statistics covers one version, one model, or every model if model is empty.
 func (e *Engine) Statistics(model string, version int64) (*pb.ModelStatisticsResponse, error) {
-	var versions []*lifecycle.Version
+	var versions []*lifecycle.Offer
 	if model == "" {
-		versions = e.models.Serving()
+		versions = e.models.AllOffers()
 	} else {
-		all, named, err := e.models.Versions(model, version)
+		all, named, err := e.models.Offers(model, version)
 		if err != nil {
 			return nil, err
 		}
 		if versions = all; version != infer.Latest {
-			versions = []*lifecycle.Version{named}
+			versions = []*lifecycle.Offer{named}
 		}
 	}
 	response := &pb.ModelStatisticsResponse{}
 	for _, v := range versions {
-		response.ModelStats = append(response.ModelStats, v.Stats.Snapshot())
+		if v.Stats != nil {
+			response.ModelStats = append(response.ModelStats, v.Stats.Snapshot())
+		} else {
+			response.ModelStats = append(response.ModelStats, observe.NoStatistics(v.Name, v.Number))
+		}
 	}
 	return response, nil
 }

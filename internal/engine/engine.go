@@ -4,6 +4,7 @@ package engine
 
 import (
 	"context"
+	"io"
 	"sync/atomic"
 
 	"neso/internal/infer"
@@ -55,11 +56,22 @@ func (e *Engine) Close(ctx context.Context) error {
 	return e.models.Close(ctx)
 }
 
-var errNoModelControl = infer.Errorf(infer.Unavailable,
-	"explicit model load / unload is not allowed when --model-control-mode is none; restart the server to change its models")
-
 // Load implements infer.Controller.
-func (e *Engine) Load(context.Context, string, infer.Override) error { return errNoModelControl }
+func (e *Engine) Load(ctx context.Context, model string, override infer.Override) error {
+	return e.models.Load(ctx, model, override)
+}
 
-// Unload implements infer.Controller.
-func (e *Engine) Unload(context.Context, string, bool) error { return errNoModelControl }
+// Unload implements infer.Controller. No model depends on another.
+func (e *Engine) Unload(ctx context.Context, model string, _ bool) error {
+	return e.models.Unload(ctx, model)
+}
+
+// Push implements api.Server.
+func (e *Engine) Push(ctx context.Context, model string, version int64, archive io.Reader) (int64, error) {
+	return e.models.Push(ctx, model, version, archive)
+}
+
+// Rollback implements api.Server.
+func (e *Engine) Rollback(ctx context.Context, model string, version int64) (int64, error) {
+	return e.models.Rollback(ctx, model, version)
+}

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +15,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/config"
+	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
 	"neso/internal/observe"
@@ -60,12 +62,25 @@ func (b *fakeBackend) Open(_ context.Context, spec backend.Spec) (backend.Model,
 	return &fakeModel{b, string(script)}, nil
 }
 
+// Size is the number after the script's last space.
+func (b *fakeBackend) Size(spec backend.Spec) (int64, error) {
+	script, err := os.ReadFile(filepath.Join(spec.VersionDir, "script"))
+	return sizeOf(string(script)), err
+}
+
+func sizeOf(script string) int64 {
+	mebibytes, _ := strconv.ParseInt(script[strings.LastIndex(script, " ")+1:], 10, 64)
+	return mebibytes << 20
+}
+
 type fakeModel struct {
 	backend *fakeBackend
 	script  string
 }
 
 func (m *fakeModel) Describe() config.Description { return config.Description{} }
+
+func (m *fakeModel) Memory() backend.Memory { return backend.Memory{Private: sizeOf(m.script)} }
 
 func (m *fakeModel) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	return &fakeInstance{m, spec.Name}, nil
@@ -108,6 +123,7 @@ func newFixture(t *testing.T) *fixture {
 	f.opts = Options{StrictReadiness: true, Models: lifecycle.Options{
 		Repositories: []string{f.root},
 		Backends:     map[string]backend.Backend{"fake": f.backend},
+		Threads:      cpu.NewBudget(4),
 		Metrics:      &observe.Metrics{},
 		Log:          slog.New(slog.NewTextHandler(t.Output(), nil)),
 	}}

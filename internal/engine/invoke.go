@@ -42,7 +42,7 @@ func (w *waiter) Send(response infer.Response) {
 // enter takes r to its scheduler, with c in front of its sink.
 func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
 	r.Received, r.Batch = time.Now(), nil
-	v, err := e.models.Acquire(r.Model, r.Version)
+	v, err := e.models.Acquire(r.Context, r.Model, r.Version)
 	if err != nil {
 		return err
 	}

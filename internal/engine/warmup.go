@@ -97,14 +97,11 @@ func sampleInputs(v *lifecycle.Version, sample *pb.ModelWarmup) ([]tensor.Tensor
 }
 
 func fill(input *tensor.Tensor, spec *pb.ModelWarmup_Input, modelDir string) error {
-	const maxBytes, emptyString = 2 << 30, 4
-	count, ok := input.Shape.Elements()
+	const emptyString = 4
+	count, _ := input.Shape.Elements() // the configuration bounds it
 	size := count * int64(input.Type.Size())
 	if input.Type == tensor.Bytes {
 		size = count * emptyString
-	}
-	if !ok || size > maxBytes {
-		return fmt.Errorf("shape %v must be fixed, and take at most 2 GiB", input.Shape)
 	}
 
 	if file := spec.GetInputDataFile(); file != "" {

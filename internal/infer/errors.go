@@ -22,6 +22,7 @@ const (
 	AlreadyExists                // the name is taken
 	Cancelled                    // the caller gave up
 	DeadlineExceeded             // the caller's deadline passed
+	Forbidden                    // the operator has not allowed it
 	Unknown                      // a model failed and chose to say no more
 )
 

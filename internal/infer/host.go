@@ -5,8 +5,8 @@ import "context"
 // An Invoker is the one way into a model, for clients and for the parts of the
 // server that act like one.
 type Invoker interface {
-	// Submit queues r and returns without waiting. If it returns an error, r's
-	// sink gets nothing; otherwise the sink gets a final response.
+	// Submit queues r, and waits only if the model has to wake first. If it returns
+	// an error, r's sink gets nothing; otherwise the sink gets a final response.
 	Submit(r *Request) error
 	// Infer waits for r's only response, which the caller must release. It sets
 	// r's sink, and refuses a model that may answer more than once.

@@ -1,145 +1,133 @@
 package lifecycle
 
 import (
-	"cmp"
+	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"neso/internal/infer"
 )
 
-// Acquire returns a serving version, which stays loaded until its Release.
-func (m *Manager) Acquire(name string, version int64) (*Version, error) {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	v, err := m.find(name, version)
-	if err == nil {
-		v.users.Add(1)
+// Acquire returns a version that stays loaded until its Release. If the model is
+// asleep it wakes it, and waits for that until ctx ends.
+func (m *Manager) Acquire(ctx context.Context, name string, version int64) (*Version, error) {
+	if v := m.acquireAwake(name, version); v != nil {
+		return v, nil
 	}
-	return v, err
+	return m.acquireAsleep(ctx, name, version)
 }
 
-// Versions returns a model's serving versions, ascending, and the one among them
-// that version names. They may be looked at, but not sent requests.
-func (m *Manager) Versions(name string, version int64) (all []*Version, named *Version, err error) {
+// acquireAwake is the path of nearly every request, and leaves all else to the slow one.
+func (m *Manager) acquireAwake(name string, version int64) *Version {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if named, err = m.find(name, version); err != nil {
+	_, offer, err := m.findOffer(name, version)
+	if err != nil || offer.loaded == nil {
+		return nil
+	}
+	offer.loaded.holders.Add(1)
+	return offer.loaded
+}
+
+// Offers returns a model's offers, ascending, and the one that version names. It
+// wakes nothing.
+func (m *Manager) Offers(name string, version int64) (all []*Offer, named *Offer, err error) {
+	m.discover(m.life, name)
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	e, named, err := m.findOffer(name, version)
+	if err != nil {
 		return nil, nil, err
 	}
-	return slices.Clone(m.models[name].serving), named, nil
+	return e.offers, named, nil
 }
 
-// find's messages begin as Triton's do, since clients match them.
-func (m *Manager) find(name string, version int64) (*Version, error) {
-	const unknown = "Request for unknown model: %s "
-	entry := m.models[name]
-	switch {
-	case m.closed:
-		return nil, infer.Errorf(infer.Unavailable, "Server exiting: model %s takes no more requests; retry on another server", infer.Quote(name))
-	case entry == nil:
-		return nil, infer.Errorf(infer.NotFound, unknown+"is not found; the repository index lists the models", infer.Quote(name))
-	case version == infer.Latest && len(entry.serving) > 0:
-		return entry.serving[len(entry.serving)-1], nil
+// Describe is Offers with the named offer's configuration, for which it has to
+// wake a model that has never been loaded.
+func (m *Manager) Describe(name string, version int64) (all []*Offer, named *Offer, err error) {
+	if all, named, err = m.Offers(name, version); err == nil && named.Config != nil {
+		return all, named, nil
 	}
-	for _, v := range entry.serving {
-		if v.Number == version {
-			return v, nil
+	v, err := m.Acquire(m.life, name, version)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer v.Release()
+	all, _, err = m.Offers(name, infer.Latest)
+	return all, v.Offer, err
+}
+
+// AllOffers returns every model's offers, by name and then number.
+func (m *Manager) AllOffers() []*Offer {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	var all []*Offer
+	for _, name := range slices.Sorted(maps.Keys(m.models)) {
+		for _, e := range m.models[name] {
+			all = append(all, e.offers...)
 		}
 	}
-	if len(entry.serving) == 0 {
-		return nil, infer.Errorf(infer.NotFound, unknown+"has no available versions; the repository index gives the reason", infer.Quote(name))
-	}
-	return nil, infer.Errorf(infer.NotFound, unknown+"version %d is not found; the model's metadata lists those that its version_policy serves",
-		infer.Quote(name), version)
+	return all
 }
 
-// Knows reports whether the manager has tried to load a model of that name.
-func (m *Manager) Knows(name string) bool {
+// Exists reports whether a repository has a model of that name, or one is loaded.
+func (m *Manager) Exists(name string) bool {
+	if m.knows(name) {
+		return true
+	}
+	_, err := m.locate(name)
+	return err == nil
+}
+
+func (m *Manager) knows(name string) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.models[name] != nil
 }
 
-// Serving returns every serving version, by name and then number.
-func (m *Manager) Serving() []*Version {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	var all []*Version
-	for _, name := range slices.Sorted(maps.Keys(m.models)) {
-		all = append(all, m.models[name].serving...)
-	}
-	return all
-}
+// The rest needs the manager's lock. Its messages begin as Triton's do, since
+// clients match them.
 
-// Healthy reports whether every model that should serve does.
-func (m *Manager) Healthy() bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	for _, entry := range m.models {
-		if len(entry.serving) == 0 {
-			return false
-		}
-	}
-	return true
-}
+const unknownModel = "Request for unknown model: %s "
 
-// State is a version's place in its life, as the repository index spells it.
-type State string
-
-// The states. A model that the server has not tried to load has the empty one.
-const (
-	Ready       State = "READY"
-	Unavailable State = "UNAVAILABLE"
-)
-
-// A Status is one row of the repository index.
-type Status struct {
-	Name string
-	// Version is infer.Latest if the row is about the model as a whole.
-	Version int64
-	State   State
-	Reason  string
-	// Failed tells a load that went wrong from one that was not asked for.
-	Failed bool
-}
-
-// Statuses lists the versions that the manager has tried to load, in order.
-func (m *Manager) Statuses() []Status {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	var rows []Status
-	for name, entry := range m.models {
-		for _, v := range entry.serving {
-			rows = append(rows, Status{Name: name, Version: v.Number, State: Ready})
-		}
-		for version, err := range entry.failures {
-			rows = append(rows, Status{Name: name, Version: version, State: Unavailable, Reason: err.Error(), Failed: true})
-		}
-	}
-	return sortStatuses(rows)
-}
-
-// Index is Statuses, with the models that the repositories have besides.
-func (m *Manager) Index() ([]Status, error) {
-	found, _, err := m.scan()
+func (m *Manager) findOffer(name string, version int64) (*model, *Offer, error) {
+	e, err := m.modelNamed(name)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	rows := m.Statuses()
-	for _, row := range rows {
-		delete(found, row.Name)
-	}
-	for name := range found {
-		rows = append(rows, Status{Name: name, Version: infer.Latest})
-	}
-	return sortStatuses(rows), nil
+	offer, err := e.find(version)
+	return e, offer, err
 }
 
-func sortStatuses(rows []Status) []Status {
-	slices.SortFunc(rows, func(a, b Status) int {
-		return cmp.Or(strings.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
-	})
-	return rows
+func (m *Manager) modelNamed(name string) (*model, error) {
+	sameName := m.models[name]
+	if len(sameName) > 1 {
+		// A namespace whose model has gone makes the name ambiguous no longer.
+		if offered := slices.DeleteFunc(slices.Clone(sameName), func(e *model) bool { return e.plan == nil }); len(offered) > 0 {
+			sameName = offered
+		}
+	}
+	switch {
+	case m.closed:
+		return nil, errClosed(name)
+	case len(sameName) == 0:
+		return nil, infer.Errorf(infer.NotFound, unknownModel+"is not found; the repository index lists the models and their states", infer.Quote(name))
+	case len(sameName) > 1:
+		return nil, errAmbiguous(name, len(sameName))
+	default:
+		return sameName[0], nil
+	}
+}
+
+func (e *model) find(version int64) (*Offer, error) {
+	switch offer := e.offerOf(version); {
+	case offer != nil:
+		return offer, nil
+	case len(e.offers) == 0:
+		return nil, infer.Errorf(infer.NotFound, unknownModel+"has no available versions; the repository index gives the reason", e.id)
+	case version == infer.Latest:
+		return e.offers[len(e.offers)-1], nil
+	default:
+		return nil, infer.Errorf(infer.NotFound, unknownModel+"version %d is not found; the model's metadata lists those that it serves", e.id, version)
+	}
 }

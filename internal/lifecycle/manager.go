@@ -1,34 +1,71 @@
 // Package lifecycle brings the model versions that are loaded into line with
 // those that are wanted, and lends the loaded ones to requests.
+//
+// Every change to a model is one operation: read a plan from its folder, open
+// what the plan wants beside what is serving, and swap. The modes differ only in
+// what sets that off: the start, a file event, a call, or a request.
 package lifecycle
 
 import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"neso/internal/backend"
 	"neso/internal/config"
+	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/observe"
 	"neso/internal/repository"
 )
 
+// A Mode says what decides which models are loaded.
+type Mode string
+
+// The modes. The empty one is None.
+const (
+	None     Mode = "none"      // all, once, at the start
+	Poll     Mode = "poll"      // all, following the repositories' files
+	Explicit Mode = "explicit"  // those that calls ask for
+	OnDemand Mode = "on-demand" // those that requests ask for, within a budget
+)
+
+// AllModels stands for every model in Options.StartWith.
+const AllModels = "*"
+
 // Options configure a Manager.
 type Options struct {
 	Repositories []string
+	// Namespacing lets repositories have models of the same name.
+	Namespacing bool
 	// Backends is by the name that configurations use.
 	Backends map[string]backend.Backend
 	Config   config.Options
+	// Threads bounds the executions that run at once.
+	Threads *cpu.Budget
 	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.
 	ConfigName string
 	// LoadThreads models load at once, and each gets LoadRetries further tries.
 	LoadThreads, LoadRetries int
-	Metrics                  *observe.Metrics
-	Log                      *slog.Logger
+
+	Mode Mode
+	// StartWith names the models to load at the start, in Explicit and OnDemand.
+	StartWith []string
+	// PollInterval is the time between scans in Poll, for changes that raise no event.
+	PollInterval time.Duration
+	// In OnDemand, models sleep to keep within MemoryBudget bytes, and after
+	// IdleTimeout without a request, unless they are Pinned. Zero is no limit.
+	MemoryBudget int64
+	IdleTimeout  time.Duration
+	Pinned       []string
+
+	Metrics *observe.Metrics
+	Log     *slog.Logger
 }
 
 // A Warmer sends a version its warm-up requests, before clients can reach it.
@@ -38,109 +75,119 @@ type Warmer interface {
 
 // A Manager owns the loaded models.
 type Manager struct {
-	opts   Options
-	warmer Warmer
+	opts     Options
+	warmer   Warmer
+	counters *counters
+	epoch    time.Time // models' last uses are durations since this
 
-	mu     sync.RWMutex // guards the fields below and every model; never held across a load
-	models map[string]*model
-	closed bool
-}
+	loadSlots semaphore // bounds the models that open at once
+	roomTurn  semaphore // serves those who need memory in order
 
-// A model is what the manager knows of one name.
-type model struct {
-	serving []*Version // ascending
-	// failures says why each wanted version is not serving. A failure that comes
-	// before the versions are known is under infer.Latest.
-	failures map[int64]error
+	// life ends at Close. Loads run under it and not under their callers'
+	// contexts, as others may be waiting for the same load.
+	life    context.Context
+	endLife context.CancelFunc
+	// Both are added to only under mu before closed is set, or by one of their members.
+	waiters sync.WaitGroup // requests that wait for a wake
+	tasks   sync.WaitGroup // everything else that may change a model
+
+	mu sync.RWMutex // guards the fields below and every model; never held across a load or a drain
+	// models has several of one name only with Namespacing.
+	models map[string][]*model
+	// inTransit is the bytes of versions that are being opened or drained.
+	inTransit int64
+	closed    bool
 }
 
 // New returns a manager with nothing loaded.
 func New(opts Options, warmer Warmer) *Manager {
-	return &Manager{opts: opts, warmer: warmer, models: map[string]*model{}}
+	if opts.Mode == "" {
+		opts.Mode = None
+	}
+	m := &Manager{
+		opts: opts, warmer: warmer, counters: newCounters(), epoch: time.Now(), models: map[string][]*model{},
+		loadSlots: make(semaphore, max(1, opts.LoadThreads)), roomTurn: make(semaphore, 1),
+	}
+	m.life, m.endLife = context.WithCancel(context.Background())
+	opts.Metrics.Register(collector{m})
+	return m
 }
 
-// Start loads every model. One that fails shows in Statuses; an error means
-// that a repository cannot be read, or that ctx ended.
+// Start loads the models that the mode begins with. One that fails shows in
+// Statuses; an error means that a repository cannot be read, that a model named
+// in the options does not exist, or that ctx ended.
 func (m *Manager) Start(ctx context.Context) error {
+	defer context.AfterFunc(ctx, m.endLife)()
 	found, skipped, err := m.scan()
 	if err != nil {
 		return err
 	}
 	m.logSkipped(skipped)
+	for _, name := range slices.Concat(m.opts.StartWith, m.opts.Pinned) {
+		if name != AllModels && found[name] == nil {
+			return m.errNoFolder(name)
+		}
+	}
+
+	var watcher *poller
+	if m.opts.Mode == Poll {
+		watcher = m.newPoller(found) // first, so that no change during the loads is missed
+	}
 	var loads errgroup.Group
-	loads.SetLimit(max(1, m.opts.LoadThreads))
-	for name, sources := range found {
-		loads.Go(func() error {
-			loaded := m.load(ctx, sources)
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			m.models[name] = loaded
-			return ctx.Err()
-		})
+	loads.SetLimit(cap(m.loadSlots))
+	for _, folders := range found {
+		for _, f := range folders {
+			loads.Go(func() error {
+				m.startModel(f)
+				return ctx.Err()
+			})
+		}
 	}
-	return loads.Wait()
+	err = loads.Wait()
+	if watcher != nil {
+		m.background(watcher.run)
+	}
+	if m.opts.Mode == OnDemand && (m.opts.IdleTimeout > 0 || m.opts.MemoryBudget > 0) {
+		m.background(m.sweep)
+	}
+	return err
 }
 
-// scan lists the folders that claim each model name.
-func (m *Manager) scan() (map[string][]repository.Model, []repository.Skipped, error) {
-	found := map[string][]repository.Model{}
-	var allSkipped []repository.Skipped
-	for _, root := range m.opts.Repositories {
-		models, skipped, err := repository.Scan(root)
-		if err != nil {
-			return nil, nil, err
-		}
-		allSkipped = append(allSkipped, skipped...)
-		for _, source := range models {
-			found[source.Name] = append(found[source.Name], source)
-		}
+// startModel leaves a failure to show in Statuses.
+func (m *Manager) startModel(f folder) {
+	named := slices.Contains(m.opts.StartWith, f.Name) || slices.Contains(m.opts.StartWith, AllModels)
+	if m.opts.Mode == Explicit && !named {
+		return
 	}
-	return found, allSkipped, nil
+	_ = m.change(m.life, f.id, func(e *model) error {
+		if m.opts.Mode != OnDemand || named {
+			return m.load(e, f, request{})
+		}
+		return m.offer(e, f)
+	})
 }
 
-// load opens all the wanted versions of a model, or none.
-func (m *Manager) load(ctx context.Context, sources []repository.Model) *model {
-	fail := func(version int64, err error) *model {
-		return &model{failures: map[int64]error{version: err}}
-	}
-	if len(sources) > 1 {
-		return fail(infer.Latest, fmt.Errorf("model appears in two or more repositories: %s and %s; rename one", sources[0].Dir, sources[1].Dir))
-	}
-	p, err := m.readPlan(sources[0])
-	if err != nil {
-		return fail(infer.Latest, err)
-	}
-	loaded := &model{}
-	for _, number := range p.wanted {
-		v, err := m.openWithRetries(ctx, p, number)
-		if err != nil {
-			for _, opened := range loaded.serving {
-				opened.drain()
-			}
-			return fail(number, err)
-		}
-		loaded.serving = append(loaded.serving, v)
-	}
-	return loaded
-}
-
-func (m *Manager) openWithRetries(ctx context.Context, p *plan, number int64) (*Version, error) {
-	for retries := m.opts.LoadRetries; ; retries-- {
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
-		v, err := m.openVersion(ctx, p, number)
-		if err == nil || retries <= 0 {
-			return v, err
-		}
-		m.opts.Log.Warn("trying the load again", "model", p.source.Name, "version", number, "error", err)
+// background runs a task until Close, which it learns of from m.life.
+func (m *Manager) background(task func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.closed {
+		m.tasks.Go(task)
 	}
 }
 
 // Flush stops every model from holding requests back for fuller batches.
 func (m *Manager) Flush() {
-	for _, v := range m.Serving() {
-		v.Scheduler.Flush()
+	var schedulers []func()
+	m.mu.RLock()
+	for e := range m.all() {
+		for v := range e.versions() {
+			schedulers = append(schedulers, v.Scheduler.Flush)
+		}
+	}
+	m.mu.RUnlock()
+	for _, flush := range schedulers {
+		flush()
 	}
 }
 
@@ -149,19 +196,21 @@ func (m *Manager) Flush() {
 func (m *Manager) Close(ctx context.Context) error {
 	m.mu.Lock()
 	m.closed = true
-	var drains sync.WaitGroup
-	for _, entry := range m.models {
-		for _, v := range entry.serving {
-			drains.Go(v.drain)
-		}
-		entry.serving = nil
-	}
 	m.mu.Unlock()
+	m.Flush()
 
 	drained := make(chan struct{})
 	go func() {
-		drains.Wait()
-		close(drained)
+		defer close(drained)
+		m.waiters.Wait()
+		m.endLife()
+		m.tasks.Wait()
+		m.mu.Lock()
+		for e := range m.all() {
+			m.withdraw(e)
+		}
+		m.mu.Unlock()
+		m.tasks.Wait()
 	}()
 	select {
 	case <-drained:
@@ -170,3 +219,27 @@ func (m *Manager) Close(ctx context.Context) error {
 		return fmt.Errorf("requests were still running: %w", ctx.Err())
 	}
 }
+
+func errClosed(name string) error {
+	return infer.Errorf(infer.Unavailable, "Server exiting: model %s takes no more requests; retry on another server", infer.Quote(name))
+}
+
+func (m *Manager) logSkipped(skipped []repository.Skipped) {
+	for _, entry := range skipped {
+		m.opts.Log.Info("skipped", "path", entry.Path, "reason", entry.Reason)
+	}
+}
+
+// A semaphore admits its waiters in order.
+type semaphore chan struct{}
+
+func (s semaphore) acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s semaphore) release() { <-s }

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"crypto/sha256"
 	"log/slog"
 	"maps"
 	"path/filepath"
@@ -8,55 +9,162 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/infer"
+	"neso/internal/pb"
 	"neso/internal/repository"
 )
 
-// A plan is what a model's folder asks to have loaded.
+// A request is what a caller adds to a model's folder. It stays in force, through
+// polls and wakes, until another replaces it.
+type request struct {
+	config string // JSON that stands for config.pbtxt
+	// scratch is set if the folder is our own, written from a load call's files.
+	scratch  bool
+	rollback *rollback
+}
+
+// A rollback hides the versions above one, until a new one arrives.
+type rollback struct {
+	to    int64
+	known []int64 // the versions on disk at the time
+}
+
+// A plan is what a model should have loaded.
 type plan struct {
-	source  repository.Model
+	folder  folder
+	request request
 	draft   *config.Draft
 	backend backend.Backend
+	onDisk  []int64 // ascending
 	wanted  []int64 // ascending
+	skipped []repository.Skipped
+	pinned  bool
+	// Digests of the configuration: of what its backend opens, and of all but its version policy.
+	opening, whole [sha256.Size]byte
 }
 
 // readPlan reads a model's folder, but none of its weights.
-func (m *Manager) readPlan(source repository.Model) (*plan, error) {
-	draft, err := config.Load(source.Dir, m.opts.ConfigName)
+func readPlan(opts *Options, f folder, asked request) (*plan, error) {
+	if f.conflict != nil {
+		return nil, f.conflict
+	}
+	p := &plan{folder: f, request: asked}
+	var err error
+	if asked.config != "" {
+		p.draft, err = config.FromJSON(f.Dir, asked.config)
+	} else {
+		p.draft, err = config.Load(f.Dir, opts.ConfigName)
+	}
 	if err != nil {
 		return nil, err
 	}
-	onDisk, skipped, err := repository.Versions(source.Dir)
-	if err != nil {
+	// Before Resolve, which would find no backend and not say that the layout is why.
+	if p.onDisk, p.skipped, err = repository.Versions(f.Dir); err != nil {
 		return nil, err
 	}
-	m.logSkipped(skipped)
-	if err := draft.Resolve(source.Name, m.opts.Config); err != nil {
+	if err := p.draft.Resolve(f.Name, opts.Config); err != nil {
 		return nil, err
 	}
 
-	name := draft.Config().GetBackend()
-	p := &plan{source: source, draft: draft, backend: m.opts.Backends[name]}
-	if p.backend == nil {
+	cfg := p.draft.Config()
+	if p.backend = opts.Backends[cfg.GetBackend()]; p.backend == nil {
 		return nil, infer.Errorf(infer.Unsupported, "this server has no backend %s, only %s; convert the model, or take it out of the repository",
-			infer.Quote(name), strings.Join(slices.Sorted(maps.Keys(m.opts.Backends)), ", "))
+			infer.Quote(cfg.GetBackend()), strings.Join(slices.Sorted(maps.Keys(opts.Backends)), ", "))
 	}
-	p.wanted, err = config.WantedVersions(draft.Config().GetVersionPolicy(), onDisk)
-	return p, err
+	if !asked.rollback.holds(p.onDisk) {
+		p.request.rollback = nil
+	}
+	if p.wanted, err = wantedVersions(cfg.GetVersionPolicy(), p.onDisk, p.request.rollback); err != nil {
+		return nil, err
+	}
+	p.pinned = slices.Contains(opts.Pinned, f.Name) || config.OwnSettings(cfg).Pin
+	p.opening, p.whole = digests(cfg)
+	return p, nil
+}
+
+func (r *rollback) holds(onDisk []int64) bool {
+	return r != nil && slices.Contains(onDisk, r.to) &&
+		!slices.ContainsFunc(onDisk, func(v int64) bool { return !slices.Contains(r.known, v) })
+}
+
+// wantedVersions applies a policy as if no version above a rollback's existed.
+// That one is wanted whatever the policy says.
+func wantedVersions(policy *pb.ModelVersionPolicy, onDisk []int64, held *rollback) ([]int64, error) {
+	if held == nil {
+		return config.WantedVersions(policy, onDisk)
+	}
+	wanted, _ := config.WantedVersions(policy, onDisk[:slices.Index(onDisk, held.to)+1]) // it may select none
+	return slices.Compact(append(wanted, held.to)), nil
+}
+
+func digests(cfg *pb.ModelConfig) (opening, whole [sha256.Size]byte) {
+	cfg = proto.CloneOf(cfg)
+	digest := func() [sha256.Size]byte {
+		encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(cfg) // the parser admits only what encodes
+		return sha256.Sum256(encoded)
+	}
+	cfg.VersionPolicy = nil
+	whole = digest()
+	cfg.InstanceGroup = nil
+	return digest(), whole
+}
+
+// A key is equal for two loads of a version that would give the same result.
+type key struct {
+	weights weightsKey
+	config  [sha256.Size]byte
+}
+
+// A weightsKey is equal for two loads that can share a backend's model.
+type weightsKey struct {
+	dir    string
+	files  repository.Stamp
+	config [sha256.Size]byte
+}
+
+// keyOf looks at the files as they are now.
+func (p *plan) keyOf(version int64) key {
+	return key{weightsKey{p.folder.Dir, repository.StampVersion(p.folder.Dir, version), p.opening}, p.whole}
 }
 
 func (p *plan) spec(version int64, log *slog.Logger) backend.Spec {
 	return backend.Spec{
-		Name: p.source.Name, Version: version,
-		Dir: p.source.Dir, VersionDir: filepath.Join(p.source.Dir, strconv.FormatInt(version, 10)),
-		Config: p.draft.Config(), Log: log,
+		Name: p.folder.Name, Version: version,
+		Dir: p.folder.Dir, VersionDir: filepath.Join(p.folder.Dir, strconv.FormatInt(version, 10)),
+		Config: p.draft.Config(), Log: log.With("version", version),
 	}
 }
 
-func (m *Manager) logSkipped(skipped []repository.Skipped) {
-	for _, entry := range skipped {
-		m.opts.Log.Info("skipped", "path", entry.Path, "reason", entry.Reason)
+// A Wanted is a version that a server would load, or why a model has none.
+type Wanted struct {
+	Spec    backend.Spec // with only its Name set, if Err is
+	Backend backend.Backend
+	Err     error
+}
+
+// Survey lists the versions that a server with these options would load, by name
+// and then number, and loads none.
+func Survey(opts Options) ([]Wanted, error) {
+	found, _, err := (&Manager{opts: opts}).scan()
+	if err != nil {
+		return nil, err
 	}
+	var all []Wanted
+	for _, name := range slices.Sorted(maps.Keys(found)) {
+		for _, f := range found[name] {
+			p, err := readPlan(&opts, f, request{})
+			if err != nil {
+				all = append(all, Wanted{Spec: backend.Spec{Name: name}, Err: err})
+				continue
+			}
+			for _, version := range p.wanted {
+				all = append(all, Wanted{Spec: p.spec(version, opts.Log.With("model", name)), Backend: p.backend})
+			}
+		}
+	}
+	return all, nil
 }

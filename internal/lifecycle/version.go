@@ -1,49 +1,68 @@
 package lifecycle
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/observe"
-	"neso/internal/pb"
 	"neso/internal/sched"
 	"neso/internal/sched/dynamic"
 	"neso/internal/signature"
 )
 
-// A Version is a loaded version of a model. Its fields do not change.
+// A Version is an offer in memory. Its exported fields do not change.
 type Version struct {
-	Number    int64
+	*Offer
 	Dir       string // the model's folder
-	Config    *pb.ModelConfig
-	Signature *signature.Signature
 	Scheduler sched.Scheduler
-	Stats     *observe.ModelStats
 	// Instances include the passive ones, which the scheduler does not feed.
 	Instances []backend.Instance
 
-	model backend.Model
-	log   *slog.Logger
-	// users counts the Acquire calls not yet released. It is added to only under
-	// the manager's lock while the version serves, so no Add can race the Wait.
-	users sync.WaitGroup
+	weights *weights
+	log     *slog.Logger
+	touch   func() // notes the time of a use
+	// holders counts the Acquire calls not yet released, and one more until drain.
+	// Acquire adds under the manager's lock and only while the offer is loaded, so
+	// it cannot rise again from zero.
+	holders atomic.Int64
+	unheld  chan struct{}
+}
+
+// weights is a backend's open model. Two versions share it while one replaces the
+// other with different instance groups.
+type weights struct {
+	backend.Model
+	sharers atomic.Int32
 }
 
 // Release ends the use that Acquire began.
-func (v *Version) Release() { v.users.Done() }
+func (v *Version) Release() {
+	v.touch()
+	v.letGo()
+}
 
-// openVersion loads and warms a version. Nothing can reach it yet.
-func (m *Manager) openVersion(ctx context.Context, p *plan, number int64) (_ *Version, err error) {
+func (v *Version) letGo() {
+	if v.holders.Add(-1) == 0 {
+		close(v.unheld)
+	}
+}
+
+func (v *Version) busy() bool { return v.holders.Load() > 1 }
+
+// open loads and warms a version, which nothing can reach yet. It takes over what
+// it can from prior, the model's present offer of that number, which may be nil.
+func (m *Manager) open(e *model, p *plan, number int64, k key, prior *Offer) (_ *Version, err error) {
 	started := time.Now()
-	v := &Version{Number: number, Dir: p.source.Dir, log: m.opts.Log.With("model", p.source.Name, "version", number)}
-	v.model, err = p.backend.Open(ctx, p.spec(number, v.log))
-	if err != nil {
+	spec := p.spec(number, e.log)
+	v := &Version{Dir: p.folder.Dir, log: spec.Log, unheld: make(chan struct{})}
+	v.touch = func() { e.lastUsed.Store(int64(time.Since(m.epoch))) }
+	v.holders.Store(1)
+	if v.weights, err = m.openWeights(e, p, spec, k, prior); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -52,27 +71,58 @@ func (m *Manager) openVersion(ctx context.Context, p *plan, number int64) (_ *Ve
 		}
 	}()
 
-	if err := v.configure(p.draft, m.opts.Config); err != nil {
+	woken := prior != nil && prior.key == k && prior.Config != nil
+	if woken {
+		v.Offer = prior
+	} else if err := v.complete(spec, k, p.draft, m.opts.Config); err != nil {
 		return nil, err
 	}
-	active, err := v.createInstances(ctx)
+	active, err := m.createInstances(v)
 	if err != nil {
 		return nil, err
 	}
-	if err := m.warmer.Warm(ctx, v); err != nil {
+	if err := m.warmer.Warm(m.life, v); err != nil {
 		return nil, err
 	}
-	v.Scheduler = dynamic.New(v.Config, active)
-	took := time.Since(started)
-	v.Stats = m.opts.Metrics.Track(observe.Model{
-		Name: p.source.Name, Version: number, Config: v.Config, LoadTime: took, Pending: v.Scheduler.Pending,
+	v.Scheduler = dynamic.New(v.Config, active, m.opts.Threads.NewShare())
+
+	took := time.Since(started).Round(10 * time.Microsecond)
+	if woken {
+		v.log.Debug("woke", "took", took)
+		return v, nil
+	}
+	offer := v.Offer
+	offer.size = v.weights.Memory().Total()
+	offer.Stats = m.opts.Metrics.Track(observe.Model{
+		Name: e.id.name, Namespace: e.id.namespace, Version: number, Config: v.Config, LoadTime: took,
+		Pending: func() int { return m.pending(offer) },
 	})
-	v.log.Info("loaded", "took", took.Round(10*time.Microsecond))
+	v.log.Info("loaded", "took", took)
 	return v, nil
 }
 
-func (v *Version) configure(draft *config.Draft, opts config.Options) error {
-	cfg, warnings, err := draft.Complete(v.model.Describe(), opts)
+func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior *Offer) (*weights, error) {
+	// While the model is changing, nobody else writes prior.loaded.
+	if prior != nil && prior.loaded != nil && prior.key.weights == k.weights {
+		prior.loaded.weights.sharers.Add(1)
+		return prior.loaded.weights, nil
+	}
+	w := &weights{}
+	w.sharers.Store(1)
+	spec.Unfit = func() { m.background(func() { m.replace(e, w) }) }
+	var err error
+	if w.Model, err = p.backend.Open(m.life, spec); err != nil {
+		return nil, err
+	}
+	if p.keyOf(spec.Version) != k {
+		return nil, errors.Join(errors.New("its files changed while it was loading; load it again once they are whole"), w.Close())
+	}
+	return w, nil
+}
+
+// complete gives v a new offer.
+func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts config.Options) error {
+	cfg, warnings, err := draft.Complete(v.weights.Describe(), opts)
 	if err != nil {
 		return err
 	}
@@ -83,17 +133,17 @@ func (v *Version) configure(draft *config.Draft, opts config.Options) error {
 	if err != nil {
 		return err
 	}
-	v.Config, v.Signature = cfg, signature.New(cfg, labels)
+	v.Offer = &Offer{Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels), key: k}
 	return nil
 }
 
 // createInstances fills v.Instances, and returns those that are not passive.
-func (v *Version) createInstances(ctx context.Context) ([]sched.Executor, error) {
+func (m *Manager) createInstances(v *Version) ([]sched.Executor, error) {
 	var active []sched.Executor
 	for _, group := range v.Config.GetInstanceGroup() {
 		for i := range group.GetCount() {
 			name := fmt.Sprintf("%s_%d", group.GetName(), i)
-			instance, err := v.model.NewInstance(ctx, backend.InstanceSpec{Name: name, Config: v.Config, Group: group})
+			instance, err := v.weights.NewInstance(m.life, backend.InstanceSpec{Name: name, Config: v.Config, Group: group})
 			if err != nil {
 				return nil, err
 			}
@@ -103,19 +153,26 @@ func (v *Version) createInstances(ctx context.Context) ([]sched.Executor, error)
 			}
 		}
 	}
-	if len(active) == 0 {
-		return nil, errors.New("every instance_group is passive, so nothing would answer requests; remove 'passive: true' from one")
-	}
 	return active, nil
+}
+
+func (m *Manager) pending(offer *Offer) int {
+	m.mu.RLock()
+	v := offer.loaded
+	m.mu.RUnlock()
+	if v == nil {
+		return 0
+	}
+	return v.Scheduler.Pending()
 }
 
 // drain finishes the requests that v has accepted, and frees it. v must be out
 // of Acquire's reach.
 func (v *Version) drain() {
 	v.Scheduler.Flush()
-	v.users.Wait()
+	v.letGo()
+	<-v.unheld
 	v.Scheduler.Close()
-	v.Stats.Close()
 	v.closeBackend()
 }
 
@@ -124,7 +181,10 @@ func (v *Version) closeBackend() {
 	for _, instance := range v.Instances {
 		errs = append(errs, instance.Close())
 	}
-	if err := errors.Join(append(errs, v.model.Close())...); err != nil {
+	if v.weights.sharers.Add(-1) == 0 {
+		errs = append(errs, v.weights.Close())
+	}
+	if err := errors.Join(errs...); err != nil {
 		v.log.Warn("the backend did not close cleanly", "error", err)
 	}
 }

@@ -17,6 +17,14 @@ import (
 type Metrics struct {
 	mu     sync.Mutex // guards the map and its series; taken before a ModelStats's lock
 	series map[string]*series
+	others []prometheus.Collector
+}
+
+// Register adds the metrics of another part of the server, before Handler is called.
+func (m *Metrics) Register(collector prometheus.Collector) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.others = append(m.others, collector)
 }
 
 // A series is the versions that share one set of labels: one as a rule, and two

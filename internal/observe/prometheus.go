@@ -28,6 +28,7 @@ func (m *Metrics) Handler(opts ScrapeOptions) http.Handler {
 		modelCollector{m},
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m.others...)
 	if opts.CPU {
 		registry.MustRegister(newHostCollector(opts.CPUInterval))
 	}

@@ -161,6 +161,11 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 	return snapshot
 }
 
+// NoStatistics is the Snapshot of a version that has never been loaded.
+func NoStatistics(name string, version int64) *pb.ModelStatistics {
+	return (&ModelStats{model: Model{Name: name, Version: version}}).Snapshot()
+}
+
 // Close takes the version out of the metrics. A second call does nothing.
 func (s *ModelStats) Close() { s.metrics.forget(s) }
 

@@ -47,13 +47,25 @@ func Scan(root string) (models []Model, skipped []Skipped, err error) {
 			skipped = append(skipped, Skipped{e.path, reason})
 			continue
 		}
-		models = append(models, Model{Name: e.name, Dir: e.path, Repository: root})
+		models = append(models, Place(root, e.name))
 	}
 	if isModelItself(entries, models) {
 		parent, _ := filepath.Abs(filepath.Join(root, ".."))
 		return nil, nil, infer.Errorf(infer.InvalidArgument, "model repository %s is itself a model's folder; give the folder that holds it, %s", infer.Quote(root), infer.Quote(parent))
 	}
 	return models, skipped, nil
+}
+
+// Find is Scan for one name, which CheckName has passed.
+func Find(root, name string) (Model, bool) {
+	model := Place(root, name)
+	info, err := os.Stat(model.Dir)
+	return model, err == nil && whyNoModel(entry{name: name, path: model.Dir, isDir: info.IsDir()}) == ""
+}
+
+// Place says where a model of that name lies in a repository, or would.
+func Place(root, name string) Model {
+	return Model{Name: name, Dir: filepath.Join(root, name), Repository: root}
 }
 
 // isModelItself reports whether all that looks like a model in a repository is
@@ -119,7 +131,7 @@ func isHousekeeping(name string) bool {
 		return true
 	}
 	// Kubernetes keeps a volume's contents in "..data" and "..TIMESTAMP".
-	for _, prefix := range []string{"..", "._", ".#", ".Trash", "PaxHeaders"} {
+	for _, prefix := range []string{"..", "._", ".#", ".Trash", "PaxHeaders", stagingPrefix} {
 		if strings.HasPrefix(name, prefix) {
 			return true
 		}

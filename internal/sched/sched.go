@@ -25,3 +25,14 @@ type Scheduler interface {
 type Executor interface {
 	Execute(b *infer.Batch)
 }
+
+// A Gate bounds the executions that run at once, across models. A scheduler asks
+// it before forming a batch, so that requests which must wait do so in the queue,
+// under its policies.
+type Gate interface {
+	// TryEnter reports whether an execution may start, in which case Leave must
+	// follow. It never refuses a model that has none running. If it refuses, it
+	// calls retry later, from another goroutine, when others have made room.
+	TryEnter(retry func()) bool
+	Leave()
+}

@@ -13,16 +13,10 @@ import (
 
 	"neso/internal/api/grpcapi"
 	"neso/internal/api/httpapi"
-	"neso/internal/backend"
-	"neso/internal/backend/onnx"
 	"neso/internal/cpu"
 	"neso/internal/engine"
 	"neso/internal/observe"
-	"neso/internal/runtimes"
 )
-
-// ONNXBackend is the name by which configs and flags know the ONNX Runtime backend.
-const ONNXBackend = "onnxruntime"
 
 // windDown is how long work that has been told to stop gets to do so. Native code
 // may not listen, and the process does not wait for it.
@@ -38,10 +32,10 @@ type Options struct {
 	ExitTimeout time.Duration
 
 	// Threads is the budget of all models together. Zero means the CPU limit.
-	Threads  int
-	Runtimes runtimes.Finder
-	// ONNXSettings are the ONNX backend's --backend-config keys.
-	ONNXSettings map[string]string
+	Threads int
+	BackendOptions
+	// AllowUploads takes models' files on listeners other than loopback.
+	AllowUploads bool
 
 	HTTPEndpoint, GRPCEndpoint, MetricsEndpoint Endpoint
 
@@ -66,6 +60,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	s := newServer(opts)
+	defer s.stopBackends()
 	err := await(ctx, s.engine.Start)
 	if ctx.Err() != nil {
 		s.Log.Info("stopped while loading")
@@ -82,9 +77,10 @@ func Run(ctx context.Context, opts Options) error {
 
 type server struct {
 	Options
-	metrics  observe.Metrics
-	engine   *engine.Engine
-	services []service
+	metrics      observe.Metrics
+	engine       *engine.Engine
+	services     []service
+	stopBackends func()
 }
 
 func newServer(opts Options) *server {
@@ -94,15 +90,8 @@ func newServer(opts Options) *server {
 		s.Threads = cpu.Limit()
 	}
 	models := &s.Engine.Models
-	models.Metrics, models.Log = &s.metrics, s.Log
-	models.Backends = map[string]backend.Backend{
-		ONNXBackend: onnx.New(onnx.Options{
-			Library:  func(ctx context.Context) (string, error) { return s.Runtimes.Library(ctx, runtimes.ONNXRuntime) },
-			Budget:   cpu.NewBudget(s.Threads),
-			Settings: s.ONNXSettings,
-			Log:      s.Log,
-		}),
-	}
+	models.Threads, models.Metrics, models.Log = cpu.NewBudget(s.Threads), &s.metrics, s.Log
+	s.stopBackends = s.openBackends(models.Threads)
 	s.engine = engine.New(s.Engine)
 	return s
 }

@@ -18,6 +18,7 @@ var statusCodes = map[infer.Code]codes.Code{
 	infer.AlreadyExists:    codes.AlreadyExists,
 	infer.Cancelled:        codes.Canceled,
 	infer.DeadlineExceeded: codes.DeadlineExceeded,
+	infer.Forbidden:        codes.PermissionDenied,
 	infer.Unknown:          codes.Unknown,
 }
 

@@ -20,6 +20,8 @@ func statusOf(err error) int {
 	switch infer.CodeOf(err) {
 	case infer.InvalidArgument, infer.AlreadyExists, infer.Cancelled, infer.Unknown:
 		return http.StatusBadRequest
+	case infer.Forbidden:
+		return http.StatusForbidden
 	case infer.NotFound:
 		return http.StatusNotFound
 	case infer.Unavailable:

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"neso/internal/api"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/tensor"
@@ -26,6 +27,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 // A fake is an api.Server with every model but "missing". Its models echo their
 // inputs, unless a test scripts them.
 type fake struct {
+	api.Server
 	notReady bool
 	infer    func(*infer.Request) (infer.Response, error)
 	// control receives each load and unload, as text.

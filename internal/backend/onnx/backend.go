@@ -54,7 +54,10 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		return nil, err
 	}
 
-	m := &model{env: env, runConfig: settings.runConfig, share: b.opts.Budget.NewShare()}
+	m := &model{env: env, runConfig: settings.runConfig}
+	if m.size, err = file.size(); err != nil {
+		return nil, err
+	}
 	m.releaseThreads = settings.takeThreads(b.opts.Budget, spec)
 	if m.session, err = file.open(ctx, env, settings.session); err != nil {
 		m.releaseThreads()
@@ -66,6 +69,15 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	}
 	m.description.DefaultInstances = min(defaultInstances, b.opts.Budget.Threads())
 	return m, nil
+}
+
+// Size implements backend.Backend.
+func (b *Backend) Size(spec backend.Spec) (int64, error) {
+	file, err := findModelFile(spec)
+	if err != nil {
+		return 0, err
+	}
+	return file.size()
 }
 
 // retryRuntimeAfter spares a repository of many models as many failed installs,

@@ -31,6 +31,20 @@ func findModelFile(spec backend.Spec) (modelFile, error) {
 	return modelFile{path}, repository.CheckArtifact(path)
 }
 
+// size adds up the graph and its external data.
+func (f modelFile) size() (int64, error) {
+	info, err := os.Stat(f.path)
+	if err != nil {
+		return 0, err
+	}
+	size := info.Size()
+	outline, _ := modelfile.ReadOutline(f.path) // opening it reports the error
+	for _, external := range modelfile.ExternalFiles(outline) {
+		size += external
+	}
+	return size, nil
+}
+
 // open makes a session that owns all of its memory. Left alone, the runtime maps
 // external data, and the process would die if that file were truncated.
 func (f modelFile) open(ctx context.Context, env *ort.Env, opts ort.SessionOptions) (*ort.Session, error) {

@@ -10,7 +10,6 @@ import (
 	"neso/internal/backend"
 	"neso/internal/backend/batching"
 	"neso/internal/config"
-	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/native/libc"
 	"neso/internal/native/ort"
@@ -28,11 +27,13 @@ type model struct {
 	session        *ort.Session
 	description    config.Description
 	runConfig      map[string]string
-	share          *cpu.Share
+	size           int64
 	releaseThreads func()
 }
 
 func (m *model) Describe() config.Description { return m.description }
+
+func (m *model) Memory() backend.Memory { return backend.Memory{Private: m.size} }
 
 func (m *model) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	if kind := spec.Group.GetKind(); kind != pb.ModelInstanceGroup_KIND_CPU {
@@ -62,10 +63,6 @@ type instance struct {
 }
 
 func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []string) ([]tensor.Tensor, error) {
-	if err := in.model.share.Enter(ctx); err != nil {
-		return nil, err
-	}
-	defer in.model.share.Leave()
 	results, err := in.runner.Run(ctx, in.model.session, inputs, outputs)
 	if err != nil {
 		return nil, runError(in.modelName, err)

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/config"
 	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/native/ort"
@@ -115,7 +116,9 @@ func readSettings(spec backend.Spec, defaults map[string]string) (*settings, err
 	}}
 	values := maps.Clone(defaults)
 	for key, parameter := range spec.Config.GetParameters() {
-		values[key] = parameter.GetStringValue()
+		if !strings.HasPrefix(key, config.OwnPrefix) {
+			values[key] = parameter.GetStringValue()
+		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		set, known := parameters[key]

@@ -35,8 +35,13 @@ func (s *Scheduler) settle(keep func() bool) job {
 func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expired []*entry) {
 	expired = s.queue.expire(now)
 	for len(s.idle) > 0 && s.queue.len() > 0 && !s.stillHeld(now) {
+		if !s.gate.TryEnter(s.onRoom) {
+			s.heldUntil = never // no instance is kept for a fuller batch, as none may run
+			break
+		}
 		j := s.takeBatch(now)
 		if j.first == nil {
+			s.gate.Leave()
 			break
 		}
 		j.instance = s.idle[0]
@@ -122,6 +127,7 @@ func (s *Scheduler) serve(j job) {
 // has not answered fail, and the instance stays in service.
 func (s *Scheduler) execute(j job) {
 	defer s.executing.Done()
+	defer s.gate.Leave()
 	defer func() {
 		if cause := recover(); cause != nil {
 			err := s.errPanicked(cause)

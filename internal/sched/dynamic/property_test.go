@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/sched"
@@ -82,7 +83,7 @@ func TestEveryAcceptedRequestEndsOnceAndOnTime(t *testing.T) {
 			for range rapid.IntRange(1, 3).Draw(t, "instances") {
 				instances = append(instances, checkedInstance(t, cfg, drawMillis(t, "takes", 9), later))
 			}
-			s := New(cfg, instances)
+			s := New(cfg, instances, cpu.NewBudget(2).NewShare())
 
 			var mu sync.Mutex
 			var accepted, ended, answered []int

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/sched"
@@ -78,7 +79,7 @@ func withRig(t *testing.T, config string, models []executorFunc, test func(*rig)
 				model(b)
 			}))
 		}
-		g.Scheduler = New(parseConfig(t, config), instances)
+		g.Scheduler = New(parseConfig(t, config), instances, cpu.NewBudget(len(instances)).NewShare())
 		defer g.Close()
 		test(g)
 	})

@@ -23,6 +23,8 @@ type Scheduler struct {
 	model     string // quoted, for messages
 	batching  *pb.ModelDynamicBatching
 	matcher   matcher
+	gate      sched.Gate
+	onRoom    func()     // made once, as it is passed with every batch
 	sequencer *sequencer // nil without preserve_ordering
 	epoch     time.Time  // times are durations since this
 	executing sync.WaitGroup
@@ -46,17 +48,22 @@ type Scheduler struct {
 var _ sched.Scheduler = (*Scheduler)(nil)
 
 // New returns a scheduler for a complete and valid configuration.
-func New(cfg *pb.ModelConfig, instances []sched.Executor) *Scheduler {
+func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate) *Scheduler {
 	s := &Scheduler{
 		model:     infer.Quote(cfg.GetName()),
 		batching:  cfg.GetDynamicBatching(),
 		matcher:   newMatcher(cfg),
+		gate:      gate,
 		epoch:     time.Now(),
 		policy:    newBatchPolicy(cfg),
 		idle:      slices.Clone(instances),
 		heldUntil: never,
 	}
 	s.alarm = alarm{at: never, ring: s.onAlarm}
+	s.onRoom = func() {
+		s.mu.Lock()
+		s.serve(s.settle(anyJob))
+	}
 	if s.batching.GetPreserveOrdering() {
 		s.sequencer = newSequencer()
 	}

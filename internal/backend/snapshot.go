@@ -1,0 +1,24 @@
+package backend
+
+import (
+	"context"
+
+	"neso/internal/snapshot"
+)
+
+// A Snapshotter is a backend that can do the slow part of a load once, and keep
+// the result as files that later loads map. It decides what goes in them; the
+// store owns their keys, commits and lifetime.
+type Snapshotter interface {
+	Backend
+	// Recipe says what a snapshot of the model depends on, without reading its
+	// weights. An error says why the model cannot have one.
+	Recipe(ctx context.Context, spec Spec) (snapshot.Recipe, error)
+	// BuildSnapshot writes files into an empty folder, which is renamed afterwards,
+	// and checks that they answer as a plain load does. It runs in a child process.
+	// An error with the code infer.Unsupported says that trying again is useless.
+	BuildSnapshot(ctx context.Context, spec Spec, dir string) error
+	// OpenSnapshot is Open from those files, which stay in place and unchanged
+	// until the model is closed.
+	OpenSnapshot(ctx context.Context, spec Spec, dir string) (Model, error)
+}

@@ -1,0 +1,238 @@
+package lifecycle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"neso/internal/infer"
+)
+
+const (
+	// patience is how long a load waits for a model to fall idle. After it, the least
+	// recently used one takes no more requests, finishes those that it has and
+	// sleeps. Otherwise steady traffic would shut every other model out for ever.
+	patience = 2 * time.Second
+	// recheckRoom is how often a waiting load looks. A signal from each request's
+	// end would be prompter, but would tax every request for a rare case.
+	recheckRoom = time.Millisecond
+)
+
+// A resident is an awake model, as the eviction policy sees it.
+type resident struct {
+	model    *model
+	size     int64
+	lastUsed time.Duration
+	busy     bool // it has requests
+	held     bool // it is loading, or has just woken for requests that have yet to run
+	pinned   bool
+}
+
+// chooseVictims picks models that free at least shortfall bytes, idle ones before
+// busy ones and the least recently used first. It picks none if they cannot.
+func chooseVictims(residents []resident, shortfall int64, takeBusy bool) []resident {
+	if shortfall <= 0 {
+		return nil
+	}
+	candidates := slices.DeleteFunc(slices.Clone(residents), func(r resident) bool {
+		return r.pinned || r.held || r.busy && !takeBusy
+	})
+	slices.SortFunc(candidates, func(a, b resident) int {
+		switch {
+		case a.busy == b.busy:
+			return cmp.Compare(a.lastUsed, b.lastUsed)
+		case a.busy:
+			return 1
+		default:
+			return -1
+		}
+	})
+	for i, candidate := range candidates {
+		if shortfall -= candidate.size; shortfall <= 0 {
+			return candidates[:i+1]
+		}
+	}
+	return nil
+}
+
+// residents lists the awake models, and the bytes that they hold. The manager's
+// lock must be held.
+func (m *Manager) residents() (all []resident, total int64) {
+	for e := range m.all() {
+		if !e.awake() {
+			continue
+		}
+		r := resident{model: e, lastUsed: time.Duration(e.lastUsed.Load()), held: e.changing || e.waiters > 0, pinned: e.plan.pinned}
+		for v := range e.versions() {
+			r.size += v.weights.Memory().Total()
+			r.busy = r.busy || v.busy()
+		}
+		all, total = append(all, r), total+r.size
+	}
+	return all, total
+}
+
+// reserve makes room for what a plan has yet to load, and adds that to inTransit.
+// It runs in the model's turn.
+func (m *Manager) reserve(e *model, p *plan, keys map[int64]key) (int64, error) {
+	if m.opts.MemoryBudget == 0 {
+		return 0, nil
+	}
+	need := m.estimate(e, p, keys)
+	if need == 0 {
+		return 0, nil
+	}
+	if err := m.roomTurn.acquire(m.life); err != nil {
+		return 0, err
+	}
+	defer m.roomTurn.release()
+	for began := time.Now(); ; {
+		done, evict, err := m.tryReserve(e, need, time.Since(began) >= patience)
+		switch {
+		case err != nil:
+			return 0, err
+		case done:
+			return need, nil
+		case evict != nil:
+			evict()
+			continue
+		}
+		select {
+		case <-time.After(recheckRoom):
+		case <-m.life.Done():
+			return 0, m.life.Err()
+		}
+	}
+}
+
+// tryReserve takes the room if it is there. If not, evict may say how to make it.
+func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, evict func(), err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	residents, used := m.residents()
+	var pinned int64
+	for i, r := range residents {
+		if r.model == e {
+			// A model that cannot fit beside itself sleeps for its reload, as a last
+			// resort. Its requests wait, and none fails.
+			residents[i].pinned, residents[i].busy, residents[i].lastUsed = false, true, time.Since(m.epoch)+1
+		} else if r.pinned {
+			pinned += r.size
+		}
+	}
+	if err := m.checkFits(need, pinned); err != nil {
+		return false, nil, err
+	}
+	shortfall := used + need - m.opts.MemoryBudget
+	if shortfall+m.inTransit <= 0 {
+		m.inTransit += need
+		return true, nil, nil
+	}
+	// Evicting idle models beats waiting for what is in transit. If they are too few,
+	// that will be freed in the end, or become a model that can be evicted.
+	victims := chooseVictims(residents, shortfall+m.inTransit, false)
+	if len(victims) == 0 {
+		victims = chooseVictims(residents, shortfall, impatient)
+	}
+	if len(victims) == 0 {
+		return false, nil, nil
+	}
+	return false, m.evict(victims, evictedForRoom), nil
+}
+
+// evict puts models to sleep. It needs the manager's lock. finish must follow,
+// without the lock, and returns when the idle ones have given up their memory.
+func (m *Manager) evict(victims []resident, reason string) (finish func()) {
+	var drains []func()
+	for _, victim := range victims {
+		victim.model.log.Debug("evicted", "reason", reason, "bytes", victim.size)
+		m.counters.evicted(victim.model.id.name, reason)
+		if drain := m.takeOut(victim.model.offers); victim.busy {
+			m.tasks.Go(drain)
+		} else {
+			drains = append(drains, drain)
+		}
+	}
+	return func() {
+		for _, drain := range drains {
+			drain()
+		}
+	}
+}
+
+// estimate returns the bytes that the versions still to be opened should take.
+func (m *Manager) estimate(e *model, p *plan, keys map[int64]key) (need int64) {
+	for _, number := range p.wanted {
+		m.mu.RLock()
+		prior := e.offerOf(number)
+		same := prior != nil && prior.key.weights == keys[number].weights
+		loaded := same && prior.loaded != nil
+		m.mu.RUnlock()
+		switch {
+		case loaded:
+		case same:
+			need += prior.size
+		default:
+			size, _ := p.backend.Size(p.spec(number, e.log)) // opening it reports the error
+			need += size
+		}
+	}
+	return need
+}
+
+func (m *Manager) checkFits(need, pinned int64) error {
+	budget := m.opts.MemoryBudget
+	switch {
+	case budget == 0 || need+pinned <= budget:
+		return nil
+	case need > budget:
+		return infer.Errorf(infer.Unavailable, "it needs %s, and the memory budget is %s; raise --model-memory-budget",
+			mebibytes(need), mebibytes(budget))
+	default:
+		return infer.Errorf(infer.Unavailable, "it needs %s, and pinned models hold %s of the memory budget of %s; raise --model-memory-budget or pin fewer",
+			mebibytes(need), mebibytes(pinned), mebibytes(budget))
+	}
+}
+
+func mebibytes(bytes int64) string { return fmt.Sprintf("%.1f MiB", float64(bytes)/(1<<20)) }
+
+// sweep puts models to sleep when they have been idle too long, or when working
+// memory has taken the total over the budget.
+func (m *Manager) sweep() {
+	interval := time.Second
+	if m.opts.IdleTimeout > 0 {
+		interval = min(interval, max(m.opts.IdleTimeout/4, 10*time.Millisecond))
+	}
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			m.evictExpired()()
+			m.evictOverBudget()()
+		case <-m.life.Done():
+			return
+		}
+	}
+}
+
+func (m *Manager) evictExpired() (finish func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	residents, _ := m.residents()
+	now, timeout := time.Since(m.epoch), m.opts.IdleTimeout
+	return m.evict(slices.DeleteFunc(residents, func(r resident) bool {
+		return timeout == 0 || r.pinned || r.held || r.busy || now-r.lastUsed < timeout
+	}), evictedForIdleness)
+}
+
+func (m *Manager) evictOverBudget() (finish func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var victims []resident
+	if residents, used := m.residents(); m.opts.MemoryBudget > 0 {
+		victims = chooseVictims(residents, used-m.opts.MemoryBudget, false)
+	}
+	return m.evict(victims, evictedForRoom)
+}

@@ -1,0 +1,122 @@
+package lifecycle
+
+import (
+	"context"
+	"iter"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	"neso/internal/observe"
+	"neso/internal/pb"
+	"neso/internal/signature"
+)
+
+// A model is all that the manager knows of one id. It is awake if its offers are
+// loaded, asleep if they are not, and neither if it has none.
+type model struct {
+	id       id
+	log      *slog.Logger
+	turn     semaphore    // held across a change, so that changes do not interleave
+	lastUsed atomic.Int64 // a time.Duration since the manager's epoch
+
+	// Written under both the turn and the manager's lock, so either will do for reading.
+	plan   *plan    // what the offers came from
+	offers []*Offer // ascending
+
+	// Under the manager's lock.
+	notes    map[int64]Status // about versions that are not offered, or infer.Latest
+	changing bool             // versions are being opened, so those it has must not be evicted
+	waking   *waking
+	waiters  int // requests that wait for the wake; they get to run before an eviction
+
+	// Under the turn.
+	lastFailure failure
+}
+
+// An Offer is a version that clients may ask for, whether it is in memory or
+// not. Its exported fields do not change. Those after Number are nil if the
+// version has never been loaded.
+type Offer struct {
+	Name      string
+	Number    int64
+	Config    *pb.ModelConfig
+	Signature *signature.Signature
+	Stats     *observe.ModelStats
+
+	key  key
+	size int64 // the bytes that it took just after loading
+	// loaded is nil while the model sleeps. It is under the manager's lock.
+	loaded *Version
+}
+
+func (e *model) awake() bool { return len(e.offers) > 0 && e.offers[0].loaded != nil }
+
+func (e *model) offerOf(number int64) *Offer {
+	if at := slices.IndexFunc(e.offers, func(o *Offer) bool { return o.Number == number }); at >= 0 {
+		return e.offers[at]
+	}
+	return nil
+}
+
+// versions yields what is loaded. The manager's lock must be held.
+func (e *model) versions() iter.Seq[*Version] {
+	return func(yield func(*Version) bool) {
+		for _, offer := range e.offers {
+			if offer.loaded != nil && !yield(offer.loaded) {
+				return
+			}
+		}
+	}
+}
+
+func (e *model) note(version int64, state State, reason string) {
+	e.notes[version] = Status{Name: e.id.name, Version: version, State: state, Reason: reason}
+}
+
+// all yields every model. The manager's lock must be held.
+func (m *Manager) all() iter.Seq[*model] {
+	return func(yield func(*model) bool) {
+		for _, sameName := range m.models {
+			for _, e := range sameName {
+				if !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// change runs act in a model's turn, which it waits for until ctx ends.
+func (m *Manager) change(ctx context.Context, model id, act func(*model) error) error {
+	e, err := m.beginTask(model)
+	if err != nil {
+		return err
+	}
+	defer m.tasks.Done()
+	if err := e.turn.acquire(ctx); err != nil {
+		return err
+	}
+	defer e.turn.release()
+	return act(e)
+}
+
+func (m *Manager) beginTask(wanted id) (*model, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return nil, errClosed(wanted.name)
+	}
+	m.tasks.Add(1)
+	for _, e := range m.models[wanted.name] {
+		if e.id == wanted {
+			return e, nil
+		}
+	}
+	e := &model{id: wanted, log: m.opts.Log.With("model", wanted.name), turn: make(semaphore, 1), notes: map[int64]Status{}}
+	if wanted.namespace != "" {
+		e.log = e.log.With("namespace", wanted.namespace)
+	}
+	m.models[wanted.name] = append(m.models[wanted.name], e)
+	return e, nil
+}

@@ -1,0 +1,116 @@
+package lifecycle
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"neso/internal/infer"
+)
+
+// State is a version's place in its life, as the repository index spells it.
+type State string
+
+// The states. A model that the server has not tried to load has the empty one.
+const (
+	Ready       State = "READY"
+	Loading     State = "LOADING"
+	Unloading   State = "UNLOADING"
+	Unavailable State = "UNAVAILABLE"
+)
+
+// Reasons that are no failure. Clients match the first.
+const (
+	reasonUnloaded   = "unloaded"
+	reasonAsleep     = "asleep"
+	reasonRolledBack = "rolled back"
+)
+
+// A Status is one row of the repository index.
+type Status struct {
+	Name string
+	// Version is infer.Latest if the row is about the model as a whole.
+	Version int64
+	State   State
+	Reason  string
+	// Failed tells a load that went wrong from one that was not asked for.
+	Failed bool
+}
+
+// Healthy reports whether no model is out of service because it failed to load.
+// One that is loading does not count: adding a model would otherwise take every
+// server that has the repository out of rotation at once.
+func (m *Manager) Healthy() bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for e := range m.all() {
+		if len(e.offers) == 0 && e.hasFailure() {
+			return false
+		}
+	}
+	return true
+}
+
+func (e *model) hasFailure() bool {
+	for _, note := range e.notes {
+		if note.Failed {
+			return true
+		}
+	}
+	return false
+}
+
+func (e *model) clearFailures() {
+	maps.DeleteFunc(e.notes, func(_ int64, note Status) bool { return note.Failed })
+}
+
+// Statuses lists the versions that the manager has offered or tried to load, in order.
+func (m *Manager) Statuses() []Status {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	var rows []Status
+	for e := range m.all() {
+		for _, offer := range e.offers {
+			row := Status{Name: e.id.name, Version: offer.Number, State: Ready}
+			if offer.loaded == nil {
+				row.Reason = reasonAsleep
+			} else if held := e.plan.request.rollback; held != nil && held.to == offer.Number {
+				row.Reason = reasonRolledBack
+			}
+			rows = append(rows, row)
+		}
+		for number, note := range e.notes {
+			if e.offerOf(number) == nil {
+				rows = append(rows, note)
+			}
+		}
+	}
+	return sortStatuses(rows)
+}
+
+// Index is Statuses, with the models that the repositories have besides.
+func (m *Manager) Index() ([]Status, error) {
+	found, _, err := m.scan()
+	if err != nil {
+		return nil, err
+	}
+	for name := range found {
+		m.discover(m.life, name)
+	}
+	rows := m.Statuses()
+	for _, row := range rows {
+		delete(found, row.Name)
+	}
+	for name := range found {
+		rows = append(rows, Status{Name: name, Version: infer.Latest})
+	}
+	return sortStatuses(rows), nil
+}
+
+func sortStatuses(rows []Status) []Status {
+	slices.SortFunc(rows, func(a, b Status) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), cmp.Compare(a.Version, b.Version))
+	})
+	return rows
+}

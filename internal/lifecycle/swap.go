@@ -1,0 +1,204 @@
+package lifecycle
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"neso/internal/infer"
+)
+
+// Everything in this file that takes a model runs in that model's turn.
+
+// load makes a model serve what its folder asks for now.
+func (m *Manager) load(e *model, f folder, asked request) error {
+	p, err := readPlan(&m.opts, f, asked)
+	if err != nil {
+		return m.failed(e, infer.Latest, err)
+	}
+	m.logSkipped(p.skipped)
+	return m.apply(e, p)
+}
+
+// apply opens the versions that p wants beside those that are serving, and swaps
+// them in together. If any fails, nothing changes.
+func (m *Manager) apply(e *model, p *plan) error {
+	keys := map[int64]key{}
+	for _, number := range p.wanted {
+		keys[number] = p.keyOf(number)
+	}
+	// Until the room is there the model stays evictable, even by itself, or two
+	// reloads could each wait for the other's memory.
+	reserved, err := m.reserve(e, p, keys)
+	if err != nil {
+		return m.failed(e, infer.Latest, err)
+	}
+	m.mu.Lock()
+	e.changing = true
+	e.clearFailures()
+	missing := slices.DeleteFunc(slices.Clone(p.wanted), func(number int64) bool {
+		prior := e.offerOf(number)
+		return prior != nil && prior.loaded != nil && prior.key == keys[number]
+	})
+	for _, number := range missing {
+		e.note(number, Loading, "")
+	}
+	m.mu.Unlock()
+
+	opened, culprit, err := m.openAll(e, p, missing, keys)
+
+	m.mu.Lock()
+	e.changing, m.inTransit = false, m.inTransit-reserved
+	for _, number := range missing {
+		delete(e.notes, number)
+	}
+	if err == nil {
+		m.swap(e, p, opened)
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return m.failed(e, culprit, err)
+	}
+	return nil
+}
+
+// openAll opens all of the versions or none. With an error, it says which failed.
+func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key) (opened []*Version, culprit int64, err error) {
+	if err := m.loadSlots.acquire(m.life); err != nil {
+		return nil, infer.Latest, err
+	}
+	defer m.loadSlots.release()
+	var size int64
+	for _, number := range numbers {
+		var v *Version
+		if v, err = m.openWithRetries(e, p, number, keys[number]); err == nil {
+			opened, size = append(opened, v), size+v.size
+			err = m.checkFits(size, 0)
+		}
+		if err != nil {
+			for _, v := range opened {
+				v.drain()
+				if v.Offer != e.offerOf(v.Number) {
+					v.Stats.Close()
+				}
+			}
+			return nil, number, err
+		}
+	}
+	return opened, 0, nil
+}
+
+func (m *Manager) openWithRetries(e *model, p *plan, number int64, k key) (*Version, error) {
+	for retries := m.opts.LoadRetries; ; retries-- {
+		if err := m.life.Err(); err != nil {
+			return nil, err
+		}
+		v, err := m.open(e, p, number, k, e.offerOf(number))
+		if err == nil || retries <= 0 {
+			return v, err
+		}
+		e.log.Warn("trying the load again", "version", number, "error", err)
+	}
+}
+
+// swap is the instant at which requests turn to a plan's versions. The manager's
+// lock must be held.
+func (m *Manager) swap(e *model, p *plan, opened []*Version) {
+	offers := make([]*Offer, len(p.wanted))
+	for i, number := range p.wanted {
+		offers[i] = e.offerOf(number)
+	}
+	for _, v := range opened {
+		v.loaded = v
+		offers[slices.Index(p.wanted, v.Number)] = v.Offer
+	}
+	e.lastUsed.Store(int64(time.Since(m.epoch)))
+	// Or the index would grow by a row for each version that ever served.
+	maps.DeleteFunc(e.notes, func(number int64, _ Status) bool { return !slices.Contains(p.onDisk, number) })
+	m.setOffers(e, p, offers)
+}
+
+// withdraw takes a model out of service. The manager's lock must be held.
+func (m *Manager) withdraw(e *model) {
+	e.clearFailures()
+	m.setOffers(e, nil, nil)
+}
+
+// setOffers drains, in the background, the offers that it displaces. The
+// manager's lock must be held.
+func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
+	displaced := slices.DeleteFunc(slices.Clone(e.offers), func(o *Offer) bool { return slices.Contains(offers, o) })
+	old := e.plan
+	e.plan, e.offers = p, offers
+	if len(displaced) == 0 {
+		return
+	}
+	drain := m.takeOut(displaced)
+	for _, offer := range displaced {
+		e.note(offer.Number, Unloading, "")
+	}
+	m.tasks.Go(func() {
+		drain()
+		for _, offer := range displaced {
+			if offer.Stats != nil {
+				offer.Stats.Close()
+			}
+		}
+		if old.request.scratch && (p == nil || p.folder.Dir != old.folder.Dir) {
+			removeScratch(old.folder)
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, offer := range displaced {
+			if e.notes[offer.Number].State == Unloading {
+				e.note(offer.Number, Unavailable, reasonUnloaded)
+			}
+		}
+	})
+}
+
+// takeOut puts the loaded ones among the offers beyond the reach of requests. It
+// needs the manager's lock. drain must follow, without the lock.
+func (m *Manager) takeOut(offers []*Offer) (drain func()) {
+	var versions []*Version
+	var size int64
+	for _, offer := range offers {
+		if v := offer.loaded; v != nil {
+			versions, size, offer.loaded = append(versions, v), size+v.weights.Memory().Total(), nil
+		}
+	}
+	m.inTransit += size
+	return func() {
+		for _, v := range versions {
+			v.Scheduler.Flush() // all first, so that none waits out a delay behind another
+		}
+		for _, v := range versions {
+			v.drain()
+		}
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.inTransit -= size
+	}
+}
+
+// failed records why a version, or with infer.Latest a whole model, did not load.
+func (m *Manager) failed(e *model, version int64, cause error) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e.clearFailures()
+	what := e.id.String()
+	if version != infer.Latest {
+		what += fmt.Sprintf(" version %d", version)
+	}
+	reason := cause.Error()
+	if e.offerOf(version) != nil {
+		// That number's row is the copy that is still on offer.
+		version, reason = infer.Latest, fmt.Sprintf("version %d: %s", version, reason)
+	}
+	e.notes[version] = Status{Name: e.id.name, Version: version, State: Unavailable, Reason: reason, Failed: true}
+	return fmt.Errorf("failed to load %s: %w", what, cause)
+}
+
+func removeScratch(f folder) { _ = os.RemoveAll(f.Repository) }
