@@ -3,9 +3,7 @@ package config
 import (
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"time"
 
 	"neso/internal/infer"
 	"neso/internal/pb"
@@ -13,8 +11,6 @@ import (
 
 const (
 	maxInstances = 1024
-	// maxMicroseconds is the longest time that a time.Duration can hold.
-	maxMicroseconds = uint64(math.MaxInt64 / time.Microsecond)
 )
 
 func (c *completion) checkPreferredSizes() error {
@@ -34,9 +30,6 @@ func (c *completion) completeBatcher() error {
 	}
 	if len(batcher.GetPreferredBatchSize()) == 0 && limit > 0 {
 		batcher.PreferredBatchSize = []int32{limit}
-	}
-	if err := c.checkDuration("dynamic_batching", "max_queue_delay_microseconds", batcher.GetMaxQueueDelayMicroseconds()); err != nil {
-		return err
 	}
 	if limit == 0 {
 		c.warnf("dynamic_batching", "dynamic_batching merges no requests while max_batch_size is 0")
@@ -77,12 +70,8 @@ func (c *completion) checkQueuePolicy(path string, policy *pb.ModelQueuePolicy) 
 	if c.cfg.GetDynamicBatching().GetPreserveOrdering() && timeout != 0 && policy.GetTimeoutAction() == pb.ModelQueuePolicy_DELAY {
 		return c.fixf(path+".timeout_action", "timeout_action: REJECT", "DELAY reorders requests, which preserve_ordering forbids")
 	}
-	return c.checkDuration(path, "default_timeout_microseconds", timeout)
-}
-
-func (c *completion) checkDuration(parent, field string, microseconds uint64) error {
-	if microseconds > maxMicroseconds {
-		return c.errorf(join(parent, field), "%s is %d, above the limit of %d (292 years)", field, microseconds, maxMicroseconds)
+	if policy.GetAllowTimeoutOverride() && timeout == 0 {
+		c.warnf(path+".allow_timeout_override", "allow_timeout_override has no effect: a request can only shorten default_timeout_microseconds, so set that too")
 	}
 	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"neso/internal/backend"
@@ -29,10 +30,13 @@ const fakeConfig = `backend: "fake" default_model_filename: "script" max_batch_s
 
 // fakeBackend lets a test set the pace, which a real runtime does not. A model
 // answers with the text of its file, after Execute has returned and the time in
-// the request has passed. A file that starts with "broken" fails to open.
+// the request has passed. A file that starts with "broken" fails to open, and one
+// that starts with "slow" takes a minute.
 type fakeBackend struct {
-	mu     sync.Mutex
-	events []string
+	mu         sync.Mutex
+	events     []string
+	unfit      func() // of the model that opened last
+	open, peak int64  // bytes
 }
 
 func (b *fakeBackend) record(format string, args ...any) {
@@ -59,10 +63,17 @@ func (b *fakeBackend) Open(_ context.Context, spec backend.Spec) (backend.Model,
 	if strings.HasPrefix(string(script), "broken") {
 		return nil, errors.New("the script is broken")
 	}
+	if strings.HasPrefix(string(script), "slow") {
+		time.Sleep(time.Minute)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.open += sizeOf(string(script))
+	b.peak, b.unfit = max(b.peak, b.open), spec.Unfit
 	return &fakeModel{b, string(script)}, nil
 }
 
-// Size is the number after the script's last space.
+// Size, in MiB, is the number after the script's last space.
 func (b *fakeBackend) Size(spec backend.Spec) (int64, error) {
 	script, err := os.ReadFile(filepath.Join(spec.VersionDir, "script"))
 	return sizeOf(string(script)), err
@@ -88,6 +99,9 @@ func (m *fakeModel) NewInstance(_ context.Context, spec backend.InstanceSpec) (b
 
 func (m *fakeModel) Close() error {
 	m.backend.record("close %s", m.script)
+	m.backend.mu.Lock()
+	defer m.backend.mu.Unlock()
+	m.backend.open -= sizeOf(m.script)
 	return nil
 }
 
@@ -177,8 +191,17 @@ func (f *fixture) askSlowly(model string, pause time.Duration) chan string {
 	return answer
 }
 
+func (f *fixture) load(model string) error { return f.Load(f.t.Context(), model, infer.Override{}) }
+
+// events returns what the backend has done since the last call, once all is quiet.
+func (f *fixture) events() string {
+	synctest.Wait()
+	return f.backend.take()
+}
+
 func (f *fixture) index() string {
 	f.t.Helper()
+	synctest.Wait()
 	index, err := f.Index(false)
 	f.must(err)
 	var rows []string

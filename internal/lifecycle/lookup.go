@@ -39,6 +39,9 @@ func (m *Manager) Offers(name string, version int64) (all []*Offer, named *Offer
 	if err != nil {
 		return nil, nil, err
 	}
+	if e.stuck {
+		return nil, nil, infer.Errorf(infer.Unavailable, unknownModel+"is not at ready state; the repository index gives the reason", e.id)
+	}
 	return e.offers, named, nil
 }
 
@@ -72,17 +75,17 @@ func (m *Manager) AllOffers() []*Offer {
 
 // Exists reports whether a repository has a model of that name, or one is loaded.
 func (m *Manager) Exists(name string) bool {
-	if m.knows(name) {
+	if m.hasPlan(name) {
 		return true
 	}
 	_, err := m.locate(name)
 	return err == nil
 }
 
-func (m *Manager) knows(name string) bool {
+func (m *Manager) hasPlan(name string) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.models[name] != nil
+	return slices.ContainsFunc(m.models[name], func(e *model) bool { return e.plan != nil })
 }
 
 // The rest needs the manager's lock. Its messages begin as Triton's do, since

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -116,7 +117,7 @@ func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, e
 		if r.model == e {
 			// A model that cannot fit beside itself sleeps for its reload, as a last
 			// resort. Its requests wait, and none fails.
-			residents[i].pinned, residents[i].busy, residents[i].lastUsed = false, true, time.Since(m.epoch)+1
+			residents[i].pinned, residents[i].lastUsed = false, math.MaxInt64
 		} else if r.pinned {
 			pinned += r.size
 		}

@@ -28,7 +28,8 @@ type model struct {
 	notes    map[int64]Status // about versions that are not offered, or infer.Latest
 	changing bool             // versions are being opened, so those it has must not be evicted
 	waking   *waking
-	waiters  int // requests that wait for the wake; they get to run before an eviction
+	stuck    bool // its last wake failed, so it is not to be called ready
+	waiters  int  // requests that wait for the wake; they get to run before an eviction
 
 	// Under the turn.
 	lastFailure failure

@@ -40,8 +40,12 @@ type Status struct {
 
 // Healthy reports whether no model is out of service because it failed to load.
 // One that is loading does not count: adding a model would otherwise take every
-// server that has the repository out of rotation at once.
+// server that has the repository out of rotation at once. Nor does any in OnDemand,
+// where one request for a broken model would do the same.
 func (m *Manager) Healthy() bool {
+	if m.opts.Mode == OnDemand {
+		return true
+	}
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	for e := range m.all() {
@@ -71,22 +75,30 @@ func (m *Manager) Statuses() []Status {
 	defer m.mu.RUnlock()
 	var rows []Status
 	for e := range m.all() {
-		for _, offer := range e.offers {
-			row := Status{Name: e.id.name, Version: offer.Number, State: Ready}
-			if offer.loaded == nil {
-				row.Reason = reasonAsleep
-			} else if held := e.plan.request.rollback; held != nil && held.to == offer.Number {
-				row.Reason = reasonRolledBack
-			}
-			rows = append(rows, row)
-		}
-		for number, note := range e.notes {
-			if e.offerOf(number) == nil {
-				rows = append(rows, note)
-			}
-		}
+		rows = append(rows, e.statuses()...)
 	}
 	return sortStatuses(rows)
+}
+
+func (e *model) statuses() (rows []Status) {
+	for number, note := range e.notes {
+		if e.offerOf(number) == nil {
+			rows = append(rows, note)
+		}
+	}
+	if e.stuck && e.hasFailure() {
+		return rows
+	}
+	for _, offer := range e.offers {
+		row := Status{Name: e.id.name, Version: offer.Number, State: Ready}
+		if offer.loaded == nil {
+			row.Reason = reasonAsleep
+		} else if held := e.plan.request.rollback; held != nil && held.to == offer.Number {
+			row.Reason = reasonRolledBack
+		}
+		rows = append(rows, row)
+	}
+	return rows
 }
 
 // Index is Statuses, with the models that the repositories have besides.

@@ -118,6 +118,7 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 	// Or the index would grow by a row for each version that ever served.
 	maps.DeleteFunc(e.notes, func(number int64, _ Status) bool { return !slices.Contains(p.onDisk, number) })
 	m.setOffers(e, p, offers)
+	m.endWake(e)
 }
 
 // withdraw takes a model out of service. The manager's lock must be held.
@@ -131,7 +132,7 @@ func (m *Manager) withdraw(e *model) {
 func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 	displaced := slices.DeleteFunc(slices.Clone(e.offers), func(o *Offer) bool { return slices.Contains(offers, o) })
 	old := e.plan
-	e.plan, e.offers = p, offers
+	e.plan, e.offers, e.stuck = p, offers, false
 	if len(displaced) == 0 {
 		return
 	}

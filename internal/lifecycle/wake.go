@@ -12,8 +12,9 @@ import (
 
 // A waking is one load that any number of requests wait for.
 type waking struct {
-	done chan struct{}
-	err  error
+	began time.Time
+	done  chan struct{}
+	err   error
 }
 
 // retryFailureAfter keeps a stream of requests for a broken model from loading it,
@@ -86,9 +87,9 @@ func (m *Manager) acquireAsleep(ctx context.Context, name string, version int64)
 	return offer.loaded, nil
 }
 
-// discover lets OnDemand serve a model that was added after the start.
+// discover lets OnDemand serve a model that was added, or mended, after the start.
 func (m *Manager) discover(ctx context.Context, name string) {
-	if m.opts.Mode != OnDemand || m.knows(name) {
+	if m.opts.Mode != OnDemand || m.hasPlan(name) {
 		return
 	}
 	folders, _ := m.locate(name) // with none, the caller says that the model is unknown
@@ -114,30 +115,43 @@ func (m *Manager) beginWake(e *model) *waking {
 	if e.waking != nil {
 		return e.waking
 	}
-	w := &waking{done: make(chan struct{})}
+	w := &waking{began: time.Now(), done: make(chan struct{})}
 	e.waking = w
 	m.tasks.Go(func() {
-		if w.err = e.turn.acquire(m.life); w.err == nil {
-			w.err = m.wake(e)
-			e.turn.release()
+		err := e.turn.acquire(m.life)
+		if err == nil {
+			defer e.turn.release()
+			err = m.wake(e, w)
 		}
 		m.mu.Lock()
-		e.waking = nil
-		m.mu.Unlock()
-		close(w.done)
+		defer m.mu.Unlock()
+		if e.waking == w {
+			e.waking, e.stuck, w.err = nil, err != nil, err
+			close(w.done)
+		}
 	})
 	return w
 }
 
+// endWake lets the waiters go as soon as any change has loaded their model. They
+// keep it from eviction, so they must not wait on for its turn, which a reload may
+// hold until there is room. The manager's lock must be held.
+func (m *Manager) endWake(e *model) {
+	if w := e.waking; w != nil {
+		e.waking = nil
+		m.counters.woke(e.id.name, time.Since(w.began))
+		close(w.done)
+	}
+}
+
 // wake runs in the model's turn.
-func (m *Manager) wake(e *model) error {
+func (m *Manager) wake(e *model, w *waking) error {
 	m.mu.RLock()
-	sleeping := m.sleeping(e)
+	needed := e.waking == w && m.sleeping(e)
 	m.mu.RUnlock()
-	if !sleeping {
+	if !needed {
 		return nil
 	}
-	started := time.Now()
 	var err error
 	if m.opts.Mode == OnDemand {
 		err = m.wakeFromFolder(e)
@@ -147,13 +161,9 @@ func (m *Manager) wake(e *model) error {
 		m.setOffers(e, nil, nil)
 		m.mu.Unlock()
 	}
-	if err == nil {
-		m.counters.woke(e.id.name, time.Since(started))
-		return nil
-	}
-	// The request that met the failure did nothing wrong.
-	if infer.CodeOf(err) != infer.NotFound {
-		err = infer.Errorf(infer.Unavailable, "%w", err)
+	if err != nil && infer.CodeOf(err) != infer.NotFound {
+		// The request that met the failure did nothing wrong.
+		return infer.Errorf(infer.Unavailable, "%w", err)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package observe
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -105,33 +104,17 @@ func (r *reading) pending() (sum int) {
 	return sum
 }
 
+// labelsOf relies on the configuration's checks for the model's name and tags. A
+// namespace is a path, and Prometheus would fail a whole scrape over one that is not UTF-8.
 func labelsOf(model Model) prometheus.Labels {
-	labels := prometheus.Labels{"model": validText(model.Name), "version": strconv.FormatInt(model.Version, 10)}
+	labels := prometheus.Labels{"model": model.Name, "version": strconv.FormatInt(model.Version, 10)}
 	if model.Namespace != "" {
-		labels["namespace"] = validText(model.Namespace)
+		labels["namespace"] = strings.ToValidUTF8(model.Namespace, "\uFFFD")
 	}
-	tags := model.Config.GetMetricTags()
-	for _, tag := range slices.Sorted(maps.Keys(tags)) {
-		if tags[tag] == "" {
-			continue // to Prometheus, the same as no label
+	for tag, value := range model.Config.GetMetricTags() {
+		if value != "" { // to Prometheus, the same as no label
+			labels["_"+tag] = value
 		}
-		name := tagLabel(tag)
-		for n := 2; labels[name] != ""; n++ {
-			name = tagLabel(tag + "_" + strconv.Itoa(n))
-		}
-		labels[name] = validText(tags[tag])
 	}
 	return labels
-}
-
-// tagLabel makes a legal label name with exactly one leading underscore: Triton
-// adds one, and Prometheus reserves two.
-func tagLabel(tag string) string {
-	legal := strings.Map(func(r rune) rune {
-		if 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' {
-			return r
-		}
-		return '_'
-	}, tag)
-	return "_" + strings.TrimLeft(legal, "_")
 }

@@ -94,10 +94,8 @@ func TestLabels(t *testing.T) {
 		{Name: "plain", Namespace: "/models"},
 		{Name: "plain", Config: tagged(map[string]string{"team": "search", "model": "x"})},
 		{Name: "plain", Config: tagged(map[string]string{"empty": ""})},
-		{Name: "tags", Config: tagged(map[string]string{"a-b": "1", "a.b": "2", "__name__": "3", "": "4", "é": "\xff"})},
 		{Name: "a \"b\"\n\\"},
-		{Name: "\xfe"},
-		{Name: "\xff"},
+		{Name: "plain", Namespace: "\xff"},
 	} {
 		succeed(m.Track(model), 1, 0)
 	}
@@ -105,9 +103,8 @@ func TestLabels(t *testing.T) {
 		`nv_inference_count{model="plain",version="0"} 2`,
 		`nv_inference_count{model="plain",namespace="/models",version="0"} 1`,
 		`nv_inference_count{_model="x",_team="search",model="plain",version="0"} 1`,
-		`nv_inference_count{_="4",_2="�",_a_b="1",_a_b_2="2",_name__="3",model="tags",version="0"} 1`,
 		`nv_inference_count{model="a \"b\"\n\\",version="0"} 1`,
-		`nv_inference_count{model="�",version="0"} 2`)
+		`nv_inference_count{model="plain",namespace="�",version="0"} 1`)
 }
 
 func TestNothingIsLostUnderConcurrentUse(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -131,7 +130,7 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 
 	successes := t.latency.count
 	snapshot := &pb.ModelStatistics{
-		Name:           validText(s.model.Name),
+		Name:           s.model.Name,
 		Version:        strconv.FormatInt(s.model.Version, 10),
 		InferenceCount: t.rows,
 		ExecutionCount: t.batches.count,
@@ -178,7 +177,3 @@ func (s *ModelStats) currentTotals() totals {
 func duration(count, ns uint64) *pb.StatisticDuration {
 	return &pb.StatisticDuration{Count: count, Ns: ns}
 }
-
-// validText mends a folder's name for protobuf and Prometheus, which both refuse a
-// whole reply over one string that is not UTF-8.
-func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

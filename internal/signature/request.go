@@ -92,7 +92,24 @@ func (s *Signature) checkInput(p *port, input *tensor.Tensor) error {
 	if err := input.Check(); err != nil {
 		return invalid("input %s for model %s: %w", infer.Quote(p.name), s.model, err)
 	}
+	if len(input.Data) == 0 && span(input.Shape) > maxEmptySpan {
+		return invalid("input %s for model %s is empty, and the other dimensions of %v multiply to more than %d; send smaller ones",
+			infer.Quote(p.name), s.model, input.Shape, maxEmptySpan)
+	}
 	return nil
+}
+
+// maxEmptySpan bounds the dimensions that no bytes pay for. A model that reduces
+// over the empty one allocates the rest.
+const maxEmptySpan = 1 << 22
+
+// span multiplies the dimensions other than zero, of a shape that has passed Check.
+func span(shape tensor.Shape) int64 {
+	product := int64(1)
+	for _, dim := range shape {
+		product *= max(dim, 1)
+	}
+	return product
 }
 
 func (s *Signature) checkOutputs(requested []infer.RequestedOutput) error {

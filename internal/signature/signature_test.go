@@ -67,6 +67,7 @@ func TestAdmitNamesTheMistake(t *testing.T) {
 		"Expected [-1,2,-1], got [1,3,1]":                {Inputs: []tensor.Tensor{zeros("a", 1, 3, 1), b}},
 		"send one item as [1,2,7]":                       {Inputs: []tensor.Tensor{zeros("a", 2, 7), b}},
 		"input 'b' for model 'ranker': expected 4 bytes": {Inputs: []tensor.Tensor{a, short}},
+		"is empty, and the other dimensions":             {Inputs: []tensor.Tensor{zeros("a", 0, 2, 1<<22), zeros("b", 0, 1)}},
 		"it has 2 rows and 'a' has 1":                    {Inputs: []tensor.Tensor{a, zeros("b", 2, 1)}},
 		"batch-size must be <= 4 for 'ranker'":           {Inputs: []tensor.Tensor{zeros("a", 5, 2, 1), zeros("b", 5, 1)}},
 		"unexpected inference output 'score'":            {Inputs: []tensor.Tensor{a, b}, Outputs: outputs{{Name: "score"}}},
