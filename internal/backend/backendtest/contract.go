@@ -37,16 +37,33 @@ type Subject struct {
 	// that returns A+B and A-B.
 	File    string
 	Content []byte
+
+	fromSnapshot bool
 }
 
-// Run checks every term of the contract.
+// Run checks every term of the contract. A backend.Snapshotter must keep them
+// from its snapshot too.
 func Run(t *testing.T, s Subject) {
+	s.serving(t)
+	t.Run("a damaged file is refused by name", s.damagedFile)
+	if _, ok := s.Backend.(backend.Snapshotter); ok {
+		t.Run("snapshot", s.snapshots)
+	}
+}
+
+func (s Subject) serving(t *testing.T) {
 	t.Run("each request gets its own rows and outputs", s.ownRows)
 	t.Run("instances run at the same time", s.concurrentInstances)
 	t.Run("a cancelled request is answered and spares the others", s.cancellation)
 	t.Run("a bad request spares the others", s.badRequest)
 	t.Run("outputs outlive the inputs and the model", s.outputLifetime)
-	t.Run("a damaged file is refused by name", s.damagedFile)
+	t.Run("memory is accounted for", s.memory)
+}
+
+func (s Subject) memory(t *testing.T) {
+	if memory := s.open(t).Memory(); memory.Mapped < 0 || memory.Private < 0 || memory.Total() == 0 {
+		t.Errorf("got %+v", memory)
+	}
 }
 
 func (s Subject) ownRows(t *testing.T) {
@@ -151,7 +168,13 @@ type openModel struct {
 // open returns a model that is closed, after its instances, when the test ends.
 func (s Subject) open(t *testing.T) openModel {
 	spec, draft := s.write(t)
-	model, err := s.Backend.Open(t.Context(), spec)
+	var model backend.Model
+	var err error
+	if s.fromSnapshot {
+		model, err = s.snapshotter().OpenSnapshot(t.Context(), spec, s.build(t, spec))
+	} else {
+		model, err = s.Backend.Open(t.Context(), spec)
+	}
 	must(t, err)
 	t.Cleanup(func() { must(t, model.Close()) })
 	cfg, _, err := draft.Complete(model.Describe(), config.Options{AutoComplete: true})

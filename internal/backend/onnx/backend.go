@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"neso/internal/backend"
+	"neso/internal/config"
 	"neso/internal/cpu"
+	"neso/internal/native/libc"
 	"neso/internal/native/ort"
 )
 
@@ -23,7 +25,7 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-// Backend implements backend.Backend.
+// Backend implements backend.Snapshotter.
 type Backend struct {
 	opts     Options
 	defaults map[string]string
@@ -53,22 +55,38 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	if err != nil {
 		return nil, err
 	}
-
-	m := &model{env: env, runConfig: settings.runConfig}
-	if m.size, err = file.size(); err != nil {
+	size, err := file.size()
+	if err != nil {
 		return nil, err
 	}
-	m.releaseThreads = settings.takeThreads(b.opts.Budget, spec)
-	if m.session, err = file.open(ctx, env, settings.session); err != nil {
+
+	m := b.newModel(env, settings, spec, file.operators)
+	session, err := file.open(ctx, env, settings.session)
+	if err != nil {
 		m.releaseThreads()
 		return nil, err
 	}
-	if m.description, err = describe(m.session, spec.Log); err != nil {
+	m.current = newStage(session, backend.Memory{Private: size})
+	ports, err := portsOf(session)
+	if err == nil {
+		err = ports.describe(&m.description, spec.Log)
+	}
+	if err != nil {
 		_ = m.Close()
 		return nil, fmt.Errorf("%s: %w", file.path, err)
 	}
-	m.description.DefaultInstances = min(defaultInstances, b.opts.Budget.Threads())
 	return m, nil
+}
+
+// newModel returns a model that has its threads, but no session or tensors yet.
+func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, operators map[string]int) *model {
+	return &model{
+		env:            env,
+		description:    config.Description{DefaultInstances: min(defaultInstances, b.opts.Budget.Threads())},
+		runConfig:      settings.runConfig,
+		needsElements:  firstUsed(operators, crashOnEmpty),
+		releaseThreads: settings.takeThreads(b.opts.Budget, spec),
+	}
 }
 
 // Size implements backend.Backend.
@@ -77,7 +95,8 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return file.size()
+	size, err := file.size()
+	return size + firstArena, err
 }
 
 // retryRuntimeAfter spares a repository of many models as many failed installs,
@@ -103,6 +122,7 @@ func (b *Backend) openRuntime(ctx context.Context) (*ort.Env, error) {
 	if err != nil {
 		return nil, err
 	}
+	libc.TuneHeap()
 	env, err := ort.Open(library, b.opts.Budget.Threads(), b.opts.Log)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install onnxruntime'", err)

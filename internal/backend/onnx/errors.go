@@ -37,6 +37,9 @@ func tidy(err error) error {
 
 // runError tells inputs that the graph cannot take from a failure of the runtime.
 func runError(model string, err error) error {
+	if errors.Is(err, ort.ErrNoValue) {
+		return infer.Errorf(infer.Unsupported, "model %s: %w, which a response cannot carry; ask for the other outputs by name", infer.Quote(model), err)
+	}
 	native, ok := errors.AsType[*ort.Error](err)
 	if !ok {
 		return err

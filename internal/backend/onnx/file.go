@@ -9,56 +9,94 @@ import (
 	"path/filepath"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"neso/internal/backend"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/infer"
 	"neso/internal/native/libc"
 	"neso/internal/native/ort"
+	"neso/internal/pb/onnxpb"
 	"neso/internal/repository"
 )
 
 const defaultFileName = "model.onnx"
 
-// A modelFile is the path of a model's graph.
-type modelFile struct{ path string }
+// A modelFile is a model's graph, as its owner wrote it.
+type modelFile struct {
+	path string
+	// outline is nil for the runtime's own format, which is not protobuf and is
+	// always one file.
+	outline   *onnxpb.Model
+	operators map[string]int
+	external  map[string]int64
+}
 
-func findModelFile(spec backend.Spec) (modelFile, error) {
+func findModelFile(spec backend.Spec) (*modelFile, error) {
 	path := filepath.Join(spec.VersionDir, spec.Config.GetDefaultModelFilename())
 	// A model of several files may be a folder of that name, with the graph inside.
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, defaultFileName)
 	}
-	return modelFile{path}, repository.CheckArtifact(path)
+	if err := repository.CheckArtifact(path); err != nil {
+		return nil, err
+	}
+	if filepath.Ext(path) == ".ort" {
+		return &modelFile{path: path}, nil
+	}
+	outline, err := modelfile.ReadOutline(path)
+	if errors.Is(err, modelfile.ErrMalformed) {
+		return nil, fmt.Errorf("%s: %w; copy or export it again", path, err)
+	} else if err != nil {
+		return nil, err
+	}
+	f := &modelFile{path: path, outline: outline, operators: modelfile.Operators(outline), external: modelfile.ExternalFiles(outline)}
+	for name := range f.external {
+		if !filepath.IsLocal(name) {
+			return nil, fmt.Errorf("%s keeps weights in %s: that is outside its folder; export it with the data beside the model", path, infer.Quote(name))
+		}
+	}
+	return f, nil
 }
 
-// size adds up the graph and its external data.
-func (f modelFile) size() (int64, error) {
+// size estimates the memory of a plain session before its first run.
+func (f *modelFile) size() (int64, error) {
 	info, err := os.Stat(f.path)
 	if err != nil {
 		return 0, err
 	}
-	size := info.Size()
-	outline, _ := modelfile.ReadOutline(f.path) // opening it reports the error
-	for _, external := range modelfile.ExternalFiles(outline) {
+	size := info.Size() + sessionOverhead(f.operators)
+	for _, external := range f.external {
 		size += external
 	}
 	return size, nil
 }
 
+func (f *modelFile) externalPath(name string) string {
+	return filepath.Join(filepath.Dir(f.path), name)
+}
+
 // open makes a session that owns all of its memory. Left alone, the runtime maps
 // external data, and the process would die if that file were truncated.
-func (f modelFile) open(ctx context.Context, env *ort.Env, opts ort.SessionOptions) (*ort.Session, error) {
-	defer libc.TrimHeap()
+func (f *modelFile) open(ctx context.Context, env *ort.Env, opts ort.SessionOptions) (*ort.Session, error) {
+	defer libc.TrimHeapSoon()
 	source := ort.Source{Path: f.path, ExternalData: map[string][]byte{}}
 	defer func() {
 		for _, content := range source.ExternalData {
 			libc.Unmap(content)
 		}
 	}()
-	// The runtime's own format is not protobuf, and is always one file.
-	if filepath.Ext(f.path) != ".ort" {
-		if err := f.prepare(&source); err != nil {
-			return nil, err
+	for name, size := range f.external {
+		content, err := readExternal(f.externalPath(name), size)
+		if err != nil {
+			return nil, fmt.Errorf("%s keeps weights in %s: %w", f.path, infer.Quote(name), err)
+		}
+		source.ExternalData[name] = content
+	}
+	if f.operators["ZipMap"] > 0 || modelfile.NeedsDetaching(f.outline) {
+		var err error
+		if source.Bytes, err = f.rewrite(source.ExternalData); err != nil {
+			return nil, fmt.Errorf("%s: %w", f.path, err)
 		}
 	}
 	session, err := env.NewSession(ctx, source, opts)
@@ -68,39 +106,26 @@ func (f modelFile) open(ctx context.Context, env *ort.Env, opts ort.SessionOptio
 	return session, nil
 }
 
-// prepare adds to source what the runtime should not, or cannot, read by itself.
-func (f modelFile) prepare(source *ort.Source) error {
-	outline, err := modelfile.ReadOutline(f.path)
-	if errors.Is(err, modelfile.ErrMalformed) {
-		return fmt.Errorf("%s: %w; copy or export it again", f.path, err)
-	} else if err != nil {
-		return err
+// rewrite returns the graph in a form that the runtime can serve.
+func (f *modelFile) rewrite(external map[string][]byte) ([]byte, error) {
+	model, err := modelfile.Read(f.path)
+	if err != nil {
+		return nil, err
 	}
-	for name, size := range modelfile.ExternalFiles(outline) {
-		content, err := f.readExternal(name, size)
-		if err != nil {
-			return fmt.Errorf("%s keeps weights in %s: %w", f.path, infer.Quote(name), err)
-		}
-		source.ExternalData[name] = content
+	if f.operators["ZipMap"] > 0 {
+		modelfile.RemoveZipMap(model)
 	}
-	if modelfile.Uses(outline, "ZipMap") {
-		original, err := os.ReadFile(f.path)
-		if err != nil {
-			return err
-		}
-		if source.Bytes, err = modelfile.WithoutZipMap(original); err != nil {
-			return fmt.Errorf("%s: %w", f.path, err)
-		}
+	if err := modelfile.Detach(model, external); err != nil {
+		return nil, err
 	}
-	return nil
+	if proto.Size(model) > modelfile.MaxSize {
+		return nil, errors.New("its subgraphs and constants hold over 2 GiB of weights; export them as initializers of the main graph")
+	}
+	return proto.Marshal(model)
 }
 
 // readExternal reads a file outside Go's heap, which would be slow to give it back.
-func (f modelFile) readExternal(name string, minSize int64) ([]byte, error) {
-	if !filepath.IsLocal(name) {
-		return nil, errors.New("that is outside its folder; export it with the data beside the model")
-	}
-	path := filepath.Join(filepath.Dir(f.path), name)
+func readExternal(path string, minSize int64) ([]byte, error) {
 	if err := repository.CheckArtifact(path); err != nil {
 		return nil, err
 	}

@@ -2,16 +2,13 @@ package onnx
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"slices"
-	"unicode/utf8"
+	"sync"
 
 	"neso/internal/backend"
 	"neso/internal/backend/batching"
 	"neso/internal/config"
 	"neso/internal/infer"
-	"neso/internal/native/libc"
 	"neso/internal/native/ort"
 	"neso/internal/pb"
 	"neso/internal/tensor"
@@ -20,20 +17,49 @@ import (
 // defaultInstances is what Triton gives an ONNX model on the CPU.
 const defaultInstances = 2
 
-// A model is one session. Sessions may be run concurrently, so all instances use
-// it, and the weights exist once.
 type model struct {
 	env            *ort.Env
-	session        *ort.Session
 	description    config.Description
 	runConfig      map[string]string
-	size           int64
 	releaseThreads func()
+	// needsElements names an operator of the model that an empty tensor would crash.
+	needsElements string
+	// packing is set if the model began in the first of two stages.
+	packing *packing
+
+	mu      sync.Mutex // guards current; never held while a session runs
+	current *stage     // nil once closed
+}
+
+// use returns the current stage, which stays open until its users.Done.
+func (m *model) use() *stage {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.current != nil {
+		m.current.users.Add(1)
+	}
+	return m.current
+}
+
+// replace sends new runs to next, and closes the old stage after its last.
+func (m *model) replace(next *stage) {
+	m.mu.Lock()
+	old := m.current
+	m.current = next
+	m.mu.Unlock()
+	old.close()
 }
 
 func (m *model) Describe() config.Description { return m.description }
 
-func (m *model) Memory() backend.Memory { return backend.Memory{Private: m.size} }
+func (m *model) Memory() backend.Memory {
+	s := m.use()
+	if s == nil {
+		return backend.Memory{}
+	}
+	defer s.users.Done()
+	return s.memory()
+}
 
 func (m *model) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	if kind := spec.Group.GetKind(); kind != pb.ModelInstanceGroup_KIND_CPU {
@@ -44,26 +70,68 @@ func (m *model) NewInstance(_ context.Context, spec backend.InstanceSpec) (backe
 		return nil, err
 	}
 	in := &instance{model: m, modelName: spec.Config.GetName(), runner: runner}
-	in.Merger = batching.NewMerger(spec.Config, in.run)
+	in.merger = batching.NewMerger(spec.Config, in.run)
 	return in, nil
 }
 
 func (m *model) Close() error {
-	m.session.Close()
+	if m.packing != nil {
+		m.packing.stop()
+	}
+	m.replace(nil)
 	m.releaseThreads()
-	libc.TrimHeap()
 	return nil
 }
 
 type instance struct {
-	*batching.Merger
 	model     *model
 	modelName string
+	merger    *batching.Merger
 	runner    *ort.Runner
 }
 
+func (in *instance) Execute(b *infer.Batch) {
+	if in.model.needsElements != "" {
+		in.refuseEmptyInputs(b)
+	}
+	if len(b.Requests) > 0 {
+		in.merger.Execute(b)
+	}
+}
+
+// refuseEmptyInputs fails the requests that have one, and takes them out of b.
+func (in *instance) refuseEmptyInputs(b *infer.Batch) {
+	if !slices.ContainsFunc(b.Requests, func(r *infer.Request) bool { return emptyInput(r.Inputs) != nil }) {
+		return
+	}
+	// The list is the scheduler's, so it stays as it is.
+	b.Requests = slices.DeleteFunc(slices.Clone(b.Requests), func(r *infer.Request) bool {
+		empty := emptyInput(r.Inputs)
+		if empty != nil {
+			r.Fail(infer.Errorf(infer.InvalidArgument, "model %s: input %s is empty, with shape %v, and ONNX Runtime's %s cannot take an empty tensor; send at least one element",
+				infer.Quote(in.modelName), infer.Quote(empty.Name), empty.Shape, in.model.needsElements))
+		}
+		return empty != nil
+	})
+}
+
+func emptyInput(inputs []tensor.Tensor) *tensor.Tensor {
+	for i := range inputs {
+		if slices.Contains(inputs[i].Shape, 0) {
+			return &inputs[i]
+		}
+	}
+	return nil
+}
+
 func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []string) ([]tensor.Tensor, error) {
-	results, err := in.runner.Run(ctx, in.model.session, inputs, outputs)
+	if p := in.model.packing; p != nil && !p.begun.Swap(true) {
+		defer close(p.answered)
+	}
+	s := in.model.use()
+	defer s.users.Done()
+	results, err := in.runner.Run(ctx, s.session, inputs, outputs)
+	s.stale.Store(true)
 	if err != nil {
 		return nil, runError(in.modelName, err)
 	}
@@ -73,46 +141,4 @@ func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []s
 func (in *instance) Close() error {
 	in.runner.Close()
 	return nil
-}
-
-// describe lists the tensors that the protocol can carry. A model is of use
-// without some of its outputs, but not without an input.
-func describe(session *ort.Session, log *slog.Logger) (config.Description, error) {
-	const fix = "export the model with tensors of " + tensor.DataTypeNames + " there"
-	description := config.Description{}
-	inputs, err := session.Inputs()
-	if err != nil {
-		return description, err
-	}
-	outputs, err := session.Outputs()
-	if err != nil {
-		return description, err
-	}
-	for _, port := range slices.Concat(inputs, outputs) {
-		if !utf8.ValidString(port.Name) {
-			return description, fmt.Errorf("the tensor name %s is not UTF-8; rename it", infer.Quote(port.Name))
-		}
-	}
-	for _, port := range inputs {
-		if port.Type.Valid() {
-			description.Inputs = append(description.Inputs, tensorSpec(port, port.Optional))
-		} else if !port.Optional {
-			return description, fmt.Errorf("input %s is of a type that requests cannot carry; %s", infer.Quote(port.Name), fix)
-		}
-	}
-	for _, port := range outputs {
-		if port.Type.Valid() {
-			description.Outputs = append(description.Outputs, tensorSpec(port, false))
-		} else {
-			log.Warn("an output is left out, as responses cannot carry its type; "+fix, "output", port.Name)
-		}
-	}
-	if len(description.Outputs) == 0 {
-		return description, fmt.Errorf("no output is of a type that responses can carry; %s", fix)
-	}
-	return description, nil
-}
-
-func tensorSpec(port ort.Port, optional bool) config.TensorSpec {
-	return config.TensorSpec{Name: port.Name, Type: port.Type, Shape: port.Shape, AnyRank: port.AnyRank, Optional: optional}
 }

@@ -43,7 +43,6 @@ var parameters = map[string]setter{
 	"session.intra_op.allow_spinning":               sessionFlag,
 	"session.inter_op.allow_spinning":               sessionFlag,
 	"session.force_spinning_stop":                   sessionFlag,
-	"session.set_denormal_as_zero":                  sessionFlag,
 }
 
 func count(set func(*settings, int)) setter {
@@ -128,11 +127,33 @@ func readSettings(spec backend.Spec, defaults map[string]string) (*settings, err
 			return nil, infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(values[key]), err)
 		}
 	}
+	s.warnOfIdleKeys(values, spec.Log)
 	if s.session.NoArena {
 		clear(s.runConfig) // there is no arena to shrink
 	}
 	s.readOptimization(spec)
 	return s, s.findOperatorLibraries(spec)
+}
+
+// warnOfIdleKeys names the parameters that are for a pool which the model lacks.
+func (s *settings) warnOfIdleKeys(values map[string]string, log *slog.Logger) {
+	warn := func(key, reason string) {
+		if _, set := values[key]; set {
+			log.Warn("a parameter has no effect: "+reason, "parameter", key)
+		}
+	}
+	if !s.parallel {
+		const reason = "branches run in parallel only with execution_mode 1"
+		if s.interOpThreads > 1 {
+			warn("inter_op_thread_count", reason)
+		}
+		warn("session.inter_op.allow_spinning", reason)
+	}
+	if !s.parallel && s.intraOpThreads == 0 {
+		const reason = "the shared pool never spins; set intra_op_thread_count for a pool of the model's own"
+		warn("session.intra_op.allow_spinning", reason)
+		warn("session.force_spinning_stop", reason)
+	}
 }
 
 func (s *settings) readOptimization(spec backend.Spec) {
@@ -182,7 +203,7 @@ func (s *settings) takeThreads(budget *cpu.Budget, spec backend.Spec) (release f
 			inter = max(1, budget.Threads()-intra+1)
 		}
 	}
-	if intra == 0 || intra > 1 && intra == budget.Threads() && inter == 1 {
+	if intra == 0 || intra > 1 && intra == budget.Threads() && inter == 1 && !s.spins() {
 		return func() {}
 	}
 	release, ok := budget.Reserve(spec.Name, intra-1+inter-1)
@@ -193,4 +214,9 @@ func (s *settings) takeThreads(budget *cpu.Budget, spec backend.Spec) (release f
 	}
 	s.session.IntraOpThreads, s.session.InterOpThreads = intra, inter
 	return release
+}
+
+// spins reports whether the model asks for spinning, which the shared pool does not do.
+func (s *settings) spins() bool {
+	return s.session.Config["session.intra_op.allow_spinning"] == "1" || s.session.Config["session.force_spinning_stop"] == "0"
 }

@@ -4,21 +4,50 @@ package libc
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
 )
 
-var mallocTrim = sync.OnceValue(func() uintptr {
-	address, _ := purego.Dlsym(purego.RTLD_DEFAULT, "malloc_trim") // only glibc has it, or needs it
-	return address
+// callGlibc calls a function that only glibc has, or needs.
+func callGlibc(name string, args ...uintptr) {
+	if address, err := purego.Dlsym(purego.RTLD_DEFAULT, name); err == nil {
+		purego.SyscallN(address, args...)
+	}
+}
+
+// TuneHeap fixes glibc's thresholds. Left alone they grow with the largest block
+// freed, until each thread's heap keeps up to 64 MiB that no trim returns.
+var TuneHeap = sync.OnceFunc(func() {
+	for parameter, bytes := range map[int]uintptr{trimThreshold: 2 << 20, mmapThreshold: 4 << 20} {
+		callGlibc("mallopt", uintptr(parameter), bytes)
+	}
 })
 
+// The parameters of mallopt.
+const (
+	trimThreshold = -1
+	mmapThreshold = -3
+)
+
 // TrimHeap returns freed memory to the system. glibc otherwise keeps most of what
-// a runtime frees after loading or unloading a model.
-func TrimHeap() {
-	if address := mallocTrim(); address != 0 {
-		purego.SyscallN(address, 0)
+// a runtime frees after loading or unloading a model. It locks each heap in turn.
+func TrimHeap() { callGlibc("malloc_trim", 0) }
+
+const trimDelay = 500 * time.Millisecond
+
+var trimPending atomic.Bool
+
+// TrimHeapSoon has the heap trimmed in the background, once for all the calls of
+// half a second.
+func TrimHeapSoon() {
+	if trimPending.CompareAndSwap(false, true) {
+		time.AfterFunc(trimDelay, func() {
+			trimPending.Store(false)
+			TrimHeap()
+		})
 	}
 }
 

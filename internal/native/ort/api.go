@@ -70,17 +70,24 @@ const (
 	createThreadingOptions                        function = 121
 	releaseThreadingOptions                       function = 122
 	addSessionConfigEntry                         function = 130
+	createAllocator                               function = 131
+	releaseAllocator                              function = 132
 	setGlobalIntraOpNumThreads                    function = 147
 	setGlobalInterOpNumThreads                    function = 148
 	setGlobalSpinControl                          function = 149
 	createEnvWithCustomLoggerAndGlobalThreadPools function = 151
 	addRunConfigEntry                             function = 165
+	hasValue                                      function = 192
 	registerCustomOpsLibrary_V2                   function = 228
 	castTypeInfoToOptionalTypeInfo                function = 250
 	getOptionalContainedTypeInfo                  function = 251
 	getResizedStringTensorElementBuffer           function = 252
+	getBuildInfoString                            function = 254
 	addExternalInitializersFromFilesInMemory      function = 279
 	sessionOptionsSetLoadCancellationFlag         function = 293
+	getKeyValue                                   function = 297
+	releaseKeyValuePairs                          function = 300
+	allocatorGetStats                             function = 319
 	tensorTypeAndShape_HasShape                   function = 390
 	getTensorElementTypeAndShapeDataReference     function = 414
 

@@ -12,8 +12,8 @@ import (
 
 // An Env is the open library, with the thread pool that sessions share.
 type Env struct {
-	// Version is the library's, such as "1.24.2".
-	Version string
+	// Version is the library's, such as "1.24.2", and Build names its commit and flags.
+	Version, Build string
 
 	api       *api
 	handle    handle
@@ -58,7 +58,7 @@ func open(library string, threads int, log *slog.Logger) (*Env, error) {
 	logger := purego.NewCallback(func(_, _, _, session, _, message uintptr) {
 		log.Debug("ONNX Runtime: "+goString(message), "session", goString(session))
 	})
-	env := &Env{Version: version, api: a}
+	env := &Env{Version: version, Build: goString(a.invoke(getBuildInfoString)), api: a}
 	err = errors.Join(
 		a.call(setGlobalIntraOpNumThreads, pool, uintptr(threads)),
 		a.call(setGlobalInterOpNumThreads, pool, 1),

@@ -11,6 +11,9 @@ import (
 	"neso/internal/tensor"
 )
 
+// ErrNoValue says that an optional output holds nothing.
+var ErrNoValue = errors.New("it is optional, and holds nothing")
+
 // A Runner makes one run at a time. It keeps the arguments of its calls, so that
 // a run allocates little more than its results.
 type Runner struct {
@@ -164,6 +167,10 @@ func (r *Runner) takeOutput(t *tensor.Tensor, value *handle, inputs []tensor.Ten
 	a, owned := r.env.api, *value
 	if err := a.call(getTensorElementTypeAndShapeDataReference, owned, uintptr(unsafe.Pointer(&r.elementType)),
 		uintptr(unsafe.Pointer(&r.dims)), uintptr(unsafe.Pointer(&r.size))); err != nil {
+		var present int32
+		if a.call(hasValue, owned, uintptr(unsafe.Pointer(&present))) == nil && present == 0 {
+			return ErrNoValue
+		}
 		return err
 	}
 	t.Type = dataType(r.elementType)
@@ -179,14 +186,14 @@ func (r *Runner) takeOutput(t *tensor.Tensor, value *handle, inputs []tensor.Ten
 	if err := a.call(getTensorMutableData, owned, uintptr(unsafe.Pointer(&r.address))); err != nil {
 		return err
 	}
+	t.Data = unsafe.Slice((*byte)(unsafe.Pointer(r.address)), count*int64(t.Type.Size()))
 	// A graph may pass an input straight through, and that memory is only lent.
 	for i := range inputs {
-		if uintptr(unsafe.Pointer(unsafe.SliceData(inputs[i].Data))) == r.address {
-			t.Data = slices.Clone(inputs[i].Data)
+		if len(inputs[i].Data) > 0 && uintptr(unsafe.Pointer(&inputs[i].Data[0])) == r.address {
+			t.Data = slices.Clone(t.Data)
 			return nil
 		}
 	}
-	t.Data = unsafe.Slice((*byte)(unsafe.Pointer(r.address)), count*int64(t.Type.Size()))
 	t.Block = tensor.NewBlock(tensor.Place{Memory: tensor.Heap}, func() { a.invoke(releaseValue, owned) })
 	*value = 0
 	return nil

@@ -145,10 +145,11 @@ func (x *OperatorSet) GetVersion() int64 {
 }
 
 type Function struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          []*Node                `protobuf:"bytes,7,rep,name=node" json:"node,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Node           []*Node                `protobuf:"bytes,7,rep,name=node" json:"node,omitempty"`
+	AttributeProto []*Attribute           `protobuf:"bytes,11,rep,name=attribute_proto,json=attributeProto" json:"attribute_proto,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Function) Reset() {
@@ -188,16 +189,24 @@ func (x *Function) GetNode() []*Node {
 	return nil
 }
 
+func (x *Function) GetAttributeProto() []*Attribute {
+	if x != nil {
+		return x.AttributeProto
+	}
+	return nil
+}
+
 type Graph struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Node          []*Node                `protobuf:"bytes,1,rep,name=node" json:"node,omitempty"`
-	Name          *string                `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
-	Initializer   []*Tensor              `protobuf:"bytes,5,rep,name=initializer" json:"initializer,omitempty"`
-	Input         []*Value               `protobuf:"bytes,11,rep,name=input" json:"input,omitempty"`
-	Output        []*Value               `protobuf:"bytes,12,rep,name=output" json:"output,omitempty"`
-	ValueInfo     []*Value               `protobuf:"bytes,13,rep,name=value_info,json=valueInfo" json:"value_info,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	Node              []*Node                `protobuf:"bytes,1,rep,name=node" json:"node,omitempty"`
+	Name              *string                `protobuf:"bytes,2,opt,name=name" json:"name,omitempty"`
+	Initializer       []*Tensor              `protobuf:"bytes,5,rep,name=initializer" json:"initializer,omitempty"`
+	Input             []*Value               `protobuf:"bytes,11,rep,name=input" json:"input,omitempty"`
+	Output            []*Value               `protobuf:"bytes,12,rep,name=output" json:"output,omitempty"`
+	ValueInfo         []*Value               `protobuf:"bytes,13,rep,name=value_info,json=valueInfo" json:"value_info,omitempty"`
+	SparseInitializer []*SparseTensor        `protobuf:"bytes,15,rep,name=sparse_initializer,json=sparseInitializer" json:"sparse_initializer,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Graph) Reset() {
@@ -268,6 +277,13 @@ func (x *Graph) GetOutput() []*Value {
 func (x *Graph) GetValueInfo() []*Value {
 	if x != nil {
 		return x.ValueInfo
+	}
+	return nil
+}
+
+func (x *Graph) GetSparseInitializer() []*SparseTensor {
+	if x != nil {
+		return x.SparseInitializer
 	}
 	return nil
 }
@@ -355,7 +371,9 @@ type Attribute struct {
 	G             *Graph                 `protobuf:"bytes,6,opt,name=g" json:"g,omitempty"`
 	Ints          []int64                `protobuf:"varint,8,rep,name=ints" json:"ints,omitempty"`
 	Strings       [][]byte               `protobuf:"bytes,9,rep,name=strings" json:"strings,omitempty"`
+	Tensors       []*Tensor              `protobuf:"bytes,10,rep,name=tensors" json:"tensors,omitempty"`
 	Graphs        []*Graph               `protobuf:"bytes,11,rep,name=graphs" json:"graphs,omitempty"`
+	SparseTensor  *SparseTensor          `protobuf:"bytes,22,opt,name=sparse_tensor,json=sparseTensor" json:"sparse_tensor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -425,9 +443,23 @@ func (x *Attribute) GetStrings() [][]byte {
 	return nil
 }
 
+func (x *Attribute) GetTensors() []*Tensor {
+	if x != nil {
+		return x.Tensors
+	}
+	return nil
+}
+
 func (x *Attribute) GetGraphs() []*Graph {
 	if x != nil {
 		return x.Graphs
+	}
+	return nil
+}
+
+func (x *Attribute) GetSparseTensor() *SparseTensor {
+	if x != nil {
+		return x.SparseTensor
 	}
 	return nil
 }
@@ -439,7 +471,9 @@ type Tensor struct {
 	Name     *string                `protobuf:"bytes,8,opt,name=name" json:"name,omitempty"`
 	RawData  []byte                 `protobuf:"bytes,9,opt,name=raw_data,json=rawData" json:"raw_data,omitempty"`
 	// Where the elements are if not in this file: location, offset and length.
-	ExternalData  []*Tensor_Entry `protobuf:"bytes,13,rep,name=external_data,json=externalData" json:"external_data,omitempty"`
+	ExternalData []*Tensor_Entry `protobuf:"bytes,13,rep,name=external_data,json=externalData" json:"external_data,omitempty"`
+	// 1 if external_data applies.
+	DataLocation  *int32 `protobuf:"varint,14,opt,name=data_location,json=dataLocation" json:"data_location,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +543,65 @@ func (x *Tensor) GetExternalData() []*Tensor_Entry {
 	return nil
 }
 
+func (x *Tensor) GetDataLocation() int32 {
+	if x != nil && x.DataLocation != nil {
+		return *x.DataLocation
+	}
+	return 0
+}
+
+type SparseTensor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        *Tensor                `protobuf:"bytes,1,opt,name=values" json:"values,omitempty"`
+	Indices       *Tensor                `protobuf:"bytes,2,opt,name=indices" json:"indices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SparseTensor) Reset() {
+	*x = SparseTensor{}
+	mi := &file_onnx_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SparseTensor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SparseTensor) ProtoMessage() {}
+
+func (x *SparseTensor) ProtoReflect() protoreflect.Message {
+	mi := &file_onnx_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SparseTensor.ProtoReflect.Descriptor instead.
+func (*SparseTensor) Descriptor() ([]byte, []int) {
+	return file_onnx_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SparseTensor) GetValues() *Tensor {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
+func (x *SparseTensor) GetIndices() *Tensor {
+	if x != nil {
+		return x.Indices
+	}
+	return nil
+}
+
 type Value struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
@@ -519,7 +612,7 @@ type Value struct {
 
 func (x *Value) Reset() {
 	*x = Value{}
-	mi := &file_onnx_proto_msgTypes[7]
+	mi := &file_onnx_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -531,7 +624,7 @@ func (x *Value) String() string {
 func (*Value) ProtoMessage() {}
 
 func (x *Value) ProtoReflect() protoreflect.Message {
-	mi := &file_onnx_proto_msgTypes[7]
+	mi := &file_onnx_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -544,7 +637,7 @@ func (x *Value) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Value.ProtoReflect.Descriptor instead.
 func (*Value) Descriptor() ([]byte, []int) {
-	return file_onnx_proto_rawDescGZIP(), []int{7}
+	return file_onnx_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Value) GetName() string {
@@ -570,7 +663,7 @@ type Type struct {
 
 func (x *Type) Reset() {
 	*x = Type{}
-	mi := &file_onnx_proto_msgTypes[8]
+	mi := &file_onnx_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +675,7 @@ func (x *Type) String() string {
 func (*Type) ProtoMessage() {}
 
 func (x *Type) ProtoReflect() protoreflect.Message {
-	mi := &file_onnx_proto_msgTypes[8]
+	mi := &file_onnx_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +688,7 @@ func (x *Type) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Type.ProtoReflect.Descriptor instead.
 func (*Type) Descriptor() ([]byte, []int) {
-	return file_onnx_proto_rawDescGZIP(), []int{8}
+	return file_onnx_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Type) GetTensorType() *TensorType {
@@ -615,7 +708,7 @@ type TensorType struct {
 
 func (x *TensorType) Reset() {
 	*x = TensorType{}
-	mi := &file_onnx_proto_msgTypes[9]
+	mi := &file_onnx_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +720,7 @@ func (x *TensorType) String() string {
 func (*TensorType) ProtoMessage() {}
 
 func (x *TensorType) ProtoReflect() protoreflect.Message {
-	mi := &file_onnx_proto_msgTypes[9]
+	mi := &file_onnx_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +733,7 @@ func (x *TensorType) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TensorType.ProtoReflect.Descriptor instead.
 func (*TensorType) Descriptor() ([]byte, []int) {
-	return file_onnx_proto_rawDescGZIP(), []int{9}
+	return file_onnx_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *TensorType) GetElemType() int32 {
@@ -666,7 +759,7 @@ type Shape struct {
 
 func (x *Shape) Reset() {
 	*x = Shape{}
-	mi := &file_onnx_proto_msgTypes[10]
+	mi := &file_onnx_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -678,7 +771,7 @@ func (x *Shape) String() string {
 func (*Shape) ProtoMessage() {}
 
 func (x *Shape) ProtoReflect() protoreflect.Message {
-	mi := &file_onnx_proto_msgTypes[10]
+	mi := &file_onnx_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -691,7 +784,7 @@ func (x *Shape) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape.ProtoReflect.Descriptor instead.
 func (*Shape) Descriptor() ([]byte, []int) {
-	return file_onnx_proto_rawDescGZIP(), []int{10}
+	return file_onnx_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Shape) GetDim() []*Shape_Dimension {
@@ -711,7 +804,7 @@ type Tensor_Entry struct {
 
 func (x *Tensor_Entry) Reset() {
 	*x = Tensor_Entry{}
-	mi := &file_onnx_proto_msgTypes[11]
+	mi := &file_onnx_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -723,7 +816,7 @@ func (x *Tensor_Entry) String() string {
 func (*Tensor_Entry) ProtoMessage() {}
 
 func (x *Tensor_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_onnx_proto_msgTypes[11]
+	mi := &file_onnx_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -763,7 +856,7 @@ type Shape_Dimension struct {
 
 func (x *Shape_Dimension) Reset() {
 	*x = Shape_Dimension{}
-	mi := &file_onnx_proto_msgTypes[12]
+	mi := &file_onnx_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -775,7 +868,7 @@ func (x *Shape_Dimension) String() string {
 func (*Shape_Dimension) ProtoMessage() {}
 
 func (x *Shape_Dimension) ProtoReflect() protoreflect.Message {
-	mi := &file_onnx_proto_msgTypes[12]
+	mi := &file_onnx_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -788,7 +881,7 @@ func (x *Shape_Dimension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Shape_Dimension.ProtoReflect.Descriptor instead.
 func (*Shape_Dimension) Descriptor() ([]byte, []int) {
-	return file_onnx_proto_rawDescGZIP(), []int{10, 0}
+	return file_onnx_proto_rawDescGZIP(), []int{11, 0}
 }
 
 func (x *Shape_Dimension) GetDimValue() int64 {
@@ -819,9 +912,10 @@ const file_onnx_proto_rawDesc = "" +
 	"\tfunctions\x18\x19 \x03(\v2\x13.neso.onnx.FunctionR\tfunctions\"?\n" +
 	"\vOperatorSet\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x03R\aversion\"/\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\"n\n" +
 	"\bFunction\x12#\n" +
-	"\x04node\x18\a \x03(\v2\x0f.neso.onnx.NodeR\x04node\"\xf8\x01\n" +
+	"\x04node\x18\a \x03(\v2\x0f.neso.onnx.NodeR\x04node\x12=\n" +
+	"\x0fattribute_proto\x18\v \x03(\v2\x14.neso.onnx.AttributeR\x0eattributeProto\"\xc0\x02\n" +
 	"\x05Graph\x12#\n" +
 	"\x04node\x18\x01 \x03(\v2\x0f.neso.onnx.NodeR\x04node\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x123\n" +
@@ -829,29 +923,37 @@ const file_onnx_proto_rawDesc = "" +
 	"\x05input\x18\v \x03(\v2\x10.neso.onnx.ValueR\x05input\x12(\n" +
 	"\x06output\x18\f \x03(\v2\x10.neso.onnx.ValueR\x06output\x12/\n" +
 	"\n" +
-	"value_info\x18\r \x03(\v2\x10.neso.onnx.ValueR\tvalueInfo\"\x99\x01\n" +
+	"value_info\x18\r \x03(\v2\x10.neso.onnx.ValueR\tvalueInfo\x12F\n" +
+	"\x12sparse_initializer\x18\x0f \x03(\v2\x17.neso.onnx.SparseTensorR\x11sparseInitializer\"\x99\x01\n" +
 	"\x04Node\x12\x14\n" +
 	"\x05input\x18\x01 \x03(\tR\x05input\x12\x16\n" +
 	"\x06output\x18\x02 \x03(\tR\x06output\x12\x17\n" +
 	"\aop_type\x18\x04 \x01(\tR\x06opType\x122\n" +
 	"\tattribute\x18\x05 \x03(\v2\x14.neso.onnx.AttributeR\tattribute\x12\x16\n" +
-	"\x06domain\x18\a \x01(\tR\x06domain\"\xb8\x01\n" +
+	"\x06domain\x18\a \x01(\tR\x06domain\"\xa3\x02\n" +
 	"\tAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
 	"\x01t\x18\x05 \x01(\v2\x11.neso.onnx.TensorR\x01t\x12\x1e\n" +
 	"\x01g\x18\x06 \x01(\v2\x10.neso.onnx.GraphR\x01g\x12\x12\n" +
 	"\x04ints\x18\b \x03(\x03R\x04ints\x12\x18\n" +
-	"\astrings\x18\t \x03(\fR\astrings\x12(\n" +
-	"\x06graphs\x18\v \x03(\v2\x10.neso.onnx.GraphR\x06graphs\"\xd7\x01\n" +
+	"\astrings\x18\t \x03(\fR\astrings\x12+\n" +
+	"\atensors\x18\n" +
+	" \x03(\v2\x11.neso.onnx.TensorR\atensors\x12(\n" +
+	"\x06graphs\x18\v \x03(\v2\x10.neso.onnx.GraphR\x06graphs\x12<\n" +
+	"\rsparse_tensor\x18\x16 \x01(\v2\x17.neso.onnx.SparseTensorR\fsparseTensor\"\xfc\x01\n" +
 	"\x06Tensor\x12\x12\n" +
 	"\x04dims\x18\x01 \x03(\x03R\x04dims\x12\x1b\n" +
 	"\tdata_type\x18\x02 \x01(\x05R\bdataType\x12\x12\n" +
 	"\x04name\x18\b \x01(\tR\x04name\x12\x19\n" +
 	"\braw_data\x18\t \x01(\fR\arawData\x12<\n" +
-	"\rexternal_data\x18\r \x03(\v2\x17.neso.onnx.Tensor.EntryR\fexternalData\x1a/\n" +
+	"\rexternal_data\x18\r \x03(\v2\x17.neso.onnx.Tensor.EntryR\fexternalData\x12#\n" +
+	"\rdata_location\x18\x0e \x01(\x05R\fdataLocation\x1a/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value\"@\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value\"f\n" +
+	"\fSparseTensor\x12)\n" +
+	"\x06values\x18\x01 \x01(\v2\x11.neso.onnx.TensorR\x06values\x12+\n" +
+	"\aindices\x18\x02 \x01(\v2\x11.neso.onnx.TensorR\aindices\"@\n" +
 	"\x05Value\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04type\x18\x02 \x01(\v2\x0f.neso.onnx.TypeR\x04type\">\n" +
@@ -880,7 +982,7 @@ func file_onnx_proto_rawDescGZIP() []byte {
 	return file_onnx_proto_rawDescData
 }
 
-var file_onnx_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_onnx_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_onnx_proto_goTypes = []any{
 	(*Model)(nil),           // 0: neso.onnx.Model
 	(*OperatorSet)(nil),     // 1: neso.onnx.OperatorSet
@@ -889,37 +991,44 @@ var file_onnx_proto_goTypes = []any{
 	(*Node)(nil),            // 4: neso.onnx.Node
 	(*Attribute)(nil),       // 5: neso.onnx.Attribute
 	(*Tensor)(nil),          // 6: neso.onnx.Tensor
-	(*Value)(nil),           // 7: neso.onnx.Value
-	(*Type)(nil),            // 8: neso.onnx.Type
-	(*TensorType)(nil),      // 9: neso.onnx.TensorType
-	(*Shape)(nil),           // 10: neso.onnx.Shape
-	(*Tensor_Entry)(nil),    // 11: neso.onnx.Tensor.Entry
-	(*Shape_Dimension)(nil), // 12: neso.onnx.Shape.Dimension
+	(*SparseTensor)(nil),    // 7: neso.onnx.SparseTensor
+	(*Value)(nil),           // 8: neso.onnx.Value
+	(*Type)(nil),            // 9: neso.onnx.Type
+	(*TensorType)(nil),      // 10: neso.onnx.TensorType
+	(*Shape)(nil),           // 11: neso.onnx.Shape
+	(*Tensor_Entry)(nil),    // 12: neso.onnx.Tensor.Entry
+	(*Shape_Dimension)(nil), // 13: neso.onnx.Shape.Dimension
 }
 var file_onnx_proto_depIdxs = []int32{
 	3,  // 0: neso.onnx.Model.graph:type_name -> neso.onnx.Graph
 	1,  // 1: neso.onnx.Model.opset_import:type_name -> neso.onnx.OperatorSet
 	2,  // 2: neso.onnx.Model.functions:type_name -> neso.onnx.Function
 	4,  // 3: neso.onnx.Function.node:type_name -> neso.onnx.Node
-	4,  // 4: neso.onnx.Graph.node:type_name -> neso.onnx.Node
-	6,  // 5: neso.onnx.Graph.initializer:type_name -> neso.onnx.Tensor
-	7,  // 6: neso.onnx.Graph.input:type_name -> neso.onnx.Value
-	7,  // 7: neso.onnx.Graph.output:type_name -> neso.onnx.Value
-	7,  // 8: neso.onnx.Graph.value_info:type_name -> neso.onnx.Value
-	5,  // 9: neso.onnx.Node.attribute:type_name -> neso.onnx.Attribute
-	6,  // 10: neso.onnx.Attribute.t:type_name -> neso.onnx.Tensor
-	3,  // 11: neso.onnx.Attribute.g:type_name -> neso.onnx.Graph
-	3,  // 12: neso.onnx.Attribute.graphs:type_name -> neso.onnx.Graph
-	11, // 13: neso.onnx.Tensor.external_data:type_name -> neso.onnx.Tensor.Entry
-	8,  // 14: neso.onnx.Value.type:type_name -> neso.onnx.Type
-	9,  // 15: neso.onnx.Type.tensor_type:type_name -> neso.onnx.TensorType
-	10, // 16: neso.onnx.TensorType.shape:type_name -> neso.onnx.Shape
-	12, // 17: neso.onnx.Shape.dim:type_name -> neso.onnx.Shape.Dimension
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	5,  // 4: neso.onnx.Function.attribute_proto:type_name -> neso.onnx.Attribute
+	4,  // 5: neso.onnx.Graph.node:type_name -> neso.onnx.Node
+	6,  // 6: neso.onnx.Graph.initializer:type_name -> neso.onnx.Tensor
+	8,  // 7: neso.onnx.Graph.input:type_name -> neso.onnx.Value
+	8,  // 8: neso.onnx.Graph.output:type_name -> neso.onnx.Value
+	8,  // 9: neso.onnx.Graph.value_info:type_name -> neso.onnx.Value
+	7,  // 10: neso.onnx.Graph.sparse_initializer:type_name -> neso.onnx.SparseTensor
+	5,  // 11: neso.onnx.Node.attribute:type_name -> neso.onnx.Attribute
+	6,  // 12: neso.onnx.Attribute.t:type_name -> neso.onnx.Tensor
+	3,  // 13: neso.onnx.Attribute.g:type_name -> neso.onnx.Graph
+	6,  // 14: neso.onnx.Attribute.tensors:type_name -> neso.onnx.Tensor
+	3,  // 15: neso.onnx.Attribute.graphs:type_name -> neso.onnx.Graph
+	7,  // 16: neso.onnx.Attribute.sparse_tensor:type_name -> neso.onnx.SparseTensor
+	12, // 17: neso.onnx.Tensor.external_data:type_name -> neso.onnx.Tensor.Entry
+	6,  // 18: neso.onnx.SparseTensor.values:type_name -> neso.onnx.Tensor
+	6,  // 19: neso.onnx.SparseTensor.indices:type_name -> neso.onnx.Tensor
+	9,  // 20: neso.onnx.Value.type:type_name -> neso.onnx.Type
+	10, // 21: neso.onnx.Type.tensor_type:type_name -> neso.onnx.TensorType
+	11, // 22: neso.onnx.TensorType.shape:type_name -> neso.onnx.Shape
+	13, // 23: neso.onnx.Shape.dim:type_name -> neso.onnx.Shape.Dimension
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_onnx_proto_init() }
@@ -933,7 +1042,7 @@ func file_onnx_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_onnx_proto_rawDesc), len(file_onnx_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

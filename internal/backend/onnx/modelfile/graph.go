@@ -1,64 +1,82 @@
 package modelfile
 
 import (
+	"math"
+	"os"
 	"slices"
-	"strconv"
+
+	"google.golang.org/protobuf/proto"
 
 	"neso/internal/pb/onnxpb"
 )
 
-// walk visits every node and tensor, in subgraphs and functions too.
-func walk(model *onnxpb.Model, visitNode func(*onnxpb.Node), visitTensor func(*onnxpb.Tensor)) {
-	var walkGraph func(*onnxpb.Graph)
-	walkGraph = func(graph *onnxpb.Graph) {
-		for _, initializer := range graph.GetInitializer() {
-			visitTensor(initializer)
+// MaxSize is the most that protobuf allows a graph file.
+const MaxSize = math.MaxInt32
+
+// Read returns a whole model, without its external data.
+func Read(path string) (*onnxpb.Model, error) {
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	model := &onnxpb.Model{}
+	if proto.Unmarshal(content, model) != nil || model.GetGraph() == nil {
+		return nil, ErrMalformed
+	}
+	return model, nil
+}
+
+// graphs lists the main graph, its subgraphs and the bodies of functions, each
+// before those within it.
+func graphs(model *onnxpb.Model) []*onnxpb.Graph {
+	all := []*onnxpb.Graph{model.GetGraph()}
+	for _, function := range model.GetFunctions() {
+		defaults := &onnxpb.Node{Attribute: function.GetAttributeProto()}
+		all = append(all, &onnxpb.Graph{Node: append(slices.Clip(function.GetNode()), defaults)})
+	}
+	for i := 0; i < len(all); i++ {
+		for _, node := range all[i].GetNode() {
+			for _, attribute := range node.GetAttribute() {
+				if branch := attribute.GetG(); branch != nil {
+					all = append(all, branch)
+				}
+				all = append(all, attribute.GetGraphs()...)
+			}
+		}
+	}
+	return all
+}
+
+// innerTensors lists every tensor but the main graph's initializers. Some are nil.
+func innerTensors(model *onnxpb.Model) []*onnxpb.Tensor {
+	var tensors []*onnxpb.Tensor
+	for i, graph := range graphs(model) {
+		if i > 0 {
+			tensors = append(tensors, graph.GetInitializer()...)
+		}
+		for _, sparse := range graph.GetSparseInitializer() {
+			tensors = append(tensors, sparse.GetValues(), sparse.GetIndices())
 		}
 		for _, node := range graph.GetNode() {
-			visitNode(node)
 			for _, attribute := range node.GetAttribute() {
-				visitTensor(attribute.GetT())
-				walkGraph(attribute.GetG())
-				for _, branch := range attribute.GetGraphs() {
-					walkGraph(branch)
-				}
+				sparse := attribute.GetSparseTensor()
+				tensors = append(tensors, attribute.GetT(), sparse.GetValues(), sparse.GetIndices())
+				tensors = append(tensors, attribute.GetTensors()...)
 			}
 		}
 	}
-	walkGraph(model.GetGraph())
-	for _, function := range model.GetFunctions() {
-		walkGraph(&onnxpb.Graph{Node: function.GetNode()})
-	}
+	return tensors
 }
 
-// Uses reports whether the model has a node of one of the operators.
-func Uses(model *onnxpb.Model, operators ...string) bool {
-	found := false
-	walk(model, func(node *onnxpb.Node) {
-		found = found || slices.Contains(operators, node.GetOpType())
-	}, func(*onnxpb.Tensor) {})
-	return found
-}
-
-// ExternalFiles maps each file that holds the model's external data to the size
-// that it must at least have. The names are relative to the model's folder.
-func ExternalFiles(model *onnxpb.Model) map[string]int64 {
-	files := map[string]int64{}
-	walk(model, func(*onnxpb.Node) {}, func(t *onnxpb.Tensor) {
-		var location string
-		var end int64
-		for _, entry := range t.GetExternalData() {
-			switch entry.GetKey() {
-			case "location":
-				location = entry.GetValue()
-			case "offset", "length":
-				number, _ := strconv.ParseInt(entry.GetValue(), 10, 63) // the runtime refuses what is not one
-				end += number
+// Operators counts the model's nodes by operator, in subgraphs and functions too.
+func Operators(model *onnxpb.Model) map[string]int {
+	counts := map[string]int{}
+	for _, graph := range graphs(model) {
+		for _, node := range graph.GetNode() {
+			if operator := node.GetOpType(); operator != "" {
+				counts[operator]++
 			}
 		}
-		if location != "" {
-			files[location] = max(files[location], end)
-		}
-	})
-	return files
+	}
+	return counts
 }

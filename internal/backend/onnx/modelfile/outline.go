@@ -21,10 +21,19 @@ var ErrMalformed = errors.New("it is not an ONNX model, or it is cut short")
 // entry drops the field, and any other entry filters it in turn.
 type filter map[protowire.Number]filter
 
-// withoutWeights drops each field of Model.graph.initializer that holds elements.
-var withoutWeights = filter{7: {5: {4: nil, 5: nil, 6: nil, 7: nil, 9: nil, 10: nil, 11: nil}}}
+// withoutWeights drops the elements of initializers and constants, in subgraphs too.
+var withoutWeights = func() filter {
+	tensor := filter{4: nil, 5: nil, 6: nil, 7: nil, 9: nil, 10: nil, 11: nil}
+	graph := filter{5: tensor}
+	attribute := filter{5: tensor, 6: graph}
+	graph[1] = filter{5: attribute}
+	return filter{7: graph}
+}()
 
-// ReadOutline returns a model without the elements of its initializers. It skips
+// maxDepth is above the nesting of messages that the runtime accepts.
+const maxDepth = 200
+
+// ReadOutline returns a model without the elements of its tensors. It skips
 // over them, so it takes about as long for gigabytes as for kilobytes.
 func ReadOutline(path string) (*onnxpb.Model, error) {
 	file, err := os.Open(path)
@@ -52,10 +61,15 @@ type skipReader struct {
 	file   *os.File
 	buffer *bufio.Reader
 	offset int64
+	depth  int
 }
 
 // copyMessage appends the fields that lie before the file offset end.
 func (r *skipReader) copyMessage(out []byte, end int64, keep filter) ([]byte, error) {
+	if r.depth++; r.depth > maxDepth {
+		return nil, ErrMalformed
+	}
+	defer func() { r.depth-- }()
 	for r.offset < end {
 		tag, err := binary.ReadUvarint(r)
 		if err != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 func external(location string) *onnxpb.Tensor {
-	return &onnxpb.Tensor{ExternalData: []*onnxpb.Tensor_Entry{{Key: new("offset"), Value: new("16")}, {Key: new("length"), Value: new("8")}, {Key: new("location"), Value: &location}}}
+	return &onnxpb.Tensor{ExternalData: []*onnxpb.Tensor_Entry{{Key: new("offset"), Value: new("16")}, {Key: new("length"), Value: new("8")}, {Key: new("location"), Value: &location}}, DataLocation: new(int32(1))}
 }
 
 func sample(weights int) *onnxpb.Model {
@@ -58,8 +58,8 @@ func TestSubgraphsAreSearched(t *testing.T) {
 	if got := ExternalFiles(sample(0)); !maps.Equal(got, map[string]int64{"a.bin": 24, "branch.bin": 24}) {
 		t.Errorf("external files: %v", got)
 	}
-	if !Uses(sample(0), "Mod", "Div") || Uses(sample(0), "Mod") {
-		t.Error("expected Div and no Mod")
+	if got := Operators(sample(0)); !maps.Equal(got, map[string]int{"If": 1, "Div": 1}) {
+		t.Errorf("operators: %v", got)
 	}
 }
 

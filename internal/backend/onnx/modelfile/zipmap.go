@@ -3,21 +3,15 @@ package modelfile
 import (
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"neso/internal/pb/onnxpb"
 )
 
 const floatElements = 1 // TensorProto.FLOAT
 
-// WithoutZipMap rewrites a classifier whose probabilities end as a sequence of
+// RemoveZipMap rewrites a classifier whose probabilities end as a sequence of
 // maps, which no tensor can carry, to give the [rows, classes] tensor that the
 // maps are made from. Its columns are in the order of the model's classes.
-func WithoutZipMap(file []byte) ([]byte, error) {
-	model := &onnxpb.Model{}
-	if proto.Unmarshal(file, model) != nil || model.GetGraph() == nil {
-		return nil, ErrMalformed
-	}
+func RemoveZipMap(model *onnxpb.Model) {
 	graph := model.GetGraph()
 
 	// Nodes are sorted, so one pass follows the maps through any Identity nodes.
@@ -52,5 +46,4 @@ func WithoutZipMap(file []byte) ([]byte, error) {
 	}) {
 		model.OpsetImport = append(model.OpsetImport, &onnxpb.OperatorSet{Domain: new(""), Version: new(int64(13))})
 	}
-	return proto.Marshal(model)
 }

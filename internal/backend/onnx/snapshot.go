@@ -1,0 +1,249 @@
+package onnx
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"neso/internal/backend"
+	"neso/internal/backend/onnx/modelfile"
+	"neso/internal/infer"
+	"neso/internal/native/libc"
+	"neso/internal/native/ort"
+	"neso/internal/native/pagecache"
+	"neso/internal/pb"
+	"neso/internal/snapshot"
+)
+
+// The files of a snapshot. Change layoutVersion with anything that they hold.
+const (
+	layoutVersion = "1"
+	graphFile     = "graph.onnx"
+	weightsFile   = "weights"
+	indexFile     = "index.json"
+)
+
+// An index is what opening a snapshot needs to know beforehand.
+type index struct {
+	// Ports and Operators are the original model's.
+	Ports     ports
+	Operators map[string]int
+	Weights   modelfile.Layout
+	// The memory of each stage at rest. Unpacked is nil if that stage is skipped.
+	Unpacked *backend.Memory
+	Packed   backend.Memory
+}
+
+var _ backend.Snapshotter = (*Backend)(nil)
+
+// Recipe implements backend.Snapshotter.
+func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recipe, error) {
+	settings, file, err := b.snapshotSource(spec)
+	if err != nil {
+		return snapshot.Recipe{}, err
+	}
+	env, err := b.runtime(ctx)
+	if err != nil {
+		return snapshot.Recipe{}, err
+	}
+	recipe := snapshot.Recipe{
+		Files: map[string]string{"graph": file.path},
+		Facts: map[string]string{
+			"backend":      "onnxruntime",
+			"layout":       layoutVersion,
+			"runtime":      env.Version,
+			"build":        env.Build,
+			"optimization": strconv.Itoa(int(settings.session.Optimization)),
+		},
+	}
+	for name := range file.external {
+		recipe.Files["data/"+name] = file.externalPath(name)
+	}
+	// A model that could not be checked gets another try with new samples.
+	if samples := spec.Config.GetModelWarmup(); len(samples) > 0 {
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(&pb.ModelConfig{ModelWarmup: samples})
+		if err != nil {
+			return snapshot.Recipe{}, err
+		}
+		recipe.Facts["warmup"] = fmt.Sprintf("%x", sha256.Sum256(encoded))
+	}
+	return recipe, nil
+}
+
+// snapshotSource reads what a snapshot is made from, or says why there can be none.
+func (b *Backend) snapshotSource(spec backend.Spec) (*settings, *modelFile, error) {
+	spec.Log = slog.New(slog.DiscardHandler) // opening the model gives the warnings
+	settings, err := readSettings(spec, b.defaults)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err := findModelFile(spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	switch operator := firstUsed(file.operators, random); {
+	case len(settings.session.CustomOpLibraries) > 0:
+		err = infer.Errorf(infer.Unsupported, "it uses a library of custom operators, which may change unseen")
+	case file.outline == nil:
+		err = infer.Errorf(infer.Unsupported, "it is in ONNX Runtime's own format, which cannot keep its weights apart; serve the .onnx file")
+	case operator != "":
+		err = infer.Errorf(infer.Unsupported, "its %s operator draws random numbers, so a snapshot's answers cannot be checked", operator)
+	}
+	return settings, file, err
+}
+
+// OpenSnapshot implements backend.Snapshotter.
+func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir string) (backend.Model, error) {
+	settings, err := readSettings(spec, b.defaults)
+	if err != nil {
+		return nil, err
+	}
+	env, err := b.runtime(ctx)
+	if err != nil {
+		return nil, err
+	}
+	saved := &savedModel{env: env, dir: dir}
+	if err := saved.readIndex(); err != nil {
+		return nil, err
+	}
+
+	m := b.newModel(env, settings, spec, saved.Operators)
+	saved.options = settings.session
+	twoStages := saved.Unpacked != nil
+	if err = saved.Ports.describe(&m.description, spec.Log); err == nil {
+		m.current, err = saved.openStage(ctx, !twoStages)
+	}
+	if err != nil {
+		m.releaseThreads()
+		return nil, err
+	}
+	if twoStages {
+		m.packing = &packing{answered: make(chan struct{})}
+		m.packing.start(m, saved, spec.Log)
+	}
+	return m, nil
+}
+
+// A savedModel is a snapshot's folder, from which either stage opens.
+type savedModel struct {
+	index
+	env     *ort.Env
+	dir     string
+	options ort.SessionOptions
+}
+
+func (s *savedModel) path(file string) string { return filepath.Join(s.dir, file) }
+
+func (s *savedModel) readIndex() error {
+	content, err := os.ReadFile(s.path(indexFile))
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(content, &s.index); err != nil {
+		return fmt.Errorf("%s: %w", s.path(indexFile), err)
+	}
+	// Touching a mapping beyond the end of its file would end the process.
+	info, err := os.Stat(s.path(weightsFile))
+	if want := s.Weights.Raw + s.Weights.Packed; err == nil && info.Size() != want {
+		return fmt.Errorf("%s has %d bytes instead of %d", s.path(weightsFile), info.Size(), want)
+	}
+	return err
+}
+
+func (s *savedModel) openStage(ctx context.Context, packed bool) (*stage, error) {
+	// The runtime packs the raw weights again to find out which copy to map, so
+	// the packed stage reads both parts. That is why it takes time.
+	needed, memory := s.Weights.Raw+s.Weights.Packed, s.Packed
+	if !packed {
+		needed, memory = s.Weights.Raw, *s.Unpacked
+	}
+	if err := pagecache.Load(ctx, s.path(weightsFile), needed); err != nil {
+		return nil, err
+	}
+	session, err := s.openSession(ctx, packed)
+	if err != nil {
+		return nil, err
+	}
+	return newStage(session, memory), nil
+}
+
+func (s *savedModel) openSession(ctx context.Context, packed bool) (*ort.Session, error) {
+	defer libc.TrimHeapSoon()
+	options := s.options
+	options.Optimization = ort.OptimizeNothing // it has been done
+	if !packed {
+		options = withConfig(options, map[string]string{"session.disable_prepacking": "1"})
+	}
+	session, err := s.env.NewSession(ctx, ort.Source{Path: s.path(graphFile)}, options)
+	if err != nil {
+		return nil, fmt.Errorf("ONNX Runtime %s cannot load the optimized graph: %w", s.env.Version, tidy(err))
+	}
+	return session, nil
+}
+
+func withConfig(options ort.SessionOptions, entries map[string]string) ort.SessionOptions {
+	options.Config = maps.Clone(options.Config)
+	maps.Copy(options.Config, entries)
+	return options
+}
+
+// firstRequestWait is how long packing holds back for a first request, which
+// needs all of the processors and of the memory's bandwidth.
+const firstRequestWait = time.Second
+
+// packing is the background work that takes a model to its second stage.
+type packing struct {
+	begun    atomic.Bool   // the first run has begun
+	answered chan struct{} // closed by whoever set begun, once that run has ended
+	stop     func()        // returns once the work has ended
+}
+
+func (p *packing) start(m *model, saved *savedModel, log *slog.Logger) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	p.stop = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		if !p.awaitFirstAnswer(ctx) {
+			return
+		}
+		began := time.Now()
+		switch packed, err := saved.openStage(ctx, true); {
+		case err == nil:
+			m.replace(packed)
+			log.Info("switched to packed weights", "took", time.Since(began).Round(time.Millisecond))
+		case ctx.Err() == nil:
+			log.Warn("the packed weights did not open, so the model stays on its slower first stage; load it again", "error", err)
+		}
+	}()
+}
+
+// awaitFirstAnswer returns false if ctx ends first.
+func (p *packing) awaitFirstAnswer(ctx context.Context) bool {
+	patience := time.After(firstRequestWait)
+	for {
+		select {
+		case <-p.answered:
+			return true
+		case <-patience:
+			if !p.begun.Load() {
+				return true
+			}
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
