@@ -22,7 +22,7 @@ func (p *program) demoCommand() *cobra.Command {
 
 It installs ONNX Runtime if need be, and takes the flags of 'neso serve'.`,
 	}
-	p.runsServer(cmd, nil, func(ctx context.Context, opts server.Options) error {
+	p.runsServer(cmd, map[string]string{"snapshots": "false"}, func(ctx context.Context, opts server.Options) error {
 		// Here a failed install is the whole error, and not one model's reason.
 		_, err := opts.Runtimes.Library(ctx, runtimes.ONNXRuntime)
 		if ctx.Err() != nil {

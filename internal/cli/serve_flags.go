@@ -18,6 +18,7 @@ func (s *settings) flags() []group {
 	return []group{
 		{"Models", s.modelFlags()},
 		{"Model control", s.controlFlags()},
+		{"Snapshots", s.snapshotFlags()},
 		{"Server", s.serverFlags()},
 		{"Listeners", s.listenerFlags()},
 		{"gRPC connections, in milliseconds", s.keepaliveFlags()},

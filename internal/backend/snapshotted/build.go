@@ -1,0 +1,155 @@
+package snapshotted
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"neso/internal/backend"
+	"neso/internal/snapshot"
+)
+
+// pace is when work in the background happens.
+type pace struct {
+	// quiet is the time after a load in which its first answer is expected.
+	quiet time.Duration
+	// retry is the wait after a failure that may not recur.
+	retry time.Duration
+	// patience is the time that any job gets before it counts as hung.
+	patience time.Duration
+}
+
+var defaultPace = pace{quiet: time.Second, retry: 10 * time.Minute, patience: 10 * time.Minute}
+
+// beforeCheck leaves the disk to a snapshot's own read-ahead, at 500 MB/s.
+func (p pace) beforeCheck(size int64) time.Duration { return p.quiet + time.Duration(size*2) }
+
+// limit adds a second for each MB, since a busy server leaves its child little time.
+func (p pace) limit(size int64) time.Duration {
+	return p.patience + time.Duration(size/1e6)*time.Second
+}
+
+// Built describes a snapshot that is in the store.
+type Built struct {
+	// Fresh is false if it was there already.
+	Fresh bool
+	Size  int64
+}
+
+func (b *Backend) queueBuild(spec backend.Spec, src *snapshot.Source) {
+	c := b.cache
+	c.mu.Lock()
+	waiting := time.Now().Before(c.notBefore[src.Stamp])
+	c.mu.Unlock()
+	if waiting {
+		return
+	}
+	if reason, ok := c.store.Refused(src.Stamp); ok {
+		c.explain(spec, reason)
+		return
+	}
+	if err := c.store.Prepare(); err != nil {
+		c.warnOfStore(err)
+		return
+	}
+	c.builds.add(0, string(src.Stamp), func(ctx context.Context, helper *child) {
+		if src.Changed() {
+			return // the next load queues what is there now
+		}
+		began := time.Now()
+		built, err := b.build(ctx, helper, spec, src)
+		if ctx.Err() == nil {
+			c.conclude(spec, src, built, time.Since(began), err)
+		}
+	})
+}
+
+// build runs one in a child, and records a failure that would only recur.
+func (b *Backend) build(ctx context.Context, helper *child, spec backend.Spec, src *snapshot.Source) (Built, error) {
+	config, err := proto.Marshal(spec.Config)
+	if err != nil {
+		return Built{}, err
+	}
+	j := buildJob{b.name, spec.Name, spec.Version, spec.Dir, spec.VersionDir, config}
+	r, err := helper.do(ctx, job{Build: &j}, b.cache.pace.limit(src.Size))
+	switch {
+	case err == nil:
+	case src.Changed():
+		err = snapshot.ErrChanged
+	case errors.Is(err, ErrUnsupported), errors.Is(err, errTooLarge), errors.Is(err, errCrashed):
+		b.cache.store.Refuse(src.Stamp, snapshot.Refusal{Reason: err.Error(), Needs: r.Size})
+	}
+	return r.Built, err
+}
+
+func (c *Cache) conclude(spec backend.Spec, src *snapshot.Source, built Built, took time.Duration, err error) {
+	result := resultFailed
+	switch {
+	case err == nil && built.Fresh:
+		result = resultBuilt
+		spec.Log.Info("built a snapshot", "size", snapshot.FormatSize(built.Size), "took", took.Round(time.Millisecond))
+	case err == nil:
+		result = resultPresent
+	case errors.Is(err, snapshot.ErrChanged):
+		spec.Log.Debug("dropped a snapshot", "reason", err)
+	case errors.Is(err, ErrUnsupported), errors.Is(err, errTooLarge):
+		result = resultUnsupported
+		c.explain(spec, err.Error())
+	case errors.Is(err, snapshot.ErrUnwritable):
+		result = resultNoRoom
+		c.warnOfStore(err)
+	default:
+		spec.Log.Warn("could not build a snapshot, so it loads from its own files", "error", err)
+	}
+	if err != nil {
+		now := time.Now()
+		c.mu.Lock()
+		for stamp, until := range c.notBefore {
+			if now.After(until) {
+				delete(c.notBefore, stamp)
+			}
+		}
+		c.notBefore[src.Stamp] = now.Add(c.pace.retry)
+		c.mu.Unlock()
+	}
+	c.built.WithLabelValues(result).Inc()
+}
+
+// A Baker builds snapshots on request, at normal priority. It holds them until it is
+// closed, so that a later one cannot push an earlier one out of the store.
+type Baker struct {
+	helper *child
+	held   []*snapshot.Entry
+}
+
+// NewBaker returns a baker, which is not safe for concurrent use.
+func (c *Cache) NewBaker() *Baker { return &Baker{helper: c.newChild(false)} }
+
+// Bake sees that a model has a sound snapshot, whatever became of earlier attempts.
+func (k *Baker) Bake(ctx context.Context, b *Backend, spec backend.Spec) (Built, error) {
+	src, err := b.Source(ctx, spec)
+	if err != nil {
+		return Built{}, err
+	}
+	built, err := b.build(ctx, k.helper, spec, src)
+	if err != nil {
+		return Built{}, err
+	}
+	entry, err := b.cache.store.Find(ctx, src)
+	if err != nil {
+		return Built{}, err
+	}
+	entry.Touch()
+	k.held = append(k.held, entry)
+	return built, nil
+}
+
+// Close ends the baker's process and its holds.
+func (k *Baker) Close() {
+	k.helper.stop()
+	for _, entry := range k.held {
+		entry.Release()
+	}
+}

@@ -1,0 +1,93 @@
+package snapshotted
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"neso/internal/backend"
+	"neso/internal/snapshot"
+)
+
+// A model is open from a snapshot, and holds its entry.
+type model struct {
+	backend.Model
+	owner *Backend
+	spec  backend.Spec
+	src   *snapshot.Source
+	entry *snapshot.Entry
+}
+
+func (b *Backend) track(inner backend.Model, spec backend.Spec, src *snapshot.Source, entry *snapshot.Entry) *model {
+	c, id := b.cache, entry.ID()
+	m := &model{inner, b, spec, src, entry}
+	entry.Touch()
+	c.mu.Lock()
+	if c.users[id] == nil {
+		c.users[id] = map[*model]bool{}
+	}
+	c.users[id][m] = true
+	c.mu.Unlock()
+	if len(entry.Unverified()) > 0 {
+		c.checks.add(c.pace.beforeCheck(entry.Size()), id, m.verify)
+	}
+	return m
+}
+
+// Close implements backend.Model.
+func (m *model) Close() error {
+	c, id := m.owner.cache, m.entry.ID()
+	c.mu.Lock()
+	if delete(c.users[id], m); len(c.users[id]) == 0 {
+		delete(c.users, id)
+	}
+	c.mu.Unlock()
+	err := m.Model.Close()
+	m.entry.Touch()
+	m.entry.Release()
+	return err
+}
+
+// verify runs even if the model has been closed, or one that only ever wakes for a
+// moment would never be checked.
+func (m *model) verify(ctx context.Context, helper *child) {
+	c := m.owner.cache
+	entry, err := c.store.Find(ctx, m.src) // a hold of its own
+	if err == nil {
+		defer entry.Release()
+	}
+	if (err != nil || entry.ID() != m.entry.ID()) && len(c.usersOf(m.entry.ID())) == 0 {
+		return
+	}
+	// The child does the reading. A thread of the server at idle priority could be
+	// starved while the garbage collector waits for it, and stall every request.
+	_, err = helper.do(ctx, job{Verify: &verifyJob{m.entry.Dir(), m.entry.Unverified()}}, c.pace.limit(m.entry.Size()))
+	switch {
+	case err == nil:
+		m.entry.MarkVerified()
+		m.spec.Log.Debug("verified a snapshot")
+	case errors.Is(err, snapshot.ErrDamaged):
+		m.entry.SetAside()
+		c.reportDamage(m.spec.Log, err)
+		c.evacuate(m.entry.ID())
+		m.owner.queueBuild(m.spec, m.src)
+	case ctx.Err() == nil:
+		m.spec.Log.Warn("could not verify a snapshot; run 'neso snapshot verify'", "error", err)
+	}
+}
+
+func (c *Cache) usersOf(id string) []*model {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Keys(c.users[id]))
+}
+
+// evacuate has the server reopen every model that uses an entry.
+func (c *Cache) evacuate(id string) {
+	for _, m := range c.usersOf(id) {
+		if m.spec.Unfit != nil {
+			m.spec.Unfit()
+		}
+	}
+}
