@@ -57,11 +57,23 @@ func Receive(root, name string, archive io.Reader) (*Upload, error) {
 	if u.staging, err = os.MkdirTemp(parent, stagingPrefix); err != nil {
 		return nil, infer.Errorf(infer.Forbidden, "model %s: the server cannot write to its repository: %w; copy the version there by other means", infer.Quote(name), err)
 	}
-	if err := u.unpack(tar.NewReader(archive)); err != nil {
+	if err := u.unpack(tar.NewReader(mustNotEnd{archive})); err != nil {
 		u.Discard()
 		return nil, fmt.Errorf("model %s: %w", infer.Quote(name), err)
 	}
 	return u, nil
+}
+
+// mustNotEnd makes an archive show its end marker. Without that, one that was cut
+// between two files would pass for whole.
+type mustNotEnd struct{ io.Reader }
+
+func (r mustNotEnd) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
 }
 
 func removeAbandoned(dir string) {
@@ -90,7 +102,7 @@ func (u *Upload) unpack(archive *tar.Reader) error {
 			return infer.Errorf(infer.InvalidArgument, "the upload is not a whole tar archive: %w", err)
 		case count == maxUploadFiles:
 			return infer.Errorf(infer.InvalidArgument, "the upload has more than %d entries", maxUploadFiles)
-		case header.Typeflag == tar.TypeDir:
+		case header.Typeflag == tar.TypeDir, header.Typeflag == tar.TypeXGlobalHeader:
 			continue
 		}
 		name := path.Clean(header.Name)
@@ -108,6 +120,12 @@ func (u *Upload) unpack(archive *tar.Reader) error {
 		} else if err != nil {
 			return err
 		}
+		// Commit looks again. Looking now may spare sending the weights.
+		if top == ArchiveModelDir {
+			if _, err := u.isNew(rest); err != nil {
+				return err
+			}
+		}
 	}
 }
 
@@ -123,7 +141,12 @@ func inVersionFolder(relative string) bool {
 func (u *Upload) Commit(version int64) (int64, error) {
 	if version == infer.Latest {
 		onDisk, _, _ := Versions(u.model.Dir) // a new model has none
-		version = slices.Max(append(onDisk, 0)) + 1
+		if version = slices.Max(append(onDisk, 0)) + 1; version < 0 {
+			return 0, infer.Errorf(infer.InvalidArgument, "model %s has the highest version that there can be; push a lower number", infer.Quote(u.model.Name))
+		}
+	}
+	if err := CheckFree(u.model, version); err != nil {
+		return 0, err
 	}
 	if err := u.place(version); err != nil {
 		return 0, errors.Join(fmt.Errorf("model %s: %w", infer.Quote(u.model.Name), err), u.Revert())
@@ -132,21 +155,40 @@ func (u *Upload) Commit(version int64) (int64, error) {
 }
 
 func (u *Upload) place(version int64) error {
-	versionDir := filepath.Join(u.model.Dir, strconv.FormatInt(version, 10))
-	if _, err := os.Lstat(versionDir); err == nil {
-		return infer.Errorf(infer.AlreadyExists, "version %d exists; push another number, or none for the next", version)
-	}
 	for _, name := range u.extras {
-		staged, target := filepath.Join(u.staging, ArchiveModelDir, name), filepath.Join(u.model.Dir, name)
-		if _, err := os.Lstat(target); errors.Is(err, fs.ErrNotExist) {
-			if err := u.move(staged, target); err != nil {
-				return err
-			}
-		} else if !sameContent(staged, target) {
-			return infer.Errorf(infer.AlreadyExists, "it already has a different %s, which a push does not replace; leave it out, or edit it in the repository", infer.Quote(name))
+		isNew, err := u.isNew(name)
+		if isNew {
+			err = u.move(filepath.Join(u.staging, ArchiveModelDir, name), filepath.Join(u.model.Dir, name))
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return u.move(filepath.Join(u.staging, ArchiveVersionDir), versionDir)
+	return u.move(filepath.Join(u.staging, ArchiveVersionDir), versionDir(u.model, version))
+}
+
+// isNew reports whether the model lacks one of the extras, and fails if it has another by that name.
+func (u *Upload) isNew(name string) (bool, error) {
+	target := filepath.Join(u.model.Dir, name)
+	if _, err := os.Lstat(target); errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	if !sameContent(filepath.Join(u.staging, ArchiveModelDir, name), target) {
+		return false, infer.Errorf(infer.AlreadyExists, "it already has a different %s, which a push does not replace; leave it out, or edit it in the repository", infer.Quote(name))
+	}
+	return false, nil
+}
+
+// CheckFree fails if a push could not take that version number.
+func CheckFree(model Model, version int64) error {
+	if _, err := os.Lstat(versionDir(model, version)); err == nil && version != infer.Latest {
+		return infer.Errorf(infer.AlreadyExists, "model %s: version %d exists; push another number, or none for the next", infer.Quote(model.Name), version)
+	}
+	return nil
+}
+
+func versionDir(model Model, version int64) string {
+	return filepath.Join(model.Dir, strconv.FormatInt(version, 10))
 }
 
 // move makes any missing folders above target, and notes the topmost new thing.
