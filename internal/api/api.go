@@ -9,6 +9,9 @@ import (
 	"neso/internal/pb"
 )
 
+// MaxListed bounds a request's inputs, its outputs and its parameters, each.
+const MaxListed = 4096
+
 // A Server is what a protocol translates to and from. Its errors carry infer
 // codes. The messages that it returns are shared, and must not be changed.
 type Server interface {

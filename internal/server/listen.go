@@ -39,7 +39,7 @@ type endpoint struct {
 
 type listener struct {
 	net.Listener
-	protocol Protocol
+	endpoint
 }
 
 func (o *Options) endpoints() []endpoint {
@@ -71,7 +71,7 @@ func listenAll(ctx context.Context, endpoints []endpoint) ([]listener, error) {
 			closeAll(listeners)
 			return nil, err
 		}
-		listeners = append(listeners, listener{l, e.protocol})
+		listeners = append(listeners, listener{l, e})
 	}
 	return listeners, nil
 }

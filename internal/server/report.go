@@ -53,7 +53,7 @@ func table(statuses []lifecycle.Status) string {
 	}
 	rows := []row{{[3]string{"MODEL", "VERSION", "STATE"}, []string{"REASON"}}}
 	for _, status := range statuses {
-		cells := [3]string{printable(status.Name), versionText(status, "-"), string(status.State)}
+		cells := [3]string{Printable(status.Name), versionText(status, "-"), string(status.State)}
 		rows = append(rows, row{cells, reasonLines(status)})
 	}
 	var widths [3]int
@@ -85,13 +85,13 @@ func versionText(status lifecycle.Status, none string) string {
 func reasonLines(status lifecycle.Status) []string {
 	lines := strings.Split(strings.TrimRight(status.Reason, "\r\n"), "\n")
 	for i, line := range lines {
-		lines[i] = printable(strings.TrimSuffix(line, "\r"))
+		lines[i] = Printable(strings.TrimSuffix(line, "\r"))
 	}
 	return lines
 }
 
-// printable escapes whatever a terminal would act on.
-func printable(text string) string {
+// Printable escapes whatever a terminal would act on.
+func Printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if strconv.IsPrint(r) {

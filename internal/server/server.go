@@ -2,14 +2,16 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
-	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"neso/internal/api/grpcapi"
 	"neso/internal/api/httpapi"
@@ -80,6 +82,7 @@ type server struct {
 	metrics      observe.Metrics
 	engine       *engine.Engine
 	services     []service
+	sharedPorts  []listener
 	stopBackends func()
 }
 
@@ -107,6 +110,9 @@ func (s *server) serve(ctx context.Context, began time.Time) error {
 	for _, l := range listeners {
 		service := s.newService(l.protocol, l.Addr())
 		s.services = append(s.services, service)
+		if l.ReusePort {
+			s.sharedPorts = append(s.sharedPorts, l)
+		}
 		go func() {
 			if err := service.Serve(l.Listener); err != nil {
 				failed <- fmt.Errorf("serving %s on %s: %w", l.protocol, l.Addr(), err)
@@ -140,20 +146,21 @@ func (s *server) drain(ctx context.Context) error {
 	work, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	s.engine.BeginDrain()
+	for _, service := range s.services {
+		service.BeginDrain()
+	}
+	// The kernel would go on giving these their share of the port's new connections.
+	closeAll(s.sharedPorts)
 	err := await(work, s.engine.Close)
 
 	// The last replies may still be on their way out, even if the time is up.
 	replies, cancel := context.WithTimeout(ctx, max(time.Until(deadline), windDown))
 	defer cancel()
-	var closing sync.WaitGroup
+	var closing errgroup.Group
 	for _, service := range s.services {
-		closing.Go(func() {
-			if err := await(replies, service.Shutdown); err != nil {
-				s.Log.Warn("closed connections that were still in use", "error", err)
-			}
-		})
+		closing.Go(func() error { return await(replies, service.Shutdown) })
 	}
-	closing.Wait()
+	err = cmp.Or(err, closing.Wait())
 
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("accepted requests did not finish in %v; raise --exit-timeout-secs to give them longer", timeout)

@@ -16,17 +16,20 @@ import (
 type service interface {
 	// Serve returns nil after Shutdown.
 	Serve(net.Listener) error
+	// BeginDrain sends clients elsewhere, and goes on answering those that come.
+	BeginDrain()
 	// Shutdown stops accepting, finishes what was accepted, and closes by force when
-	// its context ends.
+	// its context ends. It fails if that cut off a reply.
 	Shutdown(context.Context) error
 }
 
 func (s *server) newService(protocol Protocol, address net.Addr) service {
+	models := guardUploads(s.engine, address, s.AllowUploads)
 	switch protocol {
 	case HTTP:
-		return httpapi.New(s.engine, s.HTTP)
+		return httpapi.New(models, s.HTTP)
 	case GRPC:
-		return grpcapi.New(s.engine, s.GRPC)
+		return grpcapi.New(models, s.GRPC)
 	default:
 		return s.newMetricsService(address)
 	}
@@ -54,6 +57,8 @@ func (m metricsService) Serve(l net.Listener) error {
 	}
 	return nil
 }
+
+func (metricsService) BeginDrain() {}
 
 // Shutdown does not wait for a scrape: the models that it would describe are gone.
 func (m metricsService) Shutdown(context.Context) error { return m.http.Close() }

@@ -70,8 +70,8 @@ func BenchmarkCodec(b *testing.B) {
 		call := new(unaryCall)
 		err := errors.Join(
 			proto.Unmarshal(wire, &call.in),
-			decodeRequest(&call.request, &call.in),
-			encodeResponse(&call.out, &call.in, 1, &infer.Response{Outputs: call.request.Inputs}),
+			call.in.decode(&call.request),
+			encodeResponse(&call.out, &call.in.ModelInferRequest, 1, &infer.Response{Outputs: call.request.Inputs}),
 			errorOf(proto.Marshal(&call.out)),
 		)
 		if err != nil {

@@ -15,7 +15,8 @@ import (
 type Options struct {
 	// Log is told of panics. Nil means slog.Default.
 	Log *slog.Logger
-	// MaxMessageSize bounds a request, once decompressed. Zero means 2 GiB.
+	// MaxMessageSize bounds a request, once decompressed and once decoded. Zero
+	// means 2 GiB. Replies are not bound by it.
 	MaxMessageSize int
 
 	// KeepaliveTime is how long a connection may be silent before the server
@@ -54,9 +55,11 @@ const (
 	handshakeTimeout = 5 * time.Second
 )
 
+func (o *Options) requestLimit() int { return cmp.Or(o.MaxMessageSize, math.MaxInt32) }
+
 func (o *Options) transport() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(cmp.Or(o.MaxMessageSize, math.MaxInt32)),
+		grpc.MaxRecvMsgSize(o.requestLimit()),
 		grpc.KeepaliveParams(keepalive.ServerParameters{
 			Time:                  o.KeepaliveTime,
 			Timeout:               o.KeepaliveTimeout,
@@ -71,7 +74,6 @@ func (o *Options) transport() []grpc.ServerOption {
 		grpc.StaticConnWindowSize(connectionWindow),
 		grpc.ReadBufferSize(socketBuffer),
 		grpc.WriteBufferSize(socketBuffer),
-		grpc.NumStreamWorkers(streamWorkers),
 		grpc.ConnectionTimeout(handshakeTimeout),
 	}
 }

@@ -5,11 +5,13 @@ package grpcapi
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"runtime/debug"
 	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -23,25 +25,44 @@ import (
 
 var errShuttingDown = status.Error(codes.Unavailable, "the server is shutting down; open a new stream and resend what was not answered")
 
+// latecomerAge is how long a client that connects during a drain may stay.
+const latecomerAge = time.Second
+
 // A Server translates gRPC calls into calls on an api.Server.
 type Server struct {
 	engine api.Server
 	log    *slog.Logger
-	grpc   *grpc.Server
-	// stopping ends when Shutdown is called.
-	stopping context.Context
-	stop     context.CancelFunc
+	codec  *codec
+	// gRPC sends its clients away only by stopping, after which it would answer no
+	// probe. So main stops when the drain begins, and late takes over the listener.
+	main, late *grpc.Server
+	stopMain   func()       // returns once main's calls have ended
+	open       atomic.Int64 // inference calls and streams
+
+	// draining ends when BeginDrain is called, and stopping when Shutdown is.
+	draining, stopping context.Context
+	drain, stop        context.CancelFunc
 }
 
 // New returns a server for engine. The caller must call Shutdown.
 func New(engine api.Server, opts Options) *Server {
-	s := &Server{engine: engine, log: cmp.Or(opts.Log, slog.Default())}
+	s := &Server{engine: engine, log: cmp.Or(opts.Log, slog.Default()), codec: &codec{limit: opts.requestLimit()}}
+	s.draining, s.drain = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(context.Background())
-	s.grpc = grpc.NewServer(append(opts.transport(), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))...)
-	s.grpc.RegisterService(s.inferenceService(), control{engine: engine})
-	grpc_health_v1.RegisterHealthServer(s.grpc, health{engine: engine})
-	reflection.Register(s.grpc)
+	s.main = s.newGRPC(opts, grpc.NumStreamWorkers(streamWorkers))
+	s.stopMain = sync.OnceFunc(s.main.GracefulStop)
+	opts.MaxConnectionAge, opts.MaxConnectionAgeGrace = latecomerAge, 0
+	s.late = s.newGRPC(opts)
 	return s
+}
+
+func (s *Server) newGRPC(opts Options, more ...grpc.ServerOption) *grpc.Server {
+	more = append(more, grpc.ForceServerCodecV2(s.codec), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))
+	server := grpc.NewServer(append(opts.transport(), more...)...)
+	server.RegisterService(s.inferenceService(), control{engine: s.engine})
+	grpc_health_v1.RegisterHealthServer(server, health{engine: s.engine})
+	reflection.Register(server)
+	return server
 }
 
 // inferenceService is the generated service with our own handlers for inference.
@@ -60,30 +81,54 @@ func (s *Server) inferenceService() *grpc.ServiceDesc {
 	return &service
 }
 
-// Serve answers calls until Shutdown, and then returns nil.
+// Serve answers calls until Shutdown, and then returns nil. It closes the listener.
 func (s *Server) Serve(listener net.Listener) error {
-	if err := s.grpc.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+	shared := share(listener)
+	defer shared.close()
+	defer context.AfterFunc(s.stopping, shared.close)()
+	defer context.AfterFunc(s.draining, func() { _ = s.late.Serve(shared.view()) })()
+	err := s.main.Serve(shared.view())
+	if s.draining.Err() == nil {
 		return err
 	}
+	<-s.stopping.Done()
 	return nil
 }
 
+// BeginDrain tells the clients to go away, and ends each inference stream once
+// what it has read is answered. Accepted calls go on, and new connections are
+// still served, briefly. The caller may then close the listener.
+func (s *Server) BeginDrain() {
+	s.drain()
+	go s.stopMain()
+}
+
 // Shutdown stops accepting calls and waits for the accepted requests to be
-// answered. If ctx ends first, it closes every connection and returns ctx's error.
+// answered. If ctx ends first, it closes every connection, and returns ctx's error
+// if that cut off a reply.
 func (s *Server) Shutdown(ctx context.Context) error {
+	s.BeginDrain()
 	s.stop()
 	drained := make(chan struct{})
 	go func() {
-		s.grpc.GracefulStop()
+		s.late.GracefulStop()
+		s.stopMain()
 		close(drained)
 	}()
 	select {
 	case <-drained:
 		return nil
 	case <-ctx.Done():
-		s.grpc.Stop()
+	}
+	// An idle client that is slow to acknowledge its GOAWAY has nothing to lose.
+	lost := s.open.Load() > 0 || s.codec.unsent.count.Load() > 0
+	// Stop waits for sockets that have yet to say anything.
+	go s.main.Stop()
+	go s.late.Stop()
+	if lost {
 		return ctx.Err()
 	}
+	return nil
 }
 
 // guardUnary gives a handler's error or panic its status.

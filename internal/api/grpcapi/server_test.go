@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"golang.org/x/net/http2"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	reflectionpb "google.golang.org/grpc/reflection/grpc_reflection_v1"
 
@@ -133,5 +135,55 @@ func TestPingPolicy(t *testing.T) {
 func TestMaxConnectionAge(t *testing.T) {
 	if got := goAway(t, dialFrames(t, Options{MaxConnectionAge: time.Millisecond})); got != "max_age" {
 		t.Errorf("sent away for %q, want max_age", got)
+	}
+}
+
+func TestDrainSendsClientsAwayAndStillAnswers(t *testing.T) {
+	engine := newFakeEngine()
+	r := start(t, engine, Options{})
+	unary, unaryDone := callHeld(r.ctx, t, r, engine)
+	stream := openStream(r.ctx, t, r, engine)
+	streamed := stream.hold("held", "a", "")
+
+	r.server.BeginDrain()
+	// The second time, it is the connection that the probe made.
+	for range 2 {
+		if !r.conn.WaitForStateChange(r.ctx, connectivity.Ready) {
+			t.Fatal("the client was not sent away")
+		}
+		probe, err := healthpb.NewHealthClient(r.conn).Check(r.ctx, &healthpb.HealthCheckRequest{})
+		check(t, err)
+		wantMessage(t, probe, "status: NOT_SERVING")
+	}
+
+	unary.Answer(nil)
+	check(t, receive(t, unaryDone))
+	streamed.Sink.Send(engine.text("done", true))
+	stream.want("a done final")
+	wantStatus(t, errorOf(stream.Recv()), codes.Unavailable, "shutting down")
+}
+
+func TestShutdownFailsOnlyIfItCutsOffAReply(t *testing.T) {
+	for _, unread := range []bool{false, true} {
+		engine := newFakeEngine()
+		r := start(t, engine, Options{}, grpc.WithStaticStreamWindowSize(1<<16))
+		check(t, errorOf(r.ModelInfer(r.ctx, echoBytes(make([]byte, 1<<20)))))
+		if unread {
+			call, err := r.conn.NewStream(r.ctx, &grpc.StreamDesc{}, pb.GRPCInferenceService_ModelInfer_FullMethodName)
+			check(t, err)
+			check(t, call.SendMsg(echoBytes(make([]byte, 1<<20))))
+			check(t, errorOf(call.Header()))
+		}
+		eventually(t, "the handlers return", func() bool { return r.server.open.Load() == 0 })
+		silent, err := net.Dial("tcp", r.conn.Target())
+		check(t, err)
+		check(t, errorOf(silent.Read(make([]byte, 1)))) // the server's settings
+
+		ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+		if err := r.server.Shutdown(ctx); (err != nil) != unread {
+			t.Errorf("with an unread reply: %v; got %v", unread, err)
+		}
+		cancel()
+		check(t, silent.Close())
 	}
 }

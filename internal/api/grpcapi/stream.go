@@ -40,8 +40,10 @@ func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
 		return strings.EqualFold(value, "true")
 	})
 	context.AfterFunc(ctx, func() { st.outbox.abandon(status.FromContextError(ctx.Err()).Err()) })
-	forgetShutdown := context.AfterFunc(s.stopping, func() { st.outbox.drain(errShuttingDown) })
-	defer forgetShutdown()
+	forgetDrain := context.AfterFunc(s.draining, func() { st.outbox.drain(errShuttingDown) })
+	defer forgetDrain()
+	s.open.Add(1)
+	defer s.open.Add(-1)
 
 	go func() {
 		if err := st.read(); err != nil {
@@ -70,8 +72,8 @@ func (st *stream) read() (err error) {
 
 func (st *stream) submit(c *streamCall) {
 	c.request = infer.Request{Context: st.rpc.Context(), Sink: c}
-	c.size = proto.Size(&c.in)
-	err := decodeRequest(&c.request, &c.in)
+	c.size = proto.Size(&c.in.ModelInferRequest)
+	err := c.in.decode(&c.request)
 	if err == nil {
 		// If there is no such model, Submit says so.
 		config, _ := st.server.engine.ModelConfig(c.request.Model, c.request.Version)
@@ -118,7 +120,7 @@ func (st *stream) send(r *reply) error {
 	c.answered = true
 
 	out := &pb.ModelStreamInferResponse{InferResponse: new(pb.ModelInferResponse)}
-	err := encodeResponse(out.InferResponse, &c.in, r.version, &r.Response)
+	err := encodeResponse(out.InferResponse, &c.in.ModelInferRequest, r.version, &r.Response)
 	if r.Err != nil {
 		err = r.Err
 	}
@@ -135,7 +137,7 @@ func (st *stream) send(r *reply) error {
 // A streamCall is one request on a stream, and the sink for its responses.
 type streamCall struct {
 	outbox    *outbox
-	in        pb.ModelInferRequest
+	in        inferMessage
 	request   infer.Request
 	size      int // of in, as it was sent
 	decoupled bool

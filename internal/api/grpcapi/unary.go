@@ -11,7 +11,7 @@ import (
 
 // unaryCall puts what a call needs in one allocation.
 type unaryCall struct {
-	in      pb.ModelInferRequest
+	in      inferMessage
 	request infer.Request
 	out     pb.ModelInferResponse
 }
@@ -22,11 +22,13 @@ func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 	if err := rpc.RecvMsg(&call.in); err != nil {
 		return err
 	}
+	s.open.Add(1)
+	defer s.open.Add(-1)
 	if err := replyUncompressed(rpc.Context()); err != nil {
 		return err
 	}
-	call.request = infer.Request{Context: rpc.Context(), Blocking: true}
-	if err := decodeRequest(&call.request, &call.in); err != nil {
+	call.request = infer.Request{Context: rpc.Context()}
+	if err := call.in.decode(&call.request); err != nil {
 		return statusOf(err)
 	}
 	response, err := s.engine.Infer(&call.request)
@@ -34,7 +36,7 @@ func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 	if err := cmp.Or(err, response.Err); err != nil {
 		return statusOf(err)
 	}
-	if err := encodeResponse(&call.out, &call.in, call.request.Version, &response); err != nil {
+	if err := encodeResponse(&call.out, &call.in.ModelInferRequest, call.request.Version, &response); err != nil {
 		return statusOf(err)
 	}
 	return rpc.SendMsg(&call.out)

@@ -14,9 +14,10 @@ import (
 type phase uint64
 
 const (
-	idle         phase = iota // a request
-	transferring              // the client, to send or to read
-	running                   // the server
+	idle      phase = iota // a request
+	receiving              // the rest of a request
+	running                // the server
+	sending                // the client, to read the response
 	phases
 )
 
@@ -56,7 +57,7 @@ func (c *conn) enter(next phase) {
 func (c *conn) observe(state fasthttp.ConnState) {
 	switch state {
 	case fasthttp.StateActive:
-		c.enter(transferring)
+		c.enter(receiving)
 	case fasthttp.StateIdle:
 		c.releaseExchange()
 		c.enter(idle)
@@ -80,7 +81,7 @@ func (c *conn) Write(p []byte) (int, error) {
 		if written += n; err != nil {
 			return written, err
 		}
-		c.enter(transferring)
+		c.enter(sending)
 	}
 	n, err := c.Conn.Write(p[written:])
 	return written + n, err

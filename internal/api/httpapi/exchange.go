@@ -114,7 +114,7 @@ func (x *exchange) fill(buffer []byte, padding int, r io.Reader, declared int) (
 		case err != nil:
 			return buffer, err
 		}
-		x.conn.enter(transferring)
+		x.conn.enter(receiving)
 	}
 }
 

@@ -12,7 +12,7 @@ const allJSON = -1
 
 func (x *exchange) infer() error {
 	r := &x.request
-	r.Context, r.Model, r.Version, r.Blocking = x.conn.ctx, x.model, x.version, true
+	r.Context, r.Model, r.Version = x.conn.ctx, x.model, x.version
 	if err := x.decode(r); err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ var routes = func() (table []route) {
 		add("/models/MODEL/versions/VERSION"+path, get, post)
 	}
 	addForModel("/infer", nil, (*exchange).infer)
-	add("/health/live", func(*exchange) error { return nil }, nil)
+	add("/health/live", succeed, nil)
 	add("/health/ready", (*exchange).serverReady, nil)
 	add("", (*exchange).serverMetadata, nil)
 	add("/models/stats", (*exchange).statistics, nil)
@@ -44,6 +44,8 @@ var routes = func() (table []route) {
 	add("/repository/index", nil, (*exchange).index)
 	add("/repository/models/MODEL/load", nil, (*exchange).load)
 	add("/repository/models/MODEL/unload", nil, (*exchange).unload)
+	add("/repository/models/MODEL/push", nil, (*exchange).push)
+	add("/repository/models/MODEL/rollback", nil, (*exchange).rollback)
 
 	generate := unsupported("the generate extension; use /infer")
 	addForModel("/generate", nil, generate)
@@ -55,13 +57,15 @@ var routes = func() (table []route) {
 	sharedMemory := unsupported("shared memory; use binary tensors")
 	for _, kind := range []string{"/systemsharedmemory", "/cudasharedmemory"} {
 		add(kind+"/status", (*exchange).noRegions, nil)
-		add(kind+"/unregister", nil, sharedMemory)
+		add(kind+"/unregister", nil, succeed) // there are none, and clients call it on start-up
 		add(kind+"/region/REGION/status", sharedMemory, nil)
 		add(kind+"/region/REGION/register", nil, sharedMemory)
 		add(kind+"/region/REGION/unregister", nil, sharedMemory)
 	}
 	return table
 }()
+
+func succeed(*exchange) error { return nil }
 
 func unsupported(feature string) handler {
 	return func(*exchange) error {
@@ -120,7 +124,7 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 		if s.draining.Load() || c.ctx.Err() != nil {
 			ctx.SetConnectionClose()
 		}
-		c.enter(transferring)
+		c.enter(sending)
 	}()
 	if !c.admit(ctx) {
 		return

@@ -38,6 +38,8 @@ func TestRoutes(t *testing.T) {
 		{"POST /v2/repository/models/m/load", `{"parameters":{"cnofig":""}}`, 400, "unknown load parameter 'cnofig'"},
 		{"POST /v2/repository/models/m/unload", `{`, 400, "model 'm': expected a body such as"},
 		{"GET /v2/systemsharedmemory/status", "", 200, "[]"},
+		{"POST /v2/systemsharedmemory/unregister", "", 200, ""},
+		{"POST /v2/cudasharedmemory/unregister", "", 200, ""},
 		{"POST /v2/cudasharedmemory/region/r/register", "{}", 501, "does not support shared memory"},
 		{"POST /v2/models/m/versions/1/generate_stream", "{}", 501, "generate"},
 		{"GET /v2/models/m/trace/setting", "", 501, "trace"},

@@ -49,8 +49,9 @@ type Server struct {
 	http    fasthttp.Server
 	conns   *watcher
 
-	mu        sync.Mutex // guards listeners, and orders Serve against Shutdown
+	mu        sync.Mutex // guards listeners and closed
 	listeners []net.Listener
+	closed    bool
 	draining  atomic.Bool
 }
 
@@ -83,9 +84,9 @@ func (s *Server) Serve(listener net.Listener) error {
 	defer func() { _ = listener.Close() }()
 	s.mu.Lock()
 	s.listeners = append(s.listeners, listener)
-	draining := s.draining.Load()
+	closed := s.closed
 	s.mu.Unlock()
-	if draining {
+	if closed {
 		return nil
 	}
 
@@ -95,7 +96,7 @@ func (s *Server) Serve(listener net.Listener) error {
 		switch {
 		case err == nil:
 			s.start(newConn(socket, policy))
-		case s.draining.Load():
+		case s.draining.Load() && errors.Is(err, net.ErrClosed):
 			return nil
 		case outOfResources(err):
 			s.options.Log.Warn("cannot accept HTTP connections for now", "error", err)
@@ -125,11 +126,17 @@ func (s *Server) start(c *conn) {
 	}()
 }
 
+// BeginDrain makes every response its connection's last, so that clients go
+// elsewhere. The caller may then close the listener.
+func (s *Server) BeginDrain() { s.draining.Store(true) }
+
 // Shutdown stops accepting, closes idle connections and waits for the requests
-// under way. If ctx ends first, it cancels them and closes their connections.
+// under way. If ctx ends first, it closes every connection, and returns ctx's
+// error if that cut off a response.
 func (s *Server) Shutdown(ctx context.Context) error {
+	s.BeginDrain()
 	s.mu.Lock()
-	s.draining.Store(true)
+	s.closed = true
 	for _, listener := range s.listeners {
 		_ = listener.Close()
 	}
@@ -139,8 +146,10 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	case <-s.conns.drain():
 		return nil
 	case <-ctx.Done():
-		s.conns.abortAll()
-		return ctx.Err()
+		if s.conns.abortAll() {
+			return ctx.Err()
+		}
+		return nil
 	}
 }
 

@@ -168,3 +168,50 @@ func FuzzConnection(f *testing.F) {
 		})
 	})
 }
+
+func TestDrainSendsClientsAwayAndStillAnswers(t *testing.T) {
+	s := start(t, &fake{}, Options{})
+	pooled := s.dial()
+	pooled.send(wire("GET /v2", ""))
+	if pooled.receive().closes {
+		t.Error("a response before the drain closes its connection")
+	}
+	s.BeginDrain()
+	for _, c := range []*client{pooled, s.dial()} {
+		c.send(wire("GET /v2/health/live", ""))
+		if !c.receive().want(t, 200, "").closes {
+			t.Error("a response during the drain keeps its connection")
+		}
+	}
+}
+
+func TestShutdownWaitsOnlyForResponses(t *testing.T) {
+	const timeout = 30 * time.Second
+	long := wire(postInfer, smallBody+strings.Repeat(" ", 10_000))
+	for name, c := range map[string]struct {
+		sent string
+		lost bool
+	}{
+		"half a request line": {"GET /v2 HT", false},
+		"half a body":         {long[:9000], false},
+		"an unread response":  {long, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := New(&fake{}, Options{Log: slog.New(slog.DiscardHandler)})
+				near, far := net.Pipe()
+				s.start(newConn(far, &policy{}))
+				if _, err := io.WriteString(near, c.sent); err != nil {
+					t.Fatal(err)
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), timeout)
+				defer cancel()
+				begin := time.Now()
+				err := s.Shutdown(ctx)
+				if took := time.Since(begin); (err != nil) != c.lost || (took > time.Second) != c.lost {
+					t.Errorf("Shutdown returned %v after %v", err, took)
+				}
+			})
+		})
+	}
+}

@@ -21,6 +21,9 @@ const (
 	// drainGrace lets a busy client send one more request and be told to close,
 	// where closing at once would race with that request.
 	drainGrace = 100 * time.Millisecond
+	// drainCutoff is how far into a drain a request may still be arriving. It has
+	// not been accepted, so all that it can miss is its refusal.
+	drainCutoff = 500 * time.Millisecond
 )
 
 // A watcher looks over the connections from time to time, to cancel the requests
@@ -34,6 +37,7 @@ type watcher struct {
 	conns    map[*conn]*sighting
 	timer    *time.Timer
 	draining bool
+	cutoff   time.Time     // set with draining
 	drained  chan struct{} // closed once draining with no connections
 }
 
@@ -99,17 +103,21 @@ func (w *watcher) drain() <-chan struct{} {
 	if !w.draining && len(w.conns) == 0 {
 		close(w.drained)
 	}
-	w.draining = true
+	w.draining, w.cutoff = true, time.Now().Add(drainCutoff)
 	w.sweepSoon()
 	return w.drained
 }
 
-func (w *watcher) abortAll() {
+// abortAll reports whether that cost any client its response.
+func (w *watcher) abortAll() (lost bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for c := range w.conns {
+		current := phaseOf(c.state.Load())
+		lost = lost || current == running || current == sending
 		c.abort()
 	}
+	return lost
 }
 
 func (w *watcher) sweep() {
@@ -133,6 +141,8 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 		current := phaseOf(state)
 		busy = busy || current == running
 		switch {
+		case current == receiving && w.draining && now.After(w.cutoff):
+			c.abort()
 		case state != seen.state:
 			*seen = sighting{state, now}
 		case current == running:
@@ -154,7 +164,7 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 // patience is how long a connection may wait for its client.
 func patience(current phase, draining bool) time.Duration {
 	switch {
-	case current == transferring:
+	case current != idle:
 		return stallTimeout
 	case draining:
 		return drainGrace

@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"math"
 
+	"neso/internal/api"
 	"neso/internal/infer"
 	"neso/internal/tensor"
 )
-
-// MaxListed bounds a request's inputs, its outputs and its parameters, each.
-const MaxListed = 4096
 
 // HeaderLength is the HTTP header that sizes the JSON before binary tensors.
 const HeaderLength = "Inference-Header-Content-Length"
@@ -115,10 +113,10 @@ func (d *Decoder) request(r *infer.Request) {
 
 // listable reports whether a list of count items may have one more.
 func (d *Decoder) listable(count int, what string) bool {
-	if count >= MaxListed {
-		d.fail("the request has more than %d %s", MaxListed, what)
+	if count >= api.MaxListed {
+		d.fail("the request has more than %d %s", api.MaxListed, what)
 	}
-	return count < MaxListed
+	return count < api.MaxListed
 }
 
 func (d *Decoder) parameters(r *infer.Request) {

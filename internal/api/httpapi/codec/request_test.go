@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"neso/internal/api"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/tensor"
@@ -124,7 +125,7 @@ var refusals = []struct{ text, binary, want string }{
 	{oneInput("BYTES", "[1]", "[\"a\nb\"]"), "", "control character"},
 	{oneInput("FP32", "[1]", strings.Repeat("[", 101)+"1"+strings.Repeat("]", 101)), "", "nested more than 100 deep"},
 	{`{"extra":` + strings.Repeat(`{"a":[`, 51), "", "nested more than 100 deep"},
-	{`{"outputs":[` + strings.Repeat(`{"name":"y"},`, MaxListed) + `{"name":"y"}]}`, "", "more than 4096 outputs"},
+	{`{"outputs":[` + strings.Repeat(`{"name":"y"},`, api.MaxListed) + `{"name":"y"}]}`, "", "more than 4096 outputs"},
 	{`{"inputs":[],"outputs":["y"]}`, "", `outputs[0]: expected an object such as {"name":...}`},
 	{`{"inputs":[],"outputs":[{"name":"y","parameters":{"classification":-1}}]}`, "", "output 'y': expected a whole number from 0 for 'classification'"},
 	{`{"inputs":[],"parameters":{"p":[1]}}`, "", "parameter 'p': expected a string, a number, true or false"},
