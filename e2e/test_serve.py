@@ -1,5 +1,6 @@
 """Starting and stopping the binary: the demo, runtimes, the table of models and signals."""
 
+import http.client
 import json
 import re
 import signal
@@ -9,9 +10,11 @@ import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
+from onnx import helper
 from tritonclient.utils import InferenceServerException
 
 from e2e import harness, models
@@ -226,6 +229,70 @@ def test_idle_connections_do_not_hold_up_the_exit(serve, repository):
         client.async_stream_infer("slow", slow_inputs(1))
         harness.wait_until(lambda: answers, "the stream's answer")
         assert server.stop() == 0
+
+
+def test_drain_sends_clients_away(busy):
+    server, _calls = busy("--reuse-grpc-port")
+    pooled = http.client.HTTPConnection(server.http, timeout=10)
+
+    def told_to_close():
+        pooled.request("GET", "/v2/health/live")
+        with pooled.getresponse() as response:
+            return response.status == 200 and response.will_close
+
+    def shared_port_is_closed():
+        host, port = server.grpc.split(":")
+        with socket.socket() as probe:
+            return probe.connect_ex((host, int(port))) != 0
+
+    assert not told_to_close()
+    assert not shared_port_is_closed()
+    server.send_signal()
+    harness.wait_until(told_to_close, "Connection: close")
+    harness.wait_until(shared_port_is_closed, "the shared port to close")
+    assert server.stop() == 128 + signal.SIGTERM
+
+
+def test_half_a_request_does_not_hold_up_the_exit(serve, repository):
+    server = serve(repository, "--exit-timeout-secs=600")
+    host, port = server.http.split(":")
+    with socket.create_connection((host, int(port))) as connection:
+        connection.sendall(b"GET /v2 HT")
+        assert slow_http(server, 1) == 1
+        assert server.stop() == 0
+
+
+def test_reply_cut_off_at_the_deadline_fails_the_exit(serve, repository):
+    models.write(repository, "echo", models.identity("UINT8"))
+    server = serve(repository, "--exit-timeout-secs=1")
+    with closing(http.client.HTTPConnection(server.http, timeout=30)) as connection:
+        raw = {"Inference-Header-Content-Length": "0"}
+        connection.request("POST", "/v2/models/echo/infer", bytes(48 << 20), raw)
+        with connection.getresponse() as unread:
+            assert unread.status == 200
+            assert server.stop() == 1
+    assert "raise --exit-timeout-secs" in server.log()
+
+
+def test_grpc_limit_bounds_requests_and_not_replies(serve, repository):
+    tile = helper.make_node("Tile", ["INPUT0", "times"], ["OUTPUT0"])
+    tensors = [[models.value(name, "UINT8", (-1,))] for name in ("INPUT0", "OUTPUT0")]
+    weights = {"times": np.array([8])}
+    models.write(repository, "tile", models.build([tile], *tensors, weights), "max_batch_size: 0")
+    server = serve(repository, "--grpc-max-input-size=1MiB")
+
+    def reply_size(size, compression):
+        tensor = grpcclient.InferInput("INPUT0", [size], "UINT8")
+        tensor.set_data_from_numpy(np.zeros(size, np.uint8))
+        result = client.infer("tile", [tensor], compression_algorithm=compression)
+        return result.as_numpy("OUTPUT0").size
+
+    with grpcclient.InferenceServerClient(server.grpc) as client:
+        for compression in (None, "gzip"):
+            assert reply_size(1_000_000, compression) == 8_000_000
+            with pytest.raises(InferenceServerException) as refusal:
+                reply_size(1 << 20, compression)
+            assert refusal.value.status() == str(grpc.StatusCode.RESOURCE_EXHAUSTED)
 
 
 def test_idle_server_exits_cleanly_with_no_time_to_drain(serve, repository):

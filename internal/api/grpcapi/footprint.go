@@ -105,7 +105,8 @@ func wireFields(wire []byte) iter.Seq[wireField] {
 			if tagSize < 0 {
 				return
 			}
-			f, size := wireField{number: number, delimited: kind == protowire.BytesType}, 0
+			f := wireField{number: number, delimited: kind == protowire.BytesType}
+			var size int
 			if f.delimited {
 				f.content, size = protowire.ConsumeBytes(wire[tagSize:])
 			} else {
