@@ -80,7 +80,8 @@ func (p *poller) run() {
 		case <-p.m.life.Done():
 			return
 		case <-events:
-		case <-overflows:
+		case err := <-overflows:
+			p.m.opts.Log.Debug("file events were lost", "error", err)
 		case <-timer.C:
 			if unsettled := p.scan(); unsettled {
 				next = settle / 2

@@ -87,7 +87,8 @@ func classify(output *tensor.Tensor, p *port, count int64) error {
 		}
 	}
 	output.Release()
-	output.Type, output.Shape, output.Data = tensor.Bytes, append(shape, count), result
+	shape = append(shape, count)
+	output.Type, output.Shape, output.Data = tensor.Bytes, shape, result
 	return nil
 }
 
