@@ -5,12 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import report, serving
+from bench import report, serving, starting, swapping, waking
 from bench.compare import BenchError, Row, Run
 from e2e import harness
 
-# A suite is a module with ROWS, its rows by name.
-ROWS: dict[str, Row] = {**serving.ROWS}
+# A suite is a module with ROWS, its rows by name. The last one's files stay until the end.
+ROWS: dict[str, Row] = {**serving.ROWS, **swapping.ROWS, **waking.ROWS, **starting.ROWS}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -34,18 +34,22 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     results = []
-    with tempfile.TemporaryDirectory(prefix="neso-bench-") as temporary:
-        binary = harness.neso_binary(Path(temporary))
+    failure = None
+    with tempfile.TemporaryDirectory(prefix="neso-bench-") as shared:
+        binary = harness.neso_binary(Path(shared))
         for name in arguments.rows:
             print(name, file=sys.stderr)
-            scratch = Path(temporary, name)
-            scratch.mkdir()
-            try:
-                results += ROWS[name](Run(binary, scratch, arguments.rounds, arguments.seconds))
-            except (BenchError, harness.ServerError) as error:
-                sys.exit(f"{name}: {error}")
-    print(report.table(results))
-    print(f"\n{report.conditions(arguments.rounds, arguments.seconds)}")
+            with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=shared) as scratch:
+                run = Run(binary, Path(scratch), Path(shared), arguments.rounds, arguments.seconds)
+                try:
+                    results += ROWS[name](run)
+                except (BenchError, harness.ServerError) as error:
+                    failure = f"{name}: {error}"
+                    break
+    if results:
+        print(report.table(results))
+        print(f"\n{report.conditions(arguments.rounds, arguments.seconds)}")
+    sys.exit(failure)
 
 
 if __name__ == "__main__":

@@ -5,10 +5,13 @@ import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 CONFIDENCE = 0.95
 WARM_UP_SECONDS = 1
+# A target in this range says "as fast as the peer", which noise alone would miss half the time.
+PARITY = (0.9, 1.1)
 
 
 class BenchError(Exception):
@@ -20,7 +23,8 @@ class Run:
     """What a row has to work with."""
 
     binary: Path
-    scratch: Path
+    scratch: Path  # removed after the row
+    shared: Path  # removed after the last row
     rounds: int
     seconds: int
 
@@ -43,19 +47,30 @@ Row = Callable[[Run], list[Result]]
 Rate = Callable[[int], float]
 
 
-def interleave(run: Run, neso: Rate, peer: Rate) -> list[tuple[float, float]]:
-    """Returns (Neso, peer) pairs. Who goes first alternates, so that drift favours neither."""
+# Neso's measurement, and the peer's.
+Pair = tuple[float, float]
+
+
+def in_turn(round_number: int, *measures: Callable[[], float]) -> list[float]:
+    """Takes each measurement once. Odd rounds go backwards, so that drift favours none."""
+    step = -1 if round_number % 2 else 1
+    values = [measure() for measure in measures[::step]][::step]
+    print("  " + " / ".join(f"{value:10,.6g}" for value in values), file=sys.stderr)
+    return values
+
+
+def pair(round_number: int, neso: Callable[[], float], peer: Callable[[], float]) -> Pair:
+    ours, theirs = in_turn(round_number, neso, peer)
+    return ours, theirs
+
+
+def interleave(run: Run, neso: Rate, peer: Rate) -> list[Pair]:
+    """Warms both up, and returns a pair of rates for each round."""
     neso(WARM_UP_SECONDS)
     peer(WARM_UP_SECONDS)
-    pairs = []
-    for i in range(run.rounds):
-        if i % 2 == 0:
-            ours, theirs = neso(run.seconds), peer(run.seconds)
-        else:
-            theirs, ours = peer(run.seconds), neso(run.seconds)
-        print(f"  {ours:9,.0f} / {theirs:9,.0f} = {ours / theirs:.2f}", file=sys.stderr)
-        pairs.append((ours, theirs))
-    return pairs
+    return [
+        pair(i, partial(neso, run.seconds), partial(peer, run.seconds)) for i in range(run.rounds)
+    ]
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
@@ -73,21 +88,55 @@ def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
     return interval
 
 
-def summarize(work: str, peer: str, target: float, pairs: Sequence[tuple[float, float]]) -> Result:
-    """Judges the median ratio of Neso's rate to the peer's against a target."""
-    ratios = [ours / theirs for ours, theirs in pairs]
+def summarize(work: str, peer: str, target: float, rates: Sequence[Pair]) -> Result:
+    """Judges Neso's rate, which should be at least target times the peer's."""
+    ratio, met = _judge([ours / theirs for ours, theirs in rates], "as fast", target, floor=True)
+    sides = _sides(rates, peer, lambda rate: f"{rate:,.0f}/s")
+    return Result(work, *sides, ratio, f"at least {target:g}x", met)
+
+
+def summarize_speedup(work: str, peer: str, target: float, seconds: Sequence[Pair]) -> Result:
+    """Judges Neso's time, which should be at least target times shorter than the peer's."""
+    ratio, met = _judge([theirs / ours for ours, theirs in seconds], "sooner", target, floor=True)
+    return Result(work, *_sides(seconds, peer, _duration), ratio, f"at least {target:g}x", met)
+
+
+def summarize_time(work: str, peer: str, target: float | None, seconds: Sequence[Pair]) -> Result:
+    """Judges Neso's time, which should be at most target times the peer's."""
+    ratio, met = _judge([ours / theirs for ours, theirs in seconds], "as long", target, floor=False)
+    wanted = "" if target is None else f"at most {target:g}x"
+    return Result(work, *_sides(seconds, peer, _duration), ratio, wanted, met)
+
+
+def summarize_memory(work: str, size: float, limit: float) -> Result:
+    """Judges a number of bytes, which has no peer."""
+    met = "yes" if size <= limit else "no"
+    return Result(work, f"{size / 1e6:,.1f} MB", "", "", f"at most {limit / 1e6:,.0f} MB", met)
+
+
+def _judge(
+    ratios: Sequence[float], meaning: str, target: float | None, *, floor: bool
+) -> tuple[str, str]:
+    """Returns the median ratio in words, and whether it meets a floor or else a ceiling."""
     ratio, interval = statistics.median(ratios), median_interval(ratios)
+    words = f"{ratio:.2f}x {meaning}"
+    if interval is not None:
+        words += f" ({interval[0]:.2f} to {interval[1]:.2f})"
+    if target is None:
+        return words, ""
     if interval is None:
-        met = "too few rounds"
-    elif ratio >= target:
-        met = "yes"
-    else:
-        met = "within the interval" if interval[1] >= target else "no"
-    return Result(
-        work=work,
-        neso=f"{statistics.median(ours for ours, _ in pairs):,.0f}/s",
-        peer=f"{statistics.median(theirs for _, theirs in pairs):,.0f}/s, {peer}",
-        ratio=f"{ratio:.2f}" + (f" ({interval[0]:.2f} to {interval[1]:.2f})" if interval else ""),
-        target=f"{target:g}",
-        met=met,
-    )
+        return words, "too few rounds"
+    if ratio >= target if floor else ratio <= target:
+        return words, "yes"
+    if PARITY[0] <= target <= PARITY[1] and interval[0] <= target <= interval[1]:
+        return words, "within the interval"
+    return words, "no"
+
+
+def _sides(pairs: Sequence[Pair], peer: str, show: Callable[[float], str]) -> tuple[str, str]:
+    ours, theirs = (show(statistics.median(side)) for side in zip(*pairs, strict=True))
+    return ours, f"{theirs}, {peer}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:.2f} s"

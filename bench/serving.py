@@ -6,16 +6,19 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from bench.compare import Result, Row, Run, interleave, summarize
+from bench import store
+from bench.compare import Result, Row, Run, interleave, summarize, summarize_memory
 from bench.workload import MAX_BATCH, Workload
 from e2e import harness, models
 
 CALLERS = 64
-MEMORY_TARGET_MB = 80
+MEMORY_TARGET = 80e6
 
 
 def neso(run: Run, work: Workload) -> closing[harness.Server]:
-    return closing(harness.serve(run.binary, run.scratch / "neso", work.repository))
+    # Baked, or a build in the background would take the CPU from one side or the other.
+    snapshots = store.bake(run, work.repository)
+    return store.serve(run, work.repository, snapshots)
 
 
 @contextmanager
@@ -57,20 +60,13 @@ def mid_grpc(run: Run, target: float) -> list[Result]:
 def tiny_memory(run: Run) -> list[Result]:
     work = Workload(run.scratch, "tiny", models.tiny())
     with neso(run, work) as ours:
-        megabytes = {"idle": ours.resident_bytes() / 1e6}
+        sizes = {"idle": ours.resident_bytes()}
         work.over_json(ours, CALLERS)(run.seconds)
         work.over_grpc(ours, CALLERS)(run.seconds)
-        megabytes["after load"] = ours.resident_bytes() / 1e6
+        sizes["after load"] = ours.resident_bytes()
     return [
-        Result(
-            work=f"tiny, resident memory {when}",
-            neso=f"{size:.1f} MB",
-            peer="",
-            ratio="",
-            target=f"under {MEMORY_TARGET_MB} MB",
-            met="yes" if size < MEMORY_TARGET_MB else "no",
-        )
-        for when, size in megabytes.items()
+        summarize_memory(f"tiny, resident memory {when}", size, MEMORY_TARGET)
+        for when, size in sizes.items()
     ]
 
 
