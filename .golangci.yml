@@ -119,7 +119,7 @@ linters:
             &backend { pkg: neso/internal/backend, desc: it is in a higher layer },
           ]
         runtimes:
-          files: ["**/internal/runtimes/**", "!$test"]
+          files: ["**/internal/runtimes/**", "**/internal/snapshot/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend,
             &repository { pkg: neso/internal/repository, desc: it is in a higher layer },
@@ -130,19 +130,20 @@ linters:
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
             &runtimes { pkg: neso/internal/runtimes, desc: it is in a higher layer },
+            &snapshot { pkg: neso/internal/snapshot, desc: it is in a higher layer },
           ]
         observe:
           files: ["**/internal/observe/**", "**/internal/cpu/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
-            *runtimes,
+            *runtimes, *snapshot,
             &native { pkg: neso/internal/native, desc: it is in a higher layer },
           ]
         infer:
           files: ["**/internal/infer/**", "**/internal/tensor/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
-            *runtimes, *native,
+            *runtimes, *snapshot, *native,
             &observe { pkg: neso/internal/observe, desc: it is in a higher layer },
             &cpu { pkg: neso/internal/cpu, desc: it is in a higher layer },
           ]
@@ -150,7 +151,7 @@ linters:
           files: ["**/internal/pb/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
-            *runtimes, *native, *observe, *cpu,
+            *runtimes, *snapshot, *native, *observe, *cpu,
             &infer { pkg: neso/internal/infer, desc: it is in a higher layer },
             &tensor { pkg: neso/internal/tensor, desc: it is in a higher layer },
           ]

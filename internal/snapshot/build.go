@@ -12,8 +12,8 @@ import (
 )
 
 // growth is the room that a build is expected to need, as a multiple of its source:
-// a snapshot may hold the weights both as they are and packed.
-const growth = 2
+// a snapshot may hold the weights both as they are and packed, and be written twice.
+const growth = 4
 
 // A Build says how to make one entry.
 type Build struct {

@@ -75,10 +75,7 @@ func (s *Store) candidates(key Key) (paths []string) {
 }
 
 func (s *Store) hold(ctx context.Context, key Key, path string, prior *checked) (*Entry, error) {
-	s.mu.Lock()
-	bad := s.bad[path]
-	s.mu.Unlock()
-	if bad {
+	if s.isBad(path) {
 		return nil, ErrMiss
 	}
 	l, err := tryLock(path, shared)
@@ -181,8 +178,17 @@ func (e *Entry) Touch() { _ = os.Chtimes(e.path, time.Time{}, time.Now()) }
 // nobody holds it. It may be called after Release.
 func (e *Entry) SetAside() { e.store.setAside(e.path) }
 
+// IsSetAside reports whether this process has set the entry aside.
+func (e *Entry) IsSetAside() bool { return e.store.isBad(e.path) }
+
 // Release ends the hold.
 func (e *Entry) Release() { e.lock.release() }
+
+func (s *Store) isBad(path string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bad[path]
+}
 
 func (s *Store) setAside(path string) {
 	s.mu.Lock()

@@ -37,7 +37,7 @@ func (s *Store) Prune(ctx context.Context, unwanted func(Info) bool) (p Pruned, 
 		return p, err
 	}
 	defer l.release()
-	s.sweepBuilds()
+	s.SweepBuilds()
 	entries := s.scan()
 	p.Size = sizeOf(entries)
 	goes := func(info Info) bool { return info.useless() || unwanted(info) }
@@ -89,7 +89,7 @@ func (s *Store) admit(ctx context.Context, size, unwritten int64, commit func() 
 		return err
 	}
 	defer l.release()
-	s.sweepBuilds()
+	s.SweepBuilds()
 	s.mu.Lock()
 	tidied := s.tidied
 	s.tidied = true
@@ -172,8 +172,8 @@ func remove(info Info) error {
 	return nil
 }
 
-// sweepBuilds deletes the work of builders that have died, and so lost their locks.
-func (s *Store) sweepBuilds() {
+// SweepBuilds deletes the work of builders that have died, and so lost their locks.
+func (s *Store) SweepBuilds() {
 	for _, digest := range names(s.path(buildingDir)) {
 		if l, err := tryLock(s.path(buildingDir, digest), exclusive); err == nil {
 			if isSum(digest) {

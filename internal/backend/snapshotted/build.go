@@ -3,6 +3,7 @@ package snapshotted
 import (
 	"context"
 	"errors"
+	"maps"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -72,8 +73,11 @@ func (b *Backend) build(ctx context.Context, helper *child, spec backend.Spec, s
 	if err != nil {
 		return Built{}, err
 	}
-	j := buildJob{b.name, spec.Name, spec.Version, spec.Dir, spec.VersionDir, config}
+	j := buildJob{b.name, spec.Name, spec.Version, spec.Dir, spec.VersionDir, config, src.Size}
 	r, err := helper.do(ctx, job{Build: &j}, b.cache.pace.limit(src.Size))
+	if helper.process == nil && ctx.Err() == nil {
+		b.cache.store.SweepBuilds() // it died, perhaps over gigabytes of work
+	}
 	switch {
 	case err == nil:
 	case src.Changed():
@@ -104,17 +108,18 @@ func (c *Cache) conclude(spec backend.Spec, src *snapshot.Source, built Built, t
 		spec.Log.Warn("could not build a snapshot, so it loads from its own files", "error", err)
 	}
 	if err != nil {
-		now := time.Now()
-		c.mu.Lock()
-		for stamp, until := range c.notBefore {
-			if now.After(until) {
-				delete(c.notBefore, stamp)
-			}
-		}
-		c.notBefore[src.Stamp] = now.Add(c.pace.retry)
-		c.mu.Unlock()
+		c.backOff(src)
 	}
 	c.built.WithLabelValues(result).Inc()
+}
+
+// backOff keeps wakes from queueing a build of src for a while.
+func (c *Cache) backOff(src *snapshot.Source) {
+	now := time.Now()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	maps.DeleteFunc(c.notBefore, func(_ snapshot.Stamp, until time.Time) bool { return now.After(until) })
+	c.notBefore[src.Stamp] = now.Add(c.pace.retry)
 }
 
 // A Baker builds snapshots on request, at normal priority. It holds them until it is

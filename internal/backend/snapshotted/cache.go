@@ -125,19 +125,14 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	}
 	entry, err := c.find(ctx, src)
 	if err == nil {
-		defer func() {
-			if err != nil {
-				entry.Release()
-			}
-		}()
 		var m backend.Model
 		if m, err = b.inner.OpenSnapshot(ctx, spec, entry.Dir()); err == nil {
 			c.hits.Inc()
 			spec.Log.Debug("opened a snapshot", "dir", entry.Dir())
 			return b.track(m, spec, src, entry), nil
 		}
-	}
-	if errors.Is(err, snapshot.ErrDamaged) {
+		entry.Release()
+	} else if errors.Is(err, snapshot.ErrDamaged) {
 		c.reportDamage(spec.Log, err)
 	}
 
@@ -153,6 +148,7 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		c.reportDamage(spec.Log, err)
 		c.evacuate(entry.ID())
 		b.queueBuild(spec, src)
+		c.backOff(src) // in case the new one will not open either
 	case errors.Is(err, snapshot.ErrMiss), errors.Is(err, snapshot.ErrDamaged):
 		b.queueBuild(spec, src)
 	case !errors.Is(err, snapshot.ErrChanged):

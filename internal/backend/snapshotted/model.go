@@ -29,7 +29,9 @@ func (b *Backend) track(inner backend.Model, spec backend.Spec, src *snapshot.So
 	}
 	c.users[id][m] = true
 	c.mu.Unlock()
-	if len(entry.Unverified()) > 0 {
+	if entry.IsSetAside() {
+		c.evacuate(id) // the damage was found while this model was opening
+	} else if len(entry.Unverified()) > 0 {
 		c.checks.add(c.pace.beforeCheck(entry.Size()), id, m.verify)
 	}
 	return m

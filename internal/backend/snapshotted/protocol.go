@@ -31,6 +31,7 @@ type buildJob struct {
 	Version         int64
 	Dir, VersionDir string
 	Config          []byte
+	SourceSize      int64
 }
 
 type verifyJob struct {

@@ -31,7 +31,7 @@ func Work[Setup any](ctx context.Context, open func(Setup) map[string]backend.Ba
 	if err != nil {
 		return err
 	}
-	w := worker{store, open(setup)}
+	w := worker{store, open(setup), hello.Idle}
 	done := make(chan error, 1)
 	go func() { done <- w.serve(jobs, json.NewEncoder(os.NewFile(replyFD, "replies"))) }()
 	select {
@@ -45,6 +45,8 @@ func Work[Setup any](ctx context.Context, open func(Setup) map[string]backend.Ba
 type worker struct {
 	store    *snapshot.Store
 	backends map[string]backend.Backend
+	// besideServer is set if running out of memory could harm a server.
+	besideServer bool
 }
 
 // serve never cancels a job. The store is made for a builder that just dies.
@@ -85,7 +87,14 @@ func (w worker) build(ctx context.Context, j *buildJob) (Built, error) {
 	entry, fresh, err := w.store.Build(ctx, snapshot.Build{
 		Label:  snapshot.Label{Model: j.Name, Version: j.Version},
 		Recipe: func() (snapshot.Recipe, error) { return b.Recipe(ctx, spec) },
-		Write:  func(dir string) error { return b.BuildSnapshot(ctx, spec, dir) },
+		Write: func(dir string) error {
+			if w.besideServer {
+				if err := checkMemory(os.DirFS("/"), j.SourceSize); err != nil {
+					return err
+				}
+			}
+			return b.BuildSnapshot(ctx, spec, dir)
+		},
 	})
 	if err != nil {
 		return Built{}, err
