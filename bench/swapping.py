@@ -20,9 +20,9 @@ from e2e import harness, models
 CHANGES = 200
 MEMORY_KEPT_TARGET = 40e6
 DISK_NEEDED = 1e9
-# Seconds between one caller's requests. The bystander's leave the CPU nearly idle.
-BYSTANDER_PERIOD = 0.002
-CHANGING_PERIOD = 0.005
+# Seconds between one caller's requests: long enough that a queue means a stall, not overload.
+BYSTANDER_PERIOD = 0.005
+CHANGING_PERIOD = 0.01
 SWAP_PERIOD = 0.05
 # An unload call may return before the model has drained.
 REST_SECONDS = 2
