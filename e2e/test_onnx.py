@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 import pytest
 import tritonclient.grpc as grpcclient
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
+from onnx.external_data_helper import convert_model_to_external_data
 from skl2onnx import to_onnx
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
@@ -116,6 +117,63 @@ def test_weights_changed_in_place_do_not_reach_the_served_model(serve, tmp_path,
 
     ids = np.array([[0, 4095]])
     assert_answers(server, "m", table[ids], ids)
+
+
+def nested_weights(place, table):
+    """OUTPUT0 = table[INPUT0], with the table somewhere other than the main graph's weights."""
+    stored = numpy_helper.from_array(table, "table")
+    ids, rows = models.value("INPUT0", "INT64", (1, 2)), models.value("OUTPUT0", "FP32", (1, 2, 64))
+    nodes = [
+        helper.make_node("Constant", [], ["table"], value=stored),
+        helper.make_node("Gather", ["table", "INPUT0"], ["OUTPUT0"]),
+    ]
+    if place == "constant":
+        return models.build(nodes, [ids], [rows])
+    if place == "function":
+        call = helper.make_node("Lookup", ["INPUT0"], ["OUTPUT0"], domain="local")
+        model = models.build([call], [ids], [rows])
+        model.functions.append(
+            helper.make_function(
+                "local", "Lookup", ["INPUT0"], ["OUTPUT0"], nodes, model.opset_import
+            )
+        )
+        model.opset_import.append(helper.make_opsetid("local", 1))
+        return model
+    gather = helper.make_node("Gather", ["table", "INPUT0"], ["found"])
+    found = models.value("found", "FP32", (1, 2, 64))
+    branch = helper.make_graph([gather], "branch", [], [found], [stored])
+    nodes = [
+        helper.make_node("ReduceMax", ["INPUT0"], ["top"], keepdims=0),
+        helper.make_node("Cast", ["top"], ["any"], to=TensorProto.BOOL),
+        helper.make_node("If", ["any"], ["OUTPUT0"], then_branch=branch, else_branch=branch),
+    ]
+    return models.build(nodes, [ids], [rows])
+
+
+@pytest.mark.parametrize("place", ["branch", "constant", "function"])
+def test_nested_external_weights_are_copied_too(serve, tmp_path, place):
+    table = np.random.default_rng(1).standard_normal((4096, 64), dtype=np.float32)
+    model = nested_weights(place, table)
+    convert_model_to_external_data(model, location="data", convert_attribute=True)
+    data = models.write(tmp_path, "m", model).with_name("data")
+    assert data.stat().st_size >= table.nbytes
+    server = serve(tmp_path)
+
+    data.write_bytes(b"")
+
+    ids = np.array([[0, 4095]])
+    assert_answers(server, "m", table[ids], ids)
+
+
+def test_external_data_may_be_named_by_a_path_with_dots(serve, tmp_path):
+    path = models.write(tmp_path, "m", models.blocks(2, 64), external_data=True)
+    want, model = expected(path), onnx.load(path, load_external_data=False)
+    for weights in model.graph.initializer:
+        for entry in weights.external_data:
+            if entry.key == "location":
+                entry.value = f"./{entry.value}"
+    path.write_bytes(model.SerializeToString())
+    assert_answers(serve(tmp_path), "m", want)
 
 
 def test_bad_models_get_their_file_cause_and_fix(serve, tmp_path):
@@ -266,6 +324,84 @@ def test_an_input_of_onnxs_optional_type_may_be_left_out(serve, tmp_path):
     assert without.as_numpy("given").tolist() == [False]
     assert without.as_numpy("x").tolist() == [1, 2]
     assert infer(server, "m", x=x, maybe=x).as_numpy("given").tolist() == [True]
+
+
+def test_an_optional_output_that_holds_nothing_is_named(serve, tmp_path):
+    vector = helper.make_tensor_type_proto(TensorProto.FLOAT, [2])
+    maybe = helper.make_value_info("maybe", helper.make_optional_type_proto(vector))
+    same = models.value("x", "FP32", (2,))
+    node = helper.make_node("Optional", [], ["maybe"], type=vector)
+    models.write(tmp_path, "m", models.build([node], [same], [same, maybe]))
+    server, x = serve(tmp_path), np.float32([1, 2])
+
+    with pytest.raises(InferenceServerException, match="'maybe': it is optional, and holds noth"):
+        infer(server, "m", x=x)
+    only_x = infer(server, "m", [grpcclient.InferRequestedOutput("x")], x=x)
+    assert only_x.as_numpy("x").tolist() == [1, 2]
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+# By operator: a shape that works, one that crashes the kernel, its weights and its attributes.
+FRAGILE = {
+    "LSTM": ((3, 2, 4), (3, 0, 4), [ones(1, 16, 4)] * 2, {"hidden_size": 4}),
+    "GRU": ((3, 2, 4), (0, 2, 4), [ones(1, 12, 4)] * 2, {"hidden_size": 4}),
+    "RNN": ((3, 2, 4), (0, 2, 4), [ones(1, 4, 4)] * 2, {"hidden_size": 4}),
+    "InstanceNormalization": ((2, 3, 4), (2, 3, 0), [ones(3)] * 2, {}),
+    "LpNormalization": ((2, 3), (2, 0), [], {}),
+    "LRN": ((1, 3, 5, 5), (1, 0, 5, 5), [], {"size": 3}),
+    "ConvTranspose": ((1, 1, 3), (1, 1, 0), [ones(1, 2, 3)], {}),
+    "Einsum": ((3, 4), (3, 0), [], {"equation": "ij->ji"}),
+}
+
+
+@pytest.mark.parametrize("from_snapshot", [False, True])
+def test_an_empty_input_that_would_crash_a_kernel_is_refused(serve, neso, tmp_path, from_snapshot):
+    repository, store = tmp_path / "models", f"--snapshot-dir={tmp_path / 'store'}"
+    paths = {}
+    for operator, (full, _, arrays, attributes) in FRAGILE.items():
+        weights = {f"w{i}": array for i, array in enumerate(arrays)}
+        model = models.build(
+            [helper.make_node(operator, ["INPUT0", *weights], ["OUTPUT0"], **attributes)],
+            [models.value("INPUT0", "FP32", [-1] * len(full))],
+            [helper.make_tensor_value_info("OUTPUT0", TensorProto.FLOAT, None)],
+            weights,
+        )
+        sample = f"data_type: TYPE_FP32 dims: {list(full)} random_data: true"
+        warmup = f'model_warmup {{ batch_size: 1 inputs {{ key: "INPUT0" value {{ {sample} }} }} }}'
+        declared = f'input {{ name: "INPUT0" data_type: TYPE_FP32 dims: {[-1] * len(full)} }}'
+        paths[operator] = models.write(repository, operator, model, f"{declared} {warmup}")
+    if from_snapshot:
+        assert neso("snapshot", "build", f"--model-repository={repository}", store).returncode == 0
+    server = serve(repository, store)
+    assert server.metric("neso_snapshot_hits_total") == (len(FRAGILE) if from_snapshot else 0)
+
+    for operator, (full, empty, _, _) in FRAGILE.items():
+        with pytest.raises(
+            InferenceServerException, match=f"INVALID_ARGUMENT.*'INPUT0' is empty.* {operator} "
+        ):
+            infer(server, operator, INPUT0=ones(*empty))
+        assert_answers(server, operator, expected(paths[operator], ones(*full)), ones(*full))
+
+
+def test_an_empty_cache_is_no_empty_input(serve, tmp_path):
+    model = models.build(
+        [
+            helper.make_node("Concat", ["past", "new"], ["all"], axis=1),
+            helper.make_node("LpNormalization", ["all"], ["y"]),
+        ],
+        [models.value(name, "FP32", (1, -1)) for name in ("past", "new")],
+        [models.value("y", "FP32", (1, -1))],
+    )
+    models.write(tmp_path, "m", model)
+    server = serve(tmp_path)
+
+    result = infer(server, "m", past=ones(1, 0), new=np.float32([[3, 4]]))
+    np.testing.assert_allclose(result.as_numpy("y"), [[0.6, 0.8]], rtol=1e-6)
+    with pytest.raises(InferenceServerException, match="'new' is empty"):
+        infer(server, "m", past=ones(1, 0), new=ones(1, 0))
 
 
 def lookup():

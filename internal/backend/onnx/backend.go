@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"neso/internal/backend"
+	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/config"
 	"neso/internal/cpu"
 	"neso/internal/native/libc"
@@ -60,7 +61,7 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		return nil, err
 	}
 
-	m := b.newModel(env, settings, spec, file.operators)
+	m := b.newModel(env, settings, spec, modelfile.NeedElements(file.outline))
 	session, err := file.open(ctx, env, settings.session)
 	if err != nil {
 		m.releaseThreads()
@@ -79,12 +80,12 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 }
 
 // newModel returns a model that has its threads, but no session or tensors yet.
-func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, operators map[string]int) *model {
+func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, needElements map[string]string) *model {
 	return &model{
 		env:            env,
 		description:    config.Description{DefaultInstances: min(defaultInstances, b.opts.Budget.Threads())},
 		runConfig:      settings.runConfig,
-		needsElements:  firstUsed(operators, crashOnEmpty),
+		needElements:   needElements,
 		releaseThreads: settings.takeThreads(b.opts.Budget, spec),
 	}
 }
@@ -96,7 +97,7 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 		return 0, err
 	}
 	size, err := file.size()
-	return size + firstArena, err
+	return size + min(size, firstArena), err
 }
 
 // retryRuntimeAfter spares a repository of many models as many failed installs,

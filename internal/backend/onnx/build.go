@@ -62,7 +62,7 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 	}
 	defer runner.Close()
 	build := &builder{source: file, runner: runner, savedModel: savedModel{
-		index: index{Operators: file.operators}, env: env, dir: dir,
+		index: index{NeedElements: modelfile.NeedElements(file.outline)}, env: env, dir: dir,
 		options: ort.SessionOptions{Name: spec.Name, Optimization: settings.session.Optimization, Config: map[string]string{}},
 	}}
 	err = build.run(ctx, spec)
@@ -84,8 +84,9 @@ func (b *builder) run(ctx context.Context, spec backend.Spec) error {
 	if b.Packed, err = b.check(ctx, true); err != nil {
 		return err
 	}
-	if b.Weights.Packed >= minPackedForTwoStages && firstUsed(b.Operators, slowUnpacked) == "" {
+	if b.Weights.Packed >= minPackedForTwoStages && firstUsed(b.source.operators, slowUnpacked) == "" {
 		if memory, err := b.check(ctx, false); err == nil {
+			memory.Mapped = b.Weights.Raw // the packed copies are mapped too, but never read
 			b.Unpacked = &memory
 		} else {
 			spec.Log.Debug("the snapshot has no unpacked stage", "reason", err)
@@ -185,7 +186,7 @@ func (b *builder) check(ctx context.Context, packed bool) (backend.Memory, error
 	}
 	defer closeAndTrim(session)
 	// Only the kernels know which weights they map, and which they copy.
-	_, copied := session.Arena()
+	copied := session.Arena().Used
 	mapped, err := pagecache.Mapped(b.path(weightsFile))
 	if err != nil {
 		return backend.Memory{}, err

@@ -22,8 +22,8 @@ type model struct {
 	description    config.Description
 	runConfig      map[string]string
 	releaseThreads func()
-	// needsElements names an operator of the model that an empty tensor would crash.
-	needsElements string
+	// needElements maps an input to the operator that it would crash if it were empty.
+	needElements map[string]string
 	// packing is set if the model began in the first of two stages.
 	packing *packing
 
@@ -91,7 +91,7 @@ type instance struct {
 }
 
 func (in *instance) Execute(b *infer.Batch) {
-	if in.model.needsElements != "" {
+	if len(in.model.needElements) > 0 {
 		in.refuseEmptyInputs(b)
 	}
 	if len(b.Requests) > 0 {
@@ -99,25 +99,25 @@ func (in *instance) Execute(b *infer.Batch) {
 	}
 }
 
-// refuseEmptyInputs fails the requests that have one, and takes them out of b.
+// refuseEmptyInputs fails the requests that could crash a kernel, and takes them out of b.
 func (in *instance) refuseEmptyInputs(b *infer.Batch) {
-	if !slices.ContainsFunc(b.Requests, func(r *infer.Request) bool { return emptyInput(r.Inputs) != nil }) {
+	if !slices.ContainsFunc(b.Requests, func(r *infer.Request) bool { return in.model.fatallyEmpty(r.Inputs) != nil }) {
 		return
 	}
 	// The list is the scheduler's, so it stays as it is.
 	b.Requests = slices.DeleteFunc(slices.Clone(b.Requests), func(r *infer.Request) bool {
-		empty := emptyInput(r.Inputs)
+		empty := in.model.fatallyEmpty(r.Inputs)
 		if empty != nil {
 			r.Fail(infer.Errorf(infer.InvalidArgument, "model %s: input %s is empty, with shape %v, and ONNX Runtime's %s cannot take an empty tensor; send at least one element",
-				infer.Quote(in.modelName), infer.Quote(empty.Name), empty.Shape, in.model.needsElements))
+				infer.Quote(in.modelName), infer.Quote(empty.Name), empty.Shape, in.model.needElements[empty.Name]))
 		}
 		return empty != nil
 	})
 }
 
-func emptyInput(inputs []tensor.Tensor) *tensor.Tensor {
+func (m *model) fatallyEmpty(inputs []tensor.Tensor) *tensor.Tensor {
 	for i := range inputs {
-		if slices.Contains(inputs[i].Shape, 0) {
+		if slices.Contains(inputs[i].Shape, 0) && m.needElements[inputs[i].Name] != "" {
 			return &inputs[i]
 		}
 	}

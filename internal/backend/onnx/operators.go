@@ -1,9 +1,5 @@
 package onnx
 
-// crashOnEmpty are the operators whose CPU kernels are known to end the process
-// when given some empty tensor.
-var crashOnEmpty = []string{"GRU", "InstanceNormalization", "LpNormalization", "LSTM"}
-
 // random are the operators whose outputs differ from one session to the next.
 var random = []string{"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 

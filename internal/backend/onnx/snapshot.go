@@ -27,7 +27,7 @@ import (
 
 // The files of a snapshot. Change layoutVersion with anything that they hold.
 const (
-	layoutVersion = "1"
+	layoutVersion = "2"
 	graphFile     = "graph.onnx"
 	weightsFile   = "weights"
 	indexFile     = "index.json"
@@ -35,10 +35,10 @@ const (
 
 // An index is what opening a snapshot needs to know beforehand.
 type index struct {
-	// Ports and Operators are the original model's.
-	Ports     ports
-	Operators map[string]int
-	Weights   modelfile.Layout
+	// Ports and NeedElements are the original model's.
+	Ports        ports
+	NeedElements map[string]string
+	Weights      modelfile.Layout
 	// The memory of each stage at rest. Unpacked is nil if that stage is skipped.
 	Unpacked *backend.Memory
 	Packed   backend.Memory
@@ -117,7 +117,7 @@ func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir strin
 		return nil, err
 	}
 
-	m := b.newModel(env, settings, spec, saved.Operators)
+	m := b.newModel(env, settings, spec, saved.NeedElements)
 	saved.options = settings.session
 	twoStages := saved.Unpacked != nil
 	if err = saved.Ports.describe(&m.description, spec.Log); err == nil {
@@ -183,6 +183,7 @@ func (s *savedModel) openSession(ctx context.Context, packed bool) (*ort.Session
 	options.Optimization = ort.OptimizeNothing // it has been done
 	if !packed {
 		options = withConfig(options, map[string]string{"session.disable_prepacking": "1"})
+		options.NoMemoryPattern = true // it would reserve room for all the weights, and never use it
 	}
 	session, err := s.env.NewSession(ctx, ort.Source{Path: s.path(graphFile)}, options)
 	if err != nil {

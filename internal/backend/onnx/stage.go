@@ -12,8 +12,8 @@ import (
 // What a session holds besides weights, as measured.
 const (
 	bytesPerSession = 96 << 10
-	bytesPerNode    = 4 << 10
-	// firstArena is the working memory that the first run takes at least.
+	bytesPerNode    = 3 << 10
+	// firstArena is what the arena takes for the first run, unless that needs more.
 	firstArena = 1 << 20
 )
 
@@ -40,17 +40,14 @@ type stage struct {
 }
 
 func newStage(session *ort.Session, atRest backend.Memory) *stage {
-	s := &stage{session: session, atRest: atRest}
-	held, used := session.Arena()
-	s.packed = used
-	s.working.Store(held - used)
-	return s
+	return &stage{session: session, atRest: atRest, packed: session.Arena().Used}
 }
 
 func (s *stage) memory() backend.Memory {
 	if s.stale.Swap(false) {
-		held, _ := s.session.Arena()
-		s.working.Store(max(0, held-s.packed))
+		arena := s.session.Arena()
+		// What has never been lent out has never been touched, and takes no memory.
+		s.working.Store(max(0, min(arena.Held, arena.Peak)-s.packed))
 	}
 	return backend.Memory{Mapped: s.atRest.Mapped, Private: s.atRest.Private + s.working.Load()}
 }

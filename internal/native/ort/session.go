@@ -92,25 +92,31 @@ func (e *Env) NewSession(ctx context.Context, source Source, opts SessionOptions
 // Close frees the session, once its runners are idle. Their outputs stay valid.
 func (s *Session) Close() { s.env.api.invoke(releaseSession, s.handle) }
 
-// Arena returns the bytes that the session's arena holds, and those of them in
-// use: packed weights, and the working memory of runs. Both are zero without an
-// arena. It does not wait for a run.
-func (s *Session) Arena() (held, used int64) {
+// ArenaStats are in bytes, and cover packed weights and the working memory of runs.
+type ArenaStats struct {
+	// Held is what the arena has taken from the heap, touched or not.
+	Held int64
+	// Used is what it has lent out now, and Peak the most that it ever has.
+	Used, Peak int64
+}
+
+// Arena returns zeros for a session without one. It does not wait for a run.
+func (s *Session) Arena() ArenaStats {
 	a := s.env.api
 	var allocator, stats handle
 	if a.call(createAllocator, s.handle, s.env.cpuMemory, uintptr(unsafe.Pointer(&allocator))) != nil {
-		return 0, 0
+		return ArenaStats{}
 	}
 	defer a.invoke(releaseAllocator, allocator)
 	if a.call(allocatorGetStats, allocator, uintptr(unsafe.Pointer(&stats))) != nil {
-		return 0, 0
+		return ArenaStats{}
 	}
 	defer a.invoke(releaseKeyValuePairs, stats)
 	stat := func(key string) int64 {
 		n, _ := strconv.ParseInt(goString(a.invoke(getKeyValue, stats, uintptr(unsafe.Pointer(cString(key))))), 10, 64)
 		return n
 	}
-	return stat("TotalAllocated"), stat("InUse")
+	return ArenaStats{Held: stat("TotalAllocated"), Used: stat("InUse"), Peak: stat("MaxInUse")}
 }
 
 func (a *api) apply(options handle, opts SessionOptions) error {

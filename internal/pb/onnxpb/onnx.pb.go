@@ -146,6 +146,7 @@ func (x *OperatorSet) GetVersion() int64 {
 
 type Function struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
+	Name           *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	Node           []*Node                `protobuf:"bytes,7,rep,name=node" json:"node,omitempty"`
 	AttributeProto []*Attribute           `protobuf:"bytes,11,rep,name=attribute_proto,json=attributeProto" json:"attribute_proto,omitempty"`
 	unknownFields  protoimpl.UnknownFields
@@ -180,6 +181,13 @@ func (x *Function) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Function.ProtoReflect.Descriptor instead.
 func (*Function) Descriptor() ([]byte, []int) {
 	return file_onnx_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Function) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
 }
 
 func (x *Function) GetNode() []*Node {
@@ -912,8 +920,9 @@ const file_onnx_proto_rawDesc = "" +
 	"\tfunctions\x18\x19 \x03(\v2\x13.neso.onnx.FunctionR\tfunctions\"?\n" +
 	"\vOperatorSet\x12\x16\n" +
 	"\x06domain\x18\x01 \x01(\tR\x06domain\x12\x18\n" +
-	"\aversion\x18\x02 \x01(\x03R\aversion\"n\n" +
-	"\bFunction\x12#\n" +
+	"\aversion\x18\x02 \x01(\x03R\aversion\"\x82\x01\n" +
+	"\bFunction\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12#\n" +
 	"\x04node\x18\a \x03(\v2\x0f.neso.onnx.NodeR\x04node\x12=\n" +
 	"\x0fattribute_proto\x18\v \x03(\v2\x14.neso.onnx.AttributeR\x0eattributeProto\"\xc0\x02\n" +
 	"\x05Graph\x12#\n" +

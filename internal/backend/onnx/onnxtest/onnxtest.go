@@ -47,6 +47,35 @@ func Scale(factor float32) []byte {
 	})
 }
 
+// Rotate returns Y = X with each row's elements moved one place to the right, both
+// FP32 [-1,-1]. It does so with a matrix of width by width weights.
+func Rotate(width int) []byte {
+	weights := make([]float32, width*width)
+	for row := range width {
+		weights[row*width+(row+1)%width] = 1
+	}
+	return encode(&onnxpb.Graph{
+		Node: []*onnxpb.Node{node("MatMul", "Y", "X", "W")},
+		Initializer: []*onnxpb.Tensor{{
+			Name: new("W"), DataType: new(int32(floatElements)), Dims: []int64{int64(width), int64(width)}, RawData: tensor.AsBytes(weights),
+		}},
+		Input:  []*onnxpb.Value{matrix("X")},
+		Output: []*onnxpb.Value{matrix("Y")},
+	})
+}
+
+// PassThrough returns its inputs A and B as they are, both FP32 [-1,-1].
+func PassThrough() []byte {
+	return encode(&onnxpb.Graph{Input: []*onnxpb.Value{matrix("A"), matrix("B")}, Output: []*onnxpb.Value{matrix("A"), matrix("B")}})
+}
+
+// Noise returns Y = random numbers in the shape of X, both FP32 [-1,-1].
+func Noise() []byte {
+	return encode(&onnxpb.Graph{
+		Node: []*onnxpb.Node{node("RandomUniformLike", "Y", "X")}, Input: []*onnxpb.Value{matrix("X")}, Output: []*onnxpb.Value{matrix("Y")},
+	})
+}
+
 func node(operator, output string, inputs ...string) *onnxpb.Node {
 	return &onnxpb.Node{OpType: &operator, Input: inputs, Output: []string{output}}
 }
