@@ -2,11 +2,9 @@ package cli
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"google.golang.org/protobuf/encoding/protojson"
 
@@ -29,15 +27,9 @@ func readConfig(path string) (cfg *pb.ModelConfig, isJSON bool, err error) {
 		}
 		return draft.Config(), true, nil
 	}
-	// The text format is read only from a model's folder.
-	staged, remove, err := stageConfig(text)
+	draft, err := config.LoadFile("", path)
 	if err != nil {
 		return nil, false, err
-	}
-	defer remove()
-	draft, err := config.Load(filepath.Dir(staged), "")
-	if err != nil {
-		return nil, false, errors.New(strings.ReplaceAll(err.Error(), staged, path))
 	}
 	return draft.Config(), false, nil
 }

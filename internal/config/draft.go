@@ -43,21 +43,26 @@ func Load(modelDir, configName string) (*Draft, error) {
 		if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
-		data, err := repository.ReadFile(path, maxConfigSize)
-		if err != nil {
-			return nil, err
-		}
-		d := newDraft(modelDir, printable(path))
-		d.text = decodeText(data)
-		if d.cfg, err = parseText(&d.source); err != nil {
-			return nil, err
-		}
-		return d, nil
+		return LoadFile(modelDir, path)
 	}
 	d := newDraft(modelDir, printable(modelDir))
 	d.isAbsent = true
 	if name := misnamedConfig(modelDir); name != "" {
 		d.warnings = []string{d.name + ": " + infer.Quote(name) + " is not read; rename it to " + repository.ConfigFile + " if it is this model's configuration"}
+	}
+	return d, nil
+}
+
+// LoadFile parses a configuration in the text format, wherever it lies.
+func LoadFile(modelDir, path string) (*Draft, error) {
+	data, err := repository.ReadFile(path, maxConfigSize)
+	if err != nil {
+		return nil, err
+	}
+	d := newDraft(modelDir, printable(path))
+	d.text = decodeText(data)
+	if d.cfg, err = parseText(&d.source); err != nil {
+		return nil, err
 	}
 	return d, nil
 }

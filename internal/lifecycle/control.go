@@ -147,6 +147,9 @@ func (m *Manager) Push(ctx context.Context, name string, version int64, archive 
 	if err != nil {
 		return 0, err
 	}
+	if err := repository.CheckFree(f.Model, version); err != nil {
+		return 0, err
+	}
 	upload, err := repository.Receive(f.Repository, name, archive)
 	if err != nil {
 		return 0, err
