@@ -54,7 +54,7 @@ func (w worker) serve(jobs *json.Decoder, replies *json.Encoder) error {
 	for ctx := context.Background(); ; {
 		var j job
 		err := jobs.Decode(&j)
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
