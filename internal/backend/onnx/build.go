@@ -154,7 +154,7 @@ func (b *builder) arrange() error {
 		return fmt.Errorf("%s: %w", b.path(graphFile), err)
 	}
 	// The runtime leaves no file if it has nothing to put there.
-	saved, err := os.OpenFile(b.path(savedWeightsFile), os.O_RDONLY|os.O_CREATE, 0o600)
+	saved, err := os.OpenFile(b.path(savedWeightsFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (b *builder) arrange() error {
 	if err != nil {
 		return err
 	}
-	b.Weights, err = modelfile.Arrange(model, saved, weights, weightsFile)
+	b.Weights, err = modelfile.Arrange(model, pagecache.ReadOnce{File: saved}, weights, weightsFile)
 	if err := cmp.Or(err, weights.Close()); err != nil {
 		return fmt.Errorf("cannot copy the saved weights: %w", err)
 	}

@@ -186,14 +186,14 @@ func (r *Runner) takeOutput(t *tensor.Tensor, value *handle, inputs []tensor.Ten
 	if err := a.call(getTensorMutableData, owned, uintptr(unsafe.Pointer(&r.address))); err != nil {
 		return err
 	}
-	t.Data = unsafe.Slice((*byte)(unsafe.Pointer(r.address)), count*int64(t.Type.Size()))
 	// A graph may pass an input straight through, and that memory is only lent.
 	for i := range inputs {
 		if len(inputs[i].Data) > 0 && uintptr(unsafe.Pointer(&inputs[i].Data[0])) == r.address {
-			t.Data = slices.Clone(t.Data)
+			t.Data = slices.Clone(inputs[i].Data)
 			return nil
 		}
 	}
+	t.Data = unsafe.Slice((*byte)(unsafe.Pointer(r.address)), count*int64(t.Type.Size()))
 	t.Block = tensor.NewBlock(tensor.Place{Memory: tensor.Heap}, func() { a.invoke(releaseValue, owned) })
 	*value = 0
 	return nil

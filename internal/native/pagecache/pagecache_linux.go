@@ -97,3 +97,15 @@ func Mapped(path string) (int64, error) {
 	}
 	return total, nil
 }
+
+// ReadOnce reads a scratch file, and frees each range as it goes, on disk and in
+// the cache. A second read of a range may find zeros.
+type ReadOnce struct{ File *os.File }
+
+// ReadAt implements io.ReaderAt.
+func (r ReadOnce) ReadAt(buffer []byte, offset int64) (int, error) {
+	n, err := r.File.ReadAt(buffer, offset)
+	// Where this is not supported, the room comes back when the file goes.
+	_ = unix.Fallocate(int(r.File.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, int64(n))
+	return n, err
+}

@@ -51,3 +51,21 @@ func TestLoadBringsAColdFileIn(t *testing.T) {
 		t.Error("a file was loaded beyond its end")
 	}
 }
+
+func TestReadOnceSparesTheNeighbouringBytes(t *testing.T) {
+	file, err := os.Create(filepath.Join(t.TempDir(), "scratch"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	const content = "abcdefghi"
+	if _, err := file.WriteString(content); err != nil {
+		t.Fatal(err)
+	}
+	for _, offset := range []int64{3, 0, 6} {
+		got := make([]byte, 3)
+		if _, err := (ReadOnce{file}).ReadAt(got, offset); err != nil || string(got) != content[offset:][:3] {
+			t.Errorf("at %d: got %q, %v", offset, got, err)
+		}
+	}
+}
