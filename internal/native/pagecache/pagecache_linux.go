@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sync/errgroup"
@@ -66,11 +67,21 @@ func cached(block []byte) bool {
 
 func read(file *os.File, offset int64, block []byte) error {
 	if unix.Madvise(block, unix.MADV_POPULATE_READ) == nil {
-		return nil
+		touch(block)
+		// The pages stay cached, but no longer count twice in the resident set.
+		return unix.Madvise(block, unix.MADV_DONTNEED)
 	}
 	// The kernel is older than 5.14, or there is an error that a read will name.
 	_, err := io.CopyN(io.Discard, io.NewSectionReader(file, offset, int64(len(block))), int64(len(block)))
 	return err
+}
+
+// touch reads from each page. In a virtual machine the processor's first use of a
+// page that the disk filled can fault in the host, which a request should not wait for.
+func touch(block []byte) {
+	for offset := 0; offset < len(block); offset += os.Getpagesize() {
+		atomic.LoadUint32((*uint32)(unsafe.Pointer(&block[offset]))) // a plain read would be optimized away
+	}
 }
 
 // Mapped returns how many bytes of a file this process has mapped.
