@@ -23,6 +23,8 @@ type Backend interface {
 type Spec struct {
 	Name    string
 	Version int64
+	// Namespace is the model's repository under --model-namespacing, and otherwise empty.
+	Namespace string
 	// Dir is the model's folder, and VersionDir the version's folder within it.
 	Dir, VersionDir string
 	// Config is the configuration as written, with its backend and file name
@@ -31,6 +33,8 @@ type Spec struct {
 	// Log is labelled with the model. A backend warns here of each parameter or
 	// optimization setting that it does not honour.
 	Log *slog.Logger
+	// Host leads to the other models. It is nil outside a server.
+	Host infer.Host
 	// Unfit, if set, may be called at any time to say that the open model can no
 	// longer be trusted. The server then closes it and opens the version again.
 	Unfit func()
@@ -86,4 +90,10 @@ type Instance interface {
 	Execute(b *infer.Batch)
 	// Close frees the instance, after every request has had its final response.
 	Close() error
+}
+
+// A Prober is an instance that can be out of service while its model is loaded.
+type Prober interface {
+	// Ready may take until ctx ends, and may be called while Execute runs.
+	Ready(ctx context.Context) bool
 }

@@ -27,6 +27,11 @@ type Description struct {
 	Inputs, Outputs []TensorSpec
 	// DefaultInstances is the size of a CPU group with no count; 0 means 1.
 	DefaultInstances int
+	// ComputeBound says that an execution keeps a processor busy throughout, so that
+	// the thread budget applies to it.
+	ComputeBound bool
+	// MayWriteFiles says that the model is code, which may change its own folder as it loads.
+	MayWriteFiles bool
 }
 
 // Options are the server's settings that bear on every configuration.

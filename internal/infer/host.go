@@ -21,6 +21,13 @@ type Controller interface {
 	Unload(ctx context.Context, model string, dependents bool) error
 }
 
+// A Host is the server, as a model that uses other models sees it.
+type Host interface {
+	Invoker
+	Controller
+	ModelReady(model string, version int64) (bool, error)
+}
+
 // An Override replaces parts of a model's folder for one load. The zero value
 // replaces nothing.
 type Override struct {

@@ -38,6 +38,9 @@ type Request struct {
 	// Timeout bounds the time in the queue, where the model allows it.
 	Timeout time.Duration
 
+	// Origin is nil for a client's request.
+	Origin *Origin
+
 	// Sink receives the responses. A layer that needs to see them puts its own
 	// in front before it passes the request on.
 	Sink Sink

@@ -36,3 +36,20 @@ type Gate interface {
 	TryEnter(retry func()) bool
 	Leave()
 }
+
+// Unbounded is the gate of a model whose instances may mostly wait, and so must
+// all be able to run.
+type Unbounded struct{}
+
+// TryEnter implements Gate.
+func (Unbounded) TryEnter(func()) bool { return true }
+
+// Leave implements Gate.
+func (Unbounded) Leave() {}
+
+// A Stateful scheduler has sequences, whose requests must keep coming to it.
+type Stateful interface {
+	// Has reports whether a sequence has started and not ended. It is called under
+	// the life cycle's lock.
+	Has(id any) bool
+}

@@ -1,0 +1,69 @@
+package worker
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// A batch that nobody wants any more gets abandonedGrace, or abandonedFactor
+	// times the longest so far. A slow model is not a hung one, and may take long to restart.
+	abandonedGrace  = 10 * time.Second
+	abandonedFactor = 4
+	// measureEvery spaces out readings of a process's memory, which walk its page tables.
+	measureEvery = 5 * time.Second
+)
+
+// watch kills a run that hangs. It reports true when the run has ended, and false at Close.
+func (w *Worker) watch(r *run) bool {
+	interval := time.Second
+	if w.hangTimeout > 0 {
+		interval = max(min(interval, w.hangTimeout/4), time.Millisecond)
+	}
+	hangs, measures := time.NewTicker(interval), time.NewTicker(measureEvery)
+	defer hangs.Stop()
+	defer measures.Stop()
+	for {
+		select {
+		case <-r.life.Done():
+			return true
+		case <-w.life.Done():
+			return false
+		case <-measures.C:
+			w.measure(r)
+		case <-hangs.C:
+			if err := r.hung(w.hangTimeout); err != nil {
+				r.stop(err)
+			}
+		}
+	}
+}
+
+func (w *Worker) measure(r *run) { w.memory.Store(new(r.process.memory())) }
+
+// hung says why the other side should be given up on, or returns nil.
+func (l *Link) hung(timeout time.Duration) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.serving) > 0 || l.streaming.Load() > 0 {
+		l.progress() // it may be waiting for us
+	}
+	now, heard := l.now(), time.Duration(l.lastHeard.Load())
+	grace := max(abandonedGrace, abandonedFactor*l.longest)
+	for _, b := range l.batches {
+		switch silent := now - max(b.began, heard); {
+		case !b.executing || timeout == 0:
+		case silent > timeout:
+			return fmt.Errorf("its worker was killed after %v without an answer (the parameter neso.hang_timeout)", timeout)
+		case b.wanted == 0 && min(silent, now-b.abandonedAt) > grace:
+			return fmt.Errorf("its worker was killed, as it was still on a batch %v after the callers had gone", grace)
+		}
+	}
+	return nil
+}
+
+func (l *Link) hasAnswered() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.answered
+}

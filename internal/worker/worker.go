@@ -1,0 +1,259 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"neso/internal/backend"
+	"neso/internal/config"
+	"neso/internal/infer"
+)
+
+const (
+	firstPause, longestPause = 100 * time.Millisecond, 10 * time.Second
+	// closeGrace is how long a worker gets to finalize its model.
+	closeGrace = 30 * time.Second
+)
+
+// Options say how to run a worker.
+type Options struct {
+	// Spec gives the model's name, log, hang timeout and way to other models.
+	Spec   backend.Spec
+	Launch Launcher
+	// Setup brings each new process to where it can execute.
+	Setup func(ctx context.Context, l *Link) error
+	// Methods are the calls that the process may make.
+	Methods Methods
+}
+
+// A Worker is a process that is replaced when it dies or hangs.
+type Worker struct {
+	opts        Options
+	hangTimeout time.Duration
+	life        context.Context // ends at Close
+	endLife     context.CancelFunc
+	supervised  chan struct{} // closed when the supervisor has returned
+	memory      atomic.Pointer[backend.Memory]
+
+	mu      sync.Mutex
+	current *run          // nil while there is none
+	failure error         // why the last restart failed, if it did
+	changed chan struct{} // closed, and replaced, with each change to those two
+}
+
+// A run is the life of one process.
+type run struct {
+	*Link
+	process *process
+	// verdict, if set, is why the server ended the process.
+	verdict atomic.Pointer[error]
+	calls   callQueue
+}
+
+// Start returns a worker whose Setup has succeeded once.
+func Start(ctx context.Context, opts Options) (*Worker, error) {
+	w := &Worker{
+		opts: opts, hangTimeout: config.OwnSettings(opts.Spec.Config).HangTimeout,
+		supervised: make(chan struct{}), changed: make(chan struct{}),
+	}
+	r, err := w.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w.replace(nil, r, nil)
+	w.life, w.endLife = context.WithCancel(context.Background())
+	go w.supervise(r)
+	return w, nil
+}
+
+func (w *Worker) start(ctx context.Context) (*run, error) {
+	p, err := startProcess(ctx, w.opts.Launch, w.opts.Spec.Log)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start a worker: %w", err)
+	}
+	r := &run{process: p}
+	r.Link = newLink(p.socket, func(d *delivery) { r.calls.submit(d, &w.opts.Spec) }, w.opts.Methods)
+	go func() {
+		<-p.exited
+		r.socket.stopReading() // its children may hold the socket open
+	}()
+	go func() { r.end(w.inquest(r, r.read())) }()
+
+	if err := w.opts.Setup(ctx, r.Link); err != nil {
+		r.stop(errClosed)
+		if death, ok := errors.AsType[*deathError](err); ok && death.output != "" {
+			err = fmt.Errorf("%w. Its last output:\n%s", death.cause, death.output)
+		}
+		return nil, err
+	}
+	w.measure(r)
+	return r, nil
+}
+
+var errClosed = infer.Errorf(infer.Unavailable, "the model's worker has been closed")
+
+// stop kills the process, and returns when all that it had has failed with why.
+func (r *run) stop(why error) {
+	r.verdict.CompareAndSwap(nil, &why)
+	r.socket.stopReading()
+	<-r.life.Done()
+}
+
+type deathError struct {
+	model  string
+	cause  error
+	output string
+}
+
+func (e *deathError) Error() string {
+	return fmt.Sprintf("model %s: %v; it is being restarted, and the server's log has its last output", infer.Quote(e.model), e.cause)
+}
+
+// inquest makes sure that a process whose link has ended is dead, and says why.
+func (w *Worker) inquest(r *run, readErr error) error {
+	var cause error
+	if verdict := r.verdict.Load(); verdict != nil {
+		cause = *verdict
+	} else if errors.Is(readErr, errMalformed) {
+		cause = fmt.Errorf("its worker was killed, as %w", readErr)
+	} else {
+		select {
+		case <-r.process.exited:
+			cause = fmt.Errorf("its worker process ended (%w)", cmp.Or(r.process.status, errors.New("exit status 0")))
+		case <-time.After(time.Second):
+			cause = errors.New("its worker was killed, as it closed its connection")
+		}
+	}
+	r.process.kill()
+	// Before its requests fail, so that whoever hears of that finds it not ready.
+	w.replace(r, nil, nil)
+	if errors.Is(cause, errClosed) {
+		return cause
+	}
+	death := &deathError{w.opts.Spec.Name, cause, r.process.lastOutput()}
+	w.opts.Spec.Log.Error("a worker died", "pid", r.process.pid, "cause", cause, "output", death.output)
+	return death
+}
+
+// replace makes next the current run, if old is.
+func (w *Worker) replace(old, next *run, failure error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.current == old {
+		w.current, w.failure = next, failure
+		close(w.changed)
+		w.changed = make(chan struct{})
+	}
+}
+
+// supervise watches one run after another, until Close.
+func (w *Worker) supervise(r *run) {
+	defer close(w.supervised)
+	var pause time.Duration
+	for w.watch(r) {
+		w.replace(r, nil, nil) // in case it died before it was made current
+		if r.hasAnswered() || r.now() > longestPause {
+			pause = 0
+		}
+		for r = nil; r == nil; pause = min(max(2*pause, firstPause), longestPause) {
+			select {
+			case <-time.After(pause):
+			case <-w.life.Done():
+				return
+			}
+			var err error
+			if r, err = w.start(w.life); err == nil {
+				w.opts.Spec.Log.Info("a worker was restarted", "pid", r.process.pid)
+			} else if w.life.Err() == nil {
+				w.opts.Spec.Log.Error("a worker failed to restart", "error", err)
+			}
+			w.replace(nil, r, err)
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
+	defer cancel()
+	if err := r.Call(ctx, "close", nil, nil); err != nil {
+		w.opts.Spec.Log.Warn("a worker did not close cleanly", "error", err)
+	}
+	r.stop(errClosed)
+}
+
+// await returns the live run, waiting out a restart unless the last one failed.
+func (w *Worker) await(ctx context.Context) (*run, error) {
+	for {
+		w.mu.Lock()
+		r, failure, changed := w.current, w.failure, w.changed
+		w.mu.Unlock()
+		switch {
+		case r != nil && r.life.Err() == nil:
+			return r, nil
+		case failure != nil:
+			return nil, infer.Errorf(infer.Unavailable, "model %s is down, as its worker fails to restart: %w", infer.Quote(w.opts.Spec.Name), failure)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-w.life.Done():
+			return nil, errClosed
+		}
+	}
+}
+
+// Execute is backend.Instance's, for one of the instances in the process.
+func (w *Worker) Execute(instance int, b *infer.Batch) {
+	for requests := b.Requests; len(requests) > 0; {
+		r, err := w.await(requests[0].Context)
+		if err != nil {
+			requests[0].Fail(err)
+			requests = requests[1:]
+		} else if r.execute(instance, requests) {
+			return
+		} else {
+			<-r.life.Done()
+		}
+	}
+}
+
+// Call runs a method in the process. It does not wait for a restart.
+func (w *Worker) Call(ctx context.Context, method string, args, result any) error {
+	w.mu.Lock()
+	r := w.current
+	w.mu.Unlock()
+	if r == nil {
+		return infer.Errorf(infer.Unavailable, "the worker of model %s is being restarted", infer.Quote(w.opts.Spec.Name))
+	}
+	return r.Call(ctx, method, args, result)
+}
+
+// Alive reports whether a process is ready to execute.
+func (w *Worker) Alive() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.current != nil && w.current.life.Err() == nil
+}
+
+// Memory returns what the process held when it was last measured.
+func (w *Worker) Memory() backend.Memory { return *w.memory.Load() }
+
+// Measure brings Memory up to date, which otherwise takes some seconds.
+func (w *Worker) Measure() {
+	w.mu.Lock()
+	r := w.current
+	w.mu.Unlock()
+	if r != nil {
+		w.measure(r)
+	}
+}
+
+// Close lets the process finalize, and returns when it and its children are gone.
+func (w *Worker) Close() {
+	w.endLife()
+	<-w.supervised
+}
