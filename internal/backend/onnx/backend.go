@@ -67,7 +67,7 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		m.releaseThreads()
 		return nil, err
 	}
-	m.current = newStage(session, backend.Memory{Private: size})
+	m.current = newStage(session, backend.Memory{Private: max(size, sessionOverhead(file.operators)+session.Arena().Used)})
 	ports, err := portsOf(session)
 	if err == nil {
 		err = ports.describe(&m.description, spec.Log)
@@ -83,7 +83,7 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, needElements map[string]string) *model {
 	return &model{
 		env:            env,
-		description:    config.Description{DefaultInstances: min(defaultInstances, b.opts.Budget.Threads())},
+		description:    config.Description{DefaultInstances: min(defaultInstances, b.opts.Budget.Threads()), ComputeBound: true},
 		runConfig:      settings.runConfig,
 		needElements:   needElements,
 		releaseThreads: settings.takeThreads(b.opts.Budget, spec),

@@ -27,9 +27,8 @@ import (
 const (
 	// minMappedTensor is the size below which copying a tensor is cheaper than mapping it.
 	minMappedTensor = 16 << 10
-	// minPackedForTwoStages is about 10 ms of packing. Below it, a second session
-	// costs more than the first one saves.
-	minPackedForTwoStages = 8 << 20
+	// minPackedForTwoStages is where packing begins to cost more than opening a session does.
+	minPackedForTwoStages = 512 << 10
 	// savedWeightsFile is the runtime's own arrangement, until it has been copied.
 	savedWeightsFile = "weights.saved"
 )

@@ -125,8 +125,9 @@ func (m *model) fatallyEmpty(inputs []tensor.Tensor) *tensor.Tensor {
 }
 
 func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []string) ([]tensor.Tensor, error) {
-	if p := in.model.packing; p != nil && !p.begun.Swap(true) {
-		defer close(p.answered)
+	if p := in.model.packing; p != nil && p.runsLeft.Load() > 0 {
+		p.begun.Store(true)
+		defer p.endRun()
 	}
 	s := in.model.use()
 	defer s.users.Done()

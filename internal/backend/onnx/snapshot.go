@@ -10,8 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -27,7 +25,7 @@ import (
 
 // The files of a snapshot. Change layoutVersion with anything that they hold.
 const (
-	layoutVersion = "2"
+	layoutVersion = "1"
 	graphFile     = "graph.onnx"
 	weightsFile   = "weights"
 	indexFile     = "index.json"
@@ -128,7 +126,7 @@ func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir strin
 		return nil, err
 	}
 	if twoStages {
-		m.packing = &packing{answered: make(chan struct{})}
+		m.packing = newPacking(saved.Weights.Packed)
 		m.packing.start(m, saved, spec.Log)
 	}
 	return m, nil
@@ -196,55 +194,4 @@ func withConfig(options ort.SessionOptions, entries map[string]string) ort.Sessi
 	options.Config = maps.Clone(options.Config)
 	maps.Copy(options.Config, entries)
 	return options
-}
-
-// firstRequestWait is how long packing holds back for a first request, which
-// needs all of the processors and of the memory's bandwidth.
-const firstRequestWait = time.Second
-
-// packing is the background work that takes a model to its second stage.
-type packing struct {
-	begun    atomic.Bool   // the first run has begun
-	answered chan struct{} // closed by whoever set begun, once that run has ended
-	stop     func()        // returns once the work has ended
-}
-
-func (p *packing) start(m *model, saved *savedModel, log *slog.Logger) {
-	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
-	p.stop = func() {
-		cancel()
-		<-done
-	}
-	go func() {
-		defer close(done)
-		if !p.awaitFirstAnswer(ctx) {
-			return
-		}
-		began := time.Now()
-		switch packed, err := saved.openStage(ctx, true); {
-		case err == nil:
-			m.replace(packed)
-			log.Info("switched to packed weights", "took", time.Since(began).Round(time.Millisecond))
-		case ctx.Err() == nil:
-			log.Warn("the packed weights did not open, so the model stays on its slower first stage; load it again", "error", err)
-		}
-	}()
-}
-
-// awaitFirstAnswer returns false if ctx ends first.
-func (p *packing) awaitFirstAnswer(ctx context.Context) bool {
-	patience := time.After(firstRequestWait)
-	for {
-		select {
-		case <-p.answered:
-			return true
-		case <-patience:
-			if !p.begun.Load() {
-				return true
-			}
-		case <-ctx.Done():
-			return false
-		}
-	}
 }

@@ -19,9 +19,11 @@ func callGlibc(name string, args ...uintptr) {
 }
 
 // TuneHeap fixes glibc's thresholds. Left alone they grow with the largest block
-// freed, until each thread's heap keeps up to 64 MiB that no trim returns.
+// freed, until each thread's heap keeps up to 64 MiB that no trim returns. A low
+// one for mmap gives an evicted model's weights back at once, which keeps the
+// process within a memory budget while models come and go.
 var TuneHeap = sync.OnceFunc(func() {
-	for parameter, bytes := range map[int]uintptr{trimThreshold: 2 << 20, mmapThreshold: 4 << 20} {
+	for parameter, bytes := range map[int]uintptr{trimThreshold: 2 << 20, mmapThreshold: 256 << 10} {
 		callGlibc("mallopt", uintptr(parameter), bytes)
 	}
 })
