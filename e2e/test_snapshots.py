@@ -348,6 +348,15 @@ def test_damage_that_is_found_in_the_background(store, large, serve):
     store.check_hit(large)
 
 
+def test_a_running_server_leaves_a_snapshot_that_verify_sets_aside(store, large, neso):
+    store.bake(large)
+    server = store.serve(large, "--snapshot-verify=before")
+    flip_weights(store)
+    assert neso("snapshot", "verify", store.flag).returncode == 1
+    wait(lambda: count(server, "misses"), "a load from the model's own file")
+    large.check(server)
+
+
 def test_an_edit_that_keeps_size_and_mtime_gets_new_weights(store, tmp_path):
     model = Model(tmp_path / "models", external_data=True)
     store.bake(model)

@@ -181,6 +181,15 @@ func (e *Entry) SetAside() { e.store.setAside(e.path) }
 // IsSetAside reports whether this process has set the entry aside.
 func (e *Entry) IsSetAside() bool { return e.store.isBad(e.path) }
 
+// Recheck fails if the entry has been set aside, by any process, or cut short since it was found.
+func (e *Entry) Recheck() error {
+	_, err := stateOf(e.path, e.files)
+	if errors.Is(err, ErrMiss) {
+		return damaged("another process has set it aside or deleted it")
+	}
+	return err
+}
+
 // Release ends the hold.
 func (e *Entry) Release() { e.lock.release() }
 

@@ -42,8 +42,9 @@ type Cache struct {
 	lastLoad                   atomic.Pointer[time.Time]
 	warnedUnusable, warnedFull sync.Once
 
-	mu    sync.Mutex
-	users map[string]map[*model]bool // open models, by their entry's ID
+	mu      sync.Mutex
+	users   map[string]map[*model]bool // open models, by their entry's ID
+	recheck *time.Timer                // nil while it is not set
 	// notBefore holds the sources whose builds failed, and when to try again.
 	notBefore map[snapshot.Stamp]time.Time
 	explained map[string]string // by version folder, why it last had no snapshot

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"neso/internal/backend"
 	"neso/internal/snapshot"
@@ -28,6 +29,9 @@ func (b *Backend) track(inner backend.Model, spec backend.Spec, src *snapshot.So
 		c.users[id] = map[*model]bool{}
 	}
 	c.users[id][m] = true
+	if c.recheck == nil {
+		c.recheck = time.AfterFunc(recheckEvery, c.recheckOpen)
+	}
 	c.mu.Unlock()
 	if entry.IsSetAside() {
 		c.evacuate(id) // the damage was found while this model was opening
@@ -76,6 +80,35 @@ func (m *model) verify(ctx context.Context, helper *child) {
 		m.owner.queueBuild(m.spec, m.src)
 	case ctx.Err() == nil:
 		m.spec.Log.Warn("could not verify a snapshot; run 'neso snapshot verify'", "error", err)
+	}
+}
+
+// recheckEvery is how soon a server acts on what 'neso snapshot verify' or another server has found.
+const recheckEvery = 2 * time.Second
+
+// recheckOpen runs for as long as any model is open from a snapshot.
+func (c *Cache) recheckOpen() {
+	c.mu.Lock()
+	ids := slices.Collect(maps.Keys(c.users))
+	c.mu.Unlock()
+	for _, id := range ids {
+		users := c.usersOf(id)
+		if len(users) == 0 || users[0].entry.IsSetAside() {
+			continue
+		}
+		// One that has been closed meanwhile may rightly have been pruned.
+		if err := users[0].entry.Recheck(); errors.Is(err, snapshot.ErrDamaged) && len(c.usersOf(id)) > 0 {
+			users[0].entry.SetAside()
+			c.reportDamage(users[0].spec.Log, err)
+			c.evacuate(id)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.users) == 0 {
+		c.recheck = nil
+	} else {
+		c.recheck.Reset(recheckEvery)
 	}
 }
 
