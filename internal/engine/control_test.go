@@ -1,12 +1,18 @@
 package engine
 
 import (
+	"archive/tar"
+	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
+	"testing/fstest"
 	"testing/synctest"
 	"time"
 
+	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
 )
@@ -140,7 +146,7 @@ func TestAnUnfitModelIsOpenedAgainWhileRequestsWait(t *testing.T) {
 		f.events()
 		f.write("m/2/script", "not asked for in this mode")
 		began := time.Now()
-		f.backend.unfit()
+		f.backend.last.spec.Unfit()
 		synctest.Wait()
 
 		f.equal(f.Ready(), true)
@@ -148,7 +154,7 @@ func TestAnUnfitModelIsOpenedAgainWhileRequestsWait(t *testing.T) {
 		f.equal(time.Since(began), time.Minute)
 
 		f.must(os.Remove(filepath.Join(f.root, "m/1/script")))
-		f.backend.unfit()
+		f.backend.last.spec.Unfit()
 		f.contains(f.index(), "no such file")
 		f.contains(f.ask("m"), "has no available versions")
 		f.equal(f.Ready(), false)
@@ -165,5 +171,49 @@ func TestNamespacesLoadBothAndRefuseToChoose(t *testing.T) {
 		f.equal(f.index(), "m 1 READY; m 1 READY")
 		_, err := f.Infer(f.request("m", infer.Latest, 0))
 		f.equal(infer.CodeOf(err), infer.InvalidArgument)
+	})
+}
+
+func (f *fixture) push(model, script string) error {
+	var archive bytes.Buffer
+	writer := tar.NewWriter(&archive)
+	f.must(writer.AddFS(fstest.MapFS{"version/script": {Data: []byte(script)}, "model/config.pbtxt": {Data: []byte(fakeConfig)}}))
+	f.must(writer.Close())
+	_, err := f.Push(f.t.Context(), model, infer.Latest, &archive)
+	return err
+}
+
+func TestAFailedPushLeavesAllAsItWas(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("m", "", "broken")
+		f.startExplicit("m")
+		before := f.index()
+		f.contains(f.push("m", "broken too"), "the script is broken")
+		f.equal(f.index(), before)
+		f.equal(f.Ready(), false)
+
+		time.AfterFunc(time.Second, func() {
+			f.write("new/NOTES", "someone else's")
+			f.write("new/1/script", "slow, and changed")
+		})
+		f.contains(f.push("new", "slow"), "its files changed")
+		left, err := filepath.Glob(filepath.Join(f.root, "new/*"))
+		f.must(err)
+		f.equal(fmt.Sprint(left), fmt.Sprint([]string{filepath.Join(f.root, "new/NOTES")}))
+	})
+}
+
+func TestAPushKeepsAConfigOverride(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("m", "", "one")
+		f.startExplicit("m")
+		cfg, err := f.ModelConfig("m", 1)
+		f.must(err)
+		override := strings.Replace(string(config.AppendJSON(nil, cfg)), `"max_batch_size":4`, `"max_batch_size":64`, 1)
+		f.must(f.Load(f.t.Context(), "m", infer.Override{Config: override}))
+		f.must(f.push("m", "two"))
+		cfg, err = f.ModelConfig("m", 2)
+		f.must(err)
+		f.equal(cfg.GetMaxBatchSize(), int32(64))
 	})
 }

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"strconv"
+	"time"
 
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
@@ -13,12 +15,17 @@ import (
 // extensions are the parts of Triton's protocol that the server has.
 var extensions = []string{
 	"classification", "model_repository", "schedule_policy", "model_configuration",
-	"binary_tensor_data", "parameters", "statistics",
+	"binary_tensor_data", "parameters", "statistics", "sequence", "model_repository(unload_dependents)",
 }
+
+// probeTimeout is how long models get to say whether they are ready.
+const probeTimeout = 5 * time.Second
 
 // Ready reports whether the server should be sent traffic.
 func (e *Engine) Ready() bool {
-	return e.serving.Load() && (!e.opts.StrictReadiness || e.models.Healthy())
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	return e.started.Load() && !e.draining.Load() && (!e.opts.StrictReadiness || e.models.Healthy(ctx))
 }
 
 // Metadata describes the server.
@@ -28,11 +35,13 @@ func (e *Engine) Metadata() *pb.ServerMetadataResponse {
 
 // ModelReady reports whether a version serves. It fails for an unknown model.
 func (e *Engine) ModelReady(model string, version int64) (bool, error) {
-	_, _, err := e.models.Offers(model, version)
+	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
+	defer cancel()
+	ready, err := e.models.Ready(ctx, model, version)
 	if err != nil && !e.models.Exists(model) {
 		return false, err
 	}
-	return err == nil && e.serving.Load(), nil
+	return ready && !e.draining.Load(), nil
 }
 
 // ModelMetadata describes a version's tensors, and lists the serving versions if

@@ -21,14 +21,17 @@ type Options struct {
 
 // Engine implements api.Server.
 type Engine struct {
-	opts    Options
-	models  *lifecycle.Manager
-	serving atomic.Bool // between the end of Start and BeginDrain
+	opts              Options
+	models            *lifecycle.Manager
+	waits             waits
+	started, draining atomic.Bool
 }
 
 // New returns an engine with nothing loaded.
 func New(opts Options) *Engine {
-	return &Engine{opts: opts, models: lifecycle.New(opts.Models, warmer{})}
+	e := &Engine{opts: opts}
+	e.models = lifecycle.New(opts.Models, e)
+	return e
 }
 
 // Start loads the models. One that fails shows in Statuses; an error means that
@@ -37,7 +40,7 @@ func (e *Engine) Start(ctx context.Context) error {
 	if err := e.models.Start(ctx); err != nil {
 		return err
 	}
-	e.serving.Store(true)
+	e.started.Store(true)
 	return nil
 }
 
@@ -46,13 +49,13 @@ func (e *Engine) Statuses() []lifecycle.Status { return e.models.Statuses() }
 
 // BeginDrain drops readiness and ends batching delays. Requests are still served.
 func (e *Engine) BeginDrain() {
-	e.serving.Store(false)
+	e.draining.Store(true)
 	e.models.Flush()
 }
 
 // Close refuses new requests, waits for accepted ones until ctx ends, and unloads.
 func (e *Engine) Close(ctx context.Context) error {
-	e.serving.Store(false)
+	e.draining.Store(true)
 	return e.models.Close(ctx)
 }
 
@@ -61,9 +64,9 @@ func (e *Engine) Load(ctx context.Context, model string, override infer.Override
 	return e.models.Load(ctx, model, override)
 }
 
-// Unload implements infer.Controller. No model depends on another.
-func (e *Engine) Unload(ctx context.Context, model string, _ bool) error {
-	return e.models.Unload(ctx, model)
+// Unload implements infer.Controller.
+func (e *Engine) Unload(ctx context.Context, model string, dependents bool) error {
+	return e.models.Unload(ctx, model, dependents)
 }
 
 // Push implements api.Server.

@@ -131,7 +131,7 @@ func TestDrainFinishesAcceptedWorkBeforeUnloading(t *testing.T) {
 
 		f.equal(<-answer, "one")
 		f.equal(time.Since(began), 5*time.Second)
-		synctest.Wait()
+		time.Sleep(time.Second)
 		f.equal(f.backend.take(), "close one")
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,12 +32,13 @@ const fakeConfig = `backend: "fake" default_model_filename: "script" max_batch_s
 // fakeBackend lets a test set the pace, which a real runtime does not. A model
 // answers with the text of its file, after Execute has returned and the time in
 // the request has passed. A file that starts with "broken" fails to open, and one
-// that starts with "slow" takes a minute.
+// that starts with "slow" takes a minute. "loads NAME" loads that model as it opens,
+// and "calls NAME" blocks each batch on a request to it.
 type fakeBackend struct {
 	mu         sync.Mutex
 	events     []string
-	unfit      func() // of the model that opened last
-	open, peak int64  // bytes
+	last       *fakeModel // the one that opened last
+	open, peak int64      // bytes
 }
 
 func (b *fakeBackend) record(format string, args ...any) {
@@ -54,7 +56,7 @@ func (b *fakeBackend) take() string {
 	return events
 }
 
-func (b *fakeBackend) Open(_ context.Context, spec backend.Spec) (backend.Model, error) {
+func (b *fakeBackend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
 	script, err := os.ReadFile(filepath.Join(spec.VersionDir, "script"))
 	if err != nil {
 		return nil, err
@@ -63,14 +65,19 @@ func (b *fakeBackend) Open(_ context.Context, spec backend.Spec) (backend.Model,
 	if strings.HasPrefix(string(script), "broken") {
 		return nil, errors.New("the script is broken")
 	}
+	if other, ok := strings.CutPrefix(string(script), "loads "); ok {
+		if err := spec.Host.Load(ctx, other, infer.Override{}); err != nil {
+			return nil, err
+		}
+	}
 	if strings.HasPrefix(string(script), "slow") {
 		time.Sleep(time.Minute)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.open += sizeOf(string(script))
-	b.peak, b.unfit = max(b.peak, b.open), spec.Unfit
-	return &fakeModel{b, string(script)}, nil
+	b.peak, b.last = max(b.peak, b.open), &fakeModel{backend: b, script: string(script), spec: spec}
+	return b.last, nil
 }
 
 // Size, in MiB, is the number after the script's last space.
@@ -87,11 +94,15 @@ func sizeOf(script string) int64 {
 type fakeModel struct {
 	backend *fakeBackend
 	script  string
+	spec    backend.Spec
+	working atomic.Int64
 }
 
 func (m *fakeModel) Describe() config.Description { return config.Description{} }
 
-func (m *fakeModel) Memory() backend.Memory { return backend.Memory{Private: sizeOf(m.script)} }
+func (m *fakeModel) Memory() backend.Memory {
+	return backend.Memory{Private: sizeOf(m.script) + m.working.Load()}
+}
 
 func (m *fakeModel) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	return &fakeInstance{m, spec.Name}, nil
@@ -114,11 +125,23 @@ func (in *fakeInstance) Execute(b *infer.Batch) {
 	if b.Requests[0].Received.IsZero() {
 		in.model.backend.record("warm %s with %d", in.name, len(b.Requests))
 	}
+	if words := strings.Fields(in.model.script); words[0] == "calls" {
+		in.relay(b.Requests[0], words[1])
+		return
+	}
 	for _, r := range b.Requests {
 		time.AfterFunc(tensor.View[time.Duration](r.Inputs[0].Data)[0], func() {
 			r.Answer([]tensor.Tensor{{Name: "script", Type: tensor.Bytes, Shape: tensor.Shape{1, 1}, Data: tensor.AppendString(nil, in.model.script)}})
 		})
 	}
+}
+
+func (in *fakeInstance) relay(r *infer.Request, to string) {
+	time.Sleep(time.Second)
+	origin := r.Origin.Nested("")
+	origin.HoldsMemory, origin.Blocked = true, &infer.BlockedInstance{Model: r.Model, Version: r.Version}
+	response, err := in.model.spec.Host.Infer(&infer.Request{Context: r.Context, Model: to, Version: infer.Latest, Inputs: r.Inputs, Origin: origin})
+	r.Sink.Send(infer.Response{Outputs: response.Outputs, Err: err, Final: true})
 }
 
 func (in *fakeInstance) Close() error { return nil }

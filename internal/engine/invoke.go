@@ -42,7 +42,7 @@ func (w *waiter) Send(response infer.Response) {
 // enter takes r to its scheduler, with c in front of its sink.
 func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
 	r.Received, r.Batch = time.Now(), nil
-	v, err := e.models.Acquire(r.Context, r.Model, r.Version)
+	v, err := e.models.Acquire(r)
 	if err != nil {
 		return err
 	}
@@ -52,17 +52,19 @@ func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
 	} else {
 		err = v.Signature.Admit(r)
 	}
+	if err == nil && r.Origin != nil {
+		err = e.waits.add(r.Origin, v)
+	}
 	if err != nil {
 		v.Release()
 		return err
 	}
 
-	*c = call{request: r, version: v, next: r.Sink}
+	*c = call{waits: &e.waits, request: r, version: v, next: r.Sink}
 	r.Sink, r.Queued = c, time.Now()
 	if err := v.Scheduler.Submit(r); err != nil {
 		r.Sink = c.next
-		v.Stats.Record(r, err)
-		v.Release()
+		c.end(err)
 		return err
 	}
 	return nil
@@ -71,6 +73,7 @@ func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
 // A call is the engine's sink for one request. It holds the version until the
 // final response.
 type call struct {
+	waits   *waits
 	request *infer.Request
 	version *lifecycle.Version
 	next    infer.Sink
@@ -91,8 +94,15 @@ func (c *call) Send(response infer.Response) {
 	}
 	if response.Final {
 		// Counted first, so that a caller who has an answer finds it in the statistics.
-		v.Stats.Record(c.request, c.err)
-		v.Release()
+		c.end(c.err)
 	}
 	c.next.Send(response)
+}
+
+func (c *call) end(err error) {
+	if origin := c.request.Origin; origin != nil {
+		c.waits.remove(origin, c.version)
+	}
+	c.version.Stats.Record(c.request, err)
+	c.version.Release()
 }

@@ -2,9 +2,12 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -260,4 +263,91 @@ func (f *fixture) callAtRandom(random *rand.Rand, scripts []string) {
 			f.t.Error(err)
 		}
 	}
+}
+
+func TestAWakeThatFitsDoesNotWaitBehindOneThatDoesNot(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.startOnDemand(10, "a 8", "b 8", "c 1", "d 2")
+		first := f.askSlowly("a", time.Minute)
+		f.events()
+		second := f.askSlowly("b", 0)
+		for _, script := range []string{"c 1", "d 2", "c 1"} {
+			time.Sleep(1500 * time.Millisecond)
+			began := time.Now()
+			f.equal(f.ask(script[:1]), script)
+			f.equal(time.Since(began), time.Duration(0))
+		}
+		f.equal(<-first+<-second, "a 8b 8")
+	})
+}
+
+func TestAPinnedModelThatHasGrownIsOpenedAfresh(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("pinned", pin, "pinned 1")
+		f.startOnDemand(10, "other 5")
+		f.events()
+		f.backend.last.working.Store(100 << 20)
+		f.equal(f.ask("other"), "other 5")
+		f.contains(f.events(), "open pinned 1")
+		f.equal(f.index(), "other 1 READY; pinned 1 READY")
+	})
+}
+
+func TestAVersionThatIsStillBeingWrittenDoesNotWake(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.startOnDemand(10, "m 1")
+		f.ask("m")
+		f.write("m/2/script", "half")
+		file, err := os.OpenFile(filepath.Join(f.root, "m/2/script"), os.O_WRONLY, 0)
+		f.must(err)
+		f.must(f.Unload(f.t.Context(), "m", false))
+		f.equal(f.ask("m"), "m 1")
+
+		_, err = file.WriteString("whole")
+		f.must(errors.Join(err, file.Close(), f.Unload(f.t.Context(), "m", false)))
+		f.equal(f.ask("m"), "whole")
+	})
+}
+
+func TestTheListingOfSleepingModelsFollowsTheirFolders(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("mended", "", "broken")
+		f.startOnDemand(10, "gone", "newer")
+		f.ask("mended")
+		f.write("mended/1/script", "fine")
+		f.write("newer/2/script", "two")
+		f.must(os.RemoveAll(filepath.Join(f.root, "gone")))
+
+		ready, err := f.ModelReady("mended", infer.Latest)
+		f.must(err)
+		f.equal(ready, true)
+		f.index()
+		f.equal(f.index(), "gone 1 UNAVAILABLE unloaded; mended 1 READY asleep; newer 1 UNAVAILABLE unloaded; newer 2 READY asleep")
+	})
+}
+
+func TestARollbackOutlastsAnOutageButNotAMendedVersion(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("m", "", "one", "two")
+		f.startOnDemand(10)
+		sleepAndAsk := func() string {
+			f.must(f.Unload(f.t.Context(), "m", false))
+			return f.ask("m")
+		}
+		f.write("m/2/script", "broken")
+		f.contains(f.ask("m"), "broken")
+		_, err := f.Rollback(f.t.Context(), "m", 1)
+		f.must(err)
+		f.equal(sleepAndAsk(), "one")
+
+		away := filepath.Join(f.t.TempDir(), "m")
+		f.must(os.Rename(filepath.Join(f.root, "m"), away))
+		f.contains(sleepAndAsk(), "no such model")
+		f.must(os.Rename(away, filepath.Join(f.root, "m")))
+		f.equal(f.ask("m"), "one")
+		f.contains(f.index(), "m 1 READY rolled back")
+
+		f.write("m/2/script", "two, mended")
+		f.equal(sleepAndAsk(), "two, mended")
+	})
 }

@@ -15,11 +15,9 @@ import (
 	"neso/internal/tensor"
 )
 
-// warmer implements lifecycle.Warmer. Warm-up requests are checked like a
-// client's, but they go to each instance in turn and are not counted.
-type warmer struct{}
-
-func (warmer) Warm(ctx context.Context, v *lifecycle.Version) error {
+// Warm implements lifecycle.Host. Warm-up requests are checked like a client's, but
+// they go to each instance in turn and are not counted.
+func (*Engine) Warm(ctx context.Context, v *lifecycle.Version) error {
 	for _, sample := range v.Config.GetModelWarmup() {
 		if err := warmWith(ctx, v, sample); err != nil {
 			return fmt.Errorf("model_warmup sample %s: %w", infer.Quote(sample.GetName()), err)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 
 	"neso/internal/infer"
@@ -49,46 +50,64 @@ func (m *Manager) loadFiles(ctx context.Context, name string, asked request, fil
 }
 
 // Unload stops new requests to a model, and returns before it has drained. In
-// OnDemand it puts the model to sleep, and returns once its memory is free.
-func (m *Manager) Unload(ctx context.Context, name string) error {
+// OnDemand it puts the model to sleep, and returns once its memory is free. With
+// dependents, the members that were loaded only for this ensemble go too.
+func (m *Manager) Unload(ctx context.Context, name string, dependents bool) error {
+	return m.unloadNamed(ctx, name, dependents, true)
+}
+
+func (m *Manager) unloadNamed(ctx context.Context, name string, dependents, wait bool) error {
 	if err := m.checkExplicit(); err != nil {
 		return err
 	}
 	m.mu.RLock()
-	sameName := slices.Clone(m.models[name])
+	doomed := slices.Clone(m.models[name])
 	m.mu.RUnlock()
-	var errs []error
-	for _, known := range sameName {
-		errs = append(errs, m.change(ctx, known.id, func(e *model) error { return m.unload(ctx, e) }))
+	for i := 0; i < len(doomed); i++ {
+		var asleep <-chan struct{}
+		err := m.change(ctx, doomed[i].id, func(e *model) error {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			members := m.members(e)
+			if asleep = m.unload(e); dependents {
+				doomed = append(doomed, m.orphans(members)...)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		if asleep != nil && wait {
+			select {
+			case <-asleep:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
-func (m *Manager) unload(ctx context.Context, e *model) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+// unload needs the model's turn and the manager's lock. If it puts the model to
+// sleep, it says when that is done.
+func (m *Manager) unload(e *model) (asleep <-chan struct{}) {
 	if m.opts.Mode != OnDemand {
 		e.log.Info("unloading")
-		m.withdraw(e)
+		if m.withdraw(e); m.opts.Mode == Explicit {
+			e.proven = nil
+		}
 		return nil
 	}
 	if !e.awake() {
 		return nil
 	}
 	m.counters.evicted(e.id.name, evictedByCall)
-	drain, drained := m.takeOut(e.offers), make(chan struct{})
+	drain, drained := m.takeOut(e, e.offers), make(chan struct{})
 	m.tasks.Go(func() {
 		drain()
 		close(drained)
 	})
-	m.mu.Unlock()
-	defer m.mu.Lock()
-	select {
-	case <-drained:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return drained
 }
 
 // Rollback serves an earlier version as the latest, and changes no file. With
@@ -99,7 +118,7 @@ func (m *Manager) Rollback(ctx context.Context, name string, version int64) (int
 		return 0, err
 	}
 	m.mu.RLock()
-	known, err := m.modelNamed(name)
+	known, err := m.modelNamed("", name)
 	m.mu.RUnlock()
 	if err != nil {
 		return 0, err
@@ -116,7 +135,7 @@ func (m *Manager) Rollback(ctx context.Context, name string, version int64) (int
 			return err
 		}
 		asked := e.plan.request
-		asked.rollback = &rollback{to: version, known: onDisk}
+		asked.rollback = newRollback(version, e.plan.folder.Dir, onDisk)
 		return e.report(m.load(e, e.plan.folder, asked))
 	})
 	return version, err
@@ -159,10 +178,15 @@ func (m *Manager) Push(ctx context.Context, name string, version int64, archive 
 		if version, err = upload.Commit(version); err != nil {
 			return err
 		}
+		m.mu.RLock()
+		notes := maps.Clone(e.notes)
+		m.mu.RUnlock()
 		if err := m.loadPushed(e, f, version); err != nil {
-			// The version is gone again, so there is nothing for the index to report.
+			// The version is gone again, so the index has only earlier failures to report.
+			maps.DeleteFunc(notes, func(_ int64, note Status) bool { return !note.Failed })
 			m.mu.Lock()
 			e.clearFailures()
+			maps.Copy(e.notes, notes)
 			m.mu.Unlock()
 			return errors.Join(e.report(err), upload.Revert())
 		}
@@ -172,9 +196,9 @@ func (m *Manager) Push(ctx context.Context, name string, version int64, archive 
 }
 
 func (m *Manager) loadPushed(e *model, f folder, version int64) error {
-	p, err := readPlan(&m.opts, f, request{})
+	p, err := m.replan(e, f, request{config: e.standing().config})
 	if err != nil {
-		return m.failed(e, infer.Latest, err)
+		return err
 	}
 	if !slices.Contains(p.wanted, version) {
 		return infer.Errorf(infer.InvalidArgument, "the version_policy of model %s would serve %v and not version %d; change it, or push another number",

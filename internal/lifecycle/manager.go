@@ -21,6 +21,7 @@ import (
 	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/observe"
+	"neso/internal/pb"
 	"neso/internal/repository"
 )
 
@@ -45,7 +46,9 @@ type Options struct {
 	Namespacing bool
 	// Backends is by the name that configurations use.
 	Backends map[string]backend.Backend
-	Config   config.Options
+	// OtherBackend, if set, is asked about a name that Backends lacks. It may return nil.
+	OtherBackend func(cfg *pb.ModelConfig, modelDir string) backend.Backend
+	Config       config.Options
 	// Threads bounds the executions that run at once.
 	Threads *cpu.Budget
 	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.
@@ -68,15 +71,17 @@ type Options struct {
 	Log     *slog.Logger
 }
 
-// A Warmer sends a version its warm-up requests, before clients can reach it.
-type Warmer interface {
+// A Host is the layer above, through which models and warm-ups send their requests.
+type Host interface {
+	infer.Host
+	// Warm sends a version its warm-up requests, before clients can reach it.
 	Warm(ctx context.Context, v *Version) error
 }
 
 // A Manager owns the loaded models.
 type Manager struct {
 	opts     Options
-	warmer   Warmer
+	host     Host
 	counters *counters
 	epoch    time.Time // models' last uses are durations since this
 
@@ -87,25 +92,28 @@ type Manager struct {
 	// contexts, as others may be waiting for the same load.
 	life    context.Context
 	endLife context.CancelFunc
-	// Both are added to only under mu before closed is set, or by one of their members.
-	waiters sync.WaitGroup // requests that wait for a wake
-	tasks   sync.WaitGroup // everything else that may change a model
+	// tasks is all that may change a model. It is added to only under mu before sealed
+	// is set, or by one of its members.
+	tasks sync.WaitGroup
 
 	mu sync.RWMutex // guards the fields below and every model; never held across a load or a drain
 	// models has several of one name only with Namespacing.
 	models map[string][]*model
 	// inTransit is the bytes of versions that are being opened or drained.
 	inTransit int64
-	closed    bool
+	promised  promise
+	// Once closed, only the requests that accepted work still needs are taken: a
+	// model's own, and the rest of a sequence. Once sealed, none is.
+	closed, sealed bool
 }
 
 // New returns a manager with nothing loaded.
-func New(opts Options, warmer Warmer) *Manager {
+func New(opts Options, host Host) *Manager {
 	if opts.Mode == "" {
 		opts.Mode = None
 	}
 	m := &Manager{
-		opts: opts, warmer: warmer, counters: newCounters(), epoch: time.Now(), models: map[string][]*model{},
+		opts: opts, host: host, counters: newCounters(), epoch: time.Now(), models: map[string][]*model{},
 		loadSlots: make(semaphore, max(1, opts.LoadThreads)), roomTurn: make(semaphore, 1),
 	}
 	m.life, m.endLife = context.WithCancel(context.Background())
@@ -201,8 +209,9 @@ func (m *Manager) Close(ctx context.Context) error {
 
 	drained := make(chan struct{})
 	go func() {
-		defer close(drained)
-		m.waiters.Wait()
+		for !m.sealIfQuiet() {
+			time.Sleep(recheckRoom)
+		}
 		m.endLife()
 		m.tasks.Wait()
 		m.mu.Lock()
@@ -211,6 +220,7 @@ func (m *Manager) Close(ctx context.Context) error {
 		}
 		m.mu.Unlock()
 		m.tasks.Wait()
+		close(drained)
 	}()
 	select {
 	case <-drained:
@@ -218,6 +228,19 @@ func (m *Manager) Close(ctx context.Context) error {
 	case <-ctx.Done():
 		return fmt.Errorf("requests were still running: %w", ctx.Err())
 	}
+}
+
+// sealIfQuiet waits for all models together, since any may yet call any other.
+func (m *Manager) sealIfQuiet() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for e := range m.all() {
+		if e.waiters > 0 || len(e.draining) > 0 || slices.ContainsFunc(slices.Collect(e.versions()), (*Version).busy) {
+			return false
+		}
+	}
+	m.sealed = true
+	return true
 }
 
 func errClosed(name string) error {

@@ -18,6 +18,8 @@ const (
 	// recheckRoom is how often a waiting load looks. A signal from each request's
 	// end would be prompter, but would tax every request for a rare case.
 	recheckRoom = time.Millisecond
+	// minBloat is the least working memory that is worth reopening a pinned model for.
+	minBloat = 4 << 20
 )
 
 // A resident is an awake model, as the eviction policy sees it.
@@ -28,16 +30,19 @@ type resident struct {
 	busy     bool // it has requests
 	held     bool // it is loading, or has just woken for requests that have yet to run
 	pinned   bool
+	// bloated is set in place of pinned for a pinned model whose working memory has
+	// outgrown it. Only opening it again gives that back.
+	bloated bool
 }
 
 // chooseVictims picks models that free at least shortfall bytes, idle ones before
-// busy ones and the least recently used first. It picks none if they cannot.
-func chooseVictims(residents []resident, shortfall int64, takeBusy bool) []resident {
+// busy ones and the least recently used first. If they cannot, it picks all that it may.
+func chooseVictims(residents []resident, shortfall int64, takeBusy bool) (victims []resident, enough bool) {
 	if shortfall <= 0 {
-		return nil
+		return nil, true
 	}
 	candidates := slices.DeleteFunc(slices.Clone(residents), func(r resident) bool {
-		return r.pinned || r.held || r.busy && !takeBusy
+		return r.pinned || r.held || r.size == 0 || r.busy && !takeBusy
 	})
 	slices.SortFunc(candidates, func(a, b resident) int {
 		switch {
@@ -51,10 +56,10 @@ func chooseVictims(residents []resident, shortfall int64, takeBusy bool) []resid
 	})
 	for i, candidate := range candidates {
 		if shortfall -= candidate.size; shortfall <= 0 {
-			return candidates[:i+1]
+			return candidates[:i+1], true
 		}
 	}
-	return nil
+	return candidates, false
 }
 
 // residents lists the awake models, and the bytes that they hold. The manager's
@@ -65,9 +70,14 @@ func (m *Manager) residents() (all []resident, total int64) {
 			continue
 		}
 		r := resident{model: e, lastUsed: time.Duration(e.lastUsed.Load()), held: e.changing || e.waiters > 0, pinned: e.plan.pinned}
+		var atLoad int64
 		for v := range e.versions() {
+			atLoad += v.size.Load()
 			r.size += v.weights.Memory().Total()
 			r.busy = r.busy || v.busy()
+		}
+		if r.pinned && r.size > 2*atLoad+minBloat {
+			r.pinned, r.bloated, r.lastUsed = false, true, math.MaxInt64
 		}
 		all, total = append(all, r), total+r.size
 	}
@@ -84,12 +94,10 @@ func (m *Manager) reserve(e *model, p *plan, keys map[int64]key) (int64, error) 
 	if need == 0 {
 		return 0, nil
 	}
-	if err := m.roomTurn.acquire(m.life); err != nil {
-		return 0, err
-	}
-	defer m.roomTurn.release()
+	// Only a load that has to wait joins the line, so that it holds up none that need not.
+	inLine := false
 	for began := time.Now(); ; {
-		done, evict, err := m.tryReserve(e, need, time.Since(began) >= patience)
+		done, evict, err := m.tryReserve(e, need, inLine && time.Since(began) >= patience)
 		switch {
 		case err != nil:
 			return 0, err
@@ -97,14 +105,27 @@ func (m *Manager) reserve(e *model, p *plan, keys map[int64]key) (int64, error) 
 			return need, nil
 		case evict != nil:
 			evict()
-			continue
-		}
-		select {
-		case <-time.After(recheckRoom):
-		case <-m.life.Done():
-			return 0, m.life.Err()
+		case !inLine:
+			leave, err := m.enter(m.roomTurn, e)
+			if err != nil {
+				return 0, err
+			}
+			defer leave()
+			inLine = true
+		default:
+			select {
+			case <-time.After(recheckRoom):
+			case <-m.life.Done():
+				return 0, m.life.Err()
+			}
 		}
 	}
+}
+
+// A promise keeps the room that busy models give up for the load that made them.
+type promise struct {
+	to    *model
+	bytes int64
 }
 
 // tryReserve takes the room if it is there. If not, evict may say how to make it.
@@ -117,29 +138,42 @@ func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, e
 		if r.model == e {
 			// A model that cannot fit beside itself sleeps for its reload, as a last
 			// resort. Its requests wait, and none fails.
-			residents[i].pinned, residents[i].lastUsed = false, math.MaxInt64
+			residents[i].pinned, residents[i].bloated, residents[i].lastUsed = false, false, math.MaxInt64
 		} else if r.pinned {
 			pinned += r.size
 		}
 	}
+	if m.promised.to == e {
+		m.promised = promise{}
+	}
 	if err := m.checkFits(need, pinned); err != nil {
 		return false, nil, err
 	}
+
+	// Evicting idle models beats waiting for what is in transit. If they are too few,
+	// that will be freed in the end, or become a model that can be evicted.
 	shortfall := used + need - m.opts.MemoryBudget
-	if shortfall+m.inTransit <= 0 {
+	victims, enough := chooseVictims(residents, shortfall+max(m.inTransit, m.promised.bytes), false)
+	if !enough && e.urgers == 0 && impatient {
+		m.promised = promise{e, need}
+		if victims, enough = chooseVictims(residents, shortfall, true); !enough || len(victims) == 0 {
+			return false, nil, nil
+		}
+	}
+	switch {
+	case !enough && e.urgers == 0:
+		return false, nil, nil
+	case len(victims) > 0:
+		if impatient && e.urgers == 0 {
+			m.promised = promise{e, need}
+		}
+		return false, m.evict(victims, evictedForRoom), nil
+	default:
+		// If it is urged, the memory may be held by a model that waits for this one.
+		// The sweep then takes the excess back.
 		m.inTransit += need
 		return true, nil, nil
 	}
-	// Evicting idle models beats waiting for what is in transit. If they are too few,
-	// that will be freed in the end, or become a model that can be evicted.
-	victims := chooseVictims(residents, shortfall+m.inTransit, false)
-	if len(victims) == 0 {
-		victims = chooseVictims(residents, shortfall, impatient)
-	}
-	if len(victims) == 0 {
-		return false, nil, nil
-	}
-	return false, m.evict(victims, evictedForRoom), nil
 }
 
 // evict puts models to sleep. It needs the manager's lock. finish must follow,
@@ -149,10 +183,13 @@ func (m *Manager) evict(victims []resident, reason string) (finish func()) {
 	for _, victim := range victims {
 		victim.model.log.Debug("evicted", "reason", reason, "bytes", victim.size)
 		m.counters.evicted(victim.model.id.name, reason)
-		if drain := m.takeOut(victim.model.offers); victim.busy {
+		if drain := m.takeOut(victim.model, victim.model.offers); victim.busy {
 			m.tasks.Go(drain)
 		} else {
 			drains = append(drains, drain)
+		}
+		if victim.bloated && !m.closed {
+			m.beginWake(victim.model)
 		}
 	}
 	return func() {
@@ -173,7 +210,7 @@ func (m *Manager) estimate(e *model, p *plan, keys map[int64]key) (need int64) {
 		switch {
 		case loaded:
 		case same:
-			need += prior.size
+			need += prior.size.Load()
 		default:
 			size, _ := p.backend.Size(p.spec(number, e.log)) // opening it reports the error
 			need += size
@@ -224,7 +261,7 @@ func (m *Manager) evictExpired() (finish func()) {
 	residents, _ := m.residents()
 	now, timeout := time.Since(m.epoch), m.opts.IdleTimeout
 	return m.evict(slices.DeleteFunc(residents, func(r resident) bool {
-		return timeout == 0 || r.pinned || r.held || r.busy || now-r.lastUsed < timeout
+		return timeout == 0 || r.pinned || r.bloated || r.held || r.busy || now-r.lastUsed < timeout
 	}), evictedForIdleness)
 }
 
@@ -233,7 +270,7 @@ func (m *Manager) evictOverBudget() (finish func()) {
 	defer m.mu.Unlock()
 	var victims []resident
 	if residents, used := m.residents(); m.opts.MemoryBudget > 0 {
-		victims = chooseVictims(residents, used-m.opts.MemoryBudget, false)
+		victims, _ = chooseVictims(residents, used-m.opts.MemoryBudget, false)
 	}
 	return m.evict(victims, evictedForRoom)
 }

@@ -9,6 +9,7 @@ import (
 
 	"neso/internal/observe"
 	"neso/internal/pb"
+	"neso/internal/repository"
 	"neso/internal/signature"
 )
 
@@ -28,11 +29,19 @@ type model struct {
 	notes    map[int64]Status // about versions that are not offered, or infer.Latest
 	changing bool             // versions are being opened, so those it has must not be evicted
 	waking   *waking
-	stuck    bool // its last wake failed, so it is not to be called ready
-	waiters  int  // requests that wait for the wake; they get to run before an eviction
+	seen     repository.Stamp // of its folder when it was last read, in OnDemand
+	stuck    bool             // its last wake failed, so it is not to be called ready
+	waiters  int              // requests that wait for the wake; they get to run before an eviction
+	draining []*Version       // out of the offers, and finishing what they have; oldest first
+	awaits   []*model         // those whose loads this one's load waits for
+	urgers   int
+	urgent   chan struct{} // closed while there are urgers
 
 	// Under the turn.
 	lastFailure failure
+	// proven is the last plan that loaded. Its request outlasts a folder that goes
+	// missing for a while, and a wake falls back on it.
+	proven *plan
 }
 
 // An Offer is a version that clients may ask for, whether it is in memory or
@@ -45,13 +54,22 @@ type Offer struct {
 	Signature *signature.Signature
 	Stats     *observe.ModelStats
 
-	key  key
-	size int64 // the bytes that it took just after loading
+	key    key
+	labels map[string][]string // by output, for ensembles to inherit
+	size   atomic.Int64        // the bytes that it took just after its last load
 	// loaded is nil while the model sleeps. It is under the manager's lock.
 	loaded *Version
 }
 
 func (e *model) awake() bool { return len(e.offers) > 0 && e.offers[0].loaded != nil }
+
+// standing returns what callers have asked for that still applies to the model's folder.
+func (e *model) standing() request {
+	if e.proven == nil || e.proven.request.scratch {
+		return request{}
+	}
+	return e.proven.request
+}
 
 func (e *model) offerOf(number int64) *Offer {
 	if at := slices.IndexFunc(e.offers, func(o *Offer) bool { return o.Number == number }); at >= 0 {
@@ -90,10 +108,14 @@ func (m *Manager) all() iter.Seq[*model] {
 
 // change runs act in a model's turn, which it waits for until ctx ends.
 func (m *Manager) change(ctx context.Context, model id, act func(*model) error) error {
-	e, err := m.beginTask(model)
-	if err != nil {
-		return err
+	e := m.register(model)
+	m.mu.Lock()
+	if m.closed {
+		m.mu.Unlock()
+		return errClosed(model.name)
 	}
+	m.tasks.Add(1)
+	m.mu.Unlock()
 	defer m.tasks.Done()
 	if err := e.turn.acquire(ctx); err != nil {
 		return err
@@ -102,22 +124,19 @@ func (m *Manager) change(ctx context.Context, model id, act func(*model) error) 
 	return act(e)
 }
 
-func (m *Manager) beginTask(wanted id) (*model, error) {
+// register returns the model of an id, which it adds if need be.
+func (m *Manager) register(wanted id) *model {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.closed {
-		return nil, errClosed(wanted.name)
-	}
-	m.tasks.Add(1)
 	for _, e := range m.models[wanted.name] {
 		if e.id == wanted {
-			return e, nil
+			return e
 		}
 	}
-	e := &model{id: wanted, log: m.opts.Log.With("model", wanted.name), turn: make(semaphore, 1), notes: map[int64]Status{}}
+	e := &model{id: wanted, log: m.opts.Log.With("model", wanted.name), turn: make(semaphore, 1), notes: map[int64]Status{}, urgent: make(chan struct{})}
 	if wanted.namespace != "" {
 		e.log = e.log.With("namespace", wanted.namespace)
 	}
 	m.models[wanted.name] = append(m.models[wanted.name], e)
-	return e, nil
+	return e
 }

@@ -25,12 +25,15 @@ type request struct {
 	// scratch is set if the folder is our own, written from a load call's files.
 	scratch  bool
 	rollback *rollback
+	// implied is set for a model that was loaded only because an ensemble has it.
+	implied bool
 }
 
 // A rollback hides the versions above one, until a new one arrives.
 type rollback struct {
-	to    int64
-	known []int64 // the versions on disk at the time
+	to int64
+	// known has the versions on disk at the time, with the editions of those that are hidden.
+	known map[int64]repository.Stamp
 }
 
 // A plan is what a model should have loaded.
@@ -71,11 +74,11 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 	}
 
 	cfg := p.draft.Config()
-	if p.backend = opts.Backends[cfg.GetBackend()]; p.backend == nil {
+	if p.backend = opts.backendFor(cfg, f.Dir); p.backend == nil {
 		return nil, infer.Errorf(infer.Unsupported, "this server has no backend %s, only %s; convert the model, or take it out of the repository",
 			infer.Quote(cfg.GetBackend()), strings.Join(slices.Sorted(maps.Keys(opts.Backends)), ", "))
 	}
-	if !asked.rollback.holds(p.onDisk) {
+	if !asked.rollback.holds(f.Dir, p.onDisk) {
 		p.request.rollback = nil
 	}
 	if p.wanted, err = wantedVersions(cfg.GetVersionPolicy(), p.onDisk, p.request.rollback); err != nil {
@@ -86,9 +89,38 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 	return p, nil
 }
 
-func (r *rollback) holds(onDisk []int64) bool {
-	return r != nil && slices.Contains(onDisk, r.to) &&
-		!slices.ContainsFunc(onDisk, func(v int64) bool { return !slices.Contains(r.known, v) })
+func (o *Options) backendFor(cfg *pb.ModelConfig, modelDir string) backend.Backend {
+	switch named := o.Backends[cfg.GetBackend()]; {
+	case cfg.GetEnsembleScheduling() != nil:
+		return noBackend{}
+	case named == nil && o.OtherBackend != nil:
+		return o.OtherBackend(cfg, modelDir)
+	default:
+		return named
+	}
+}
+
+func newRollback(to int64, dir string, onDisk []int64) *rollback {
+	r := &rollback{to: to, known: map[int64]repository.Stamp{}}
+	for _, version := range onDisk {
+		r.known[version] = r.edition(dir, version)
+	}
+	return r
+}
+
+func (r *rollback) edition(dir string, version int64) (edition repository.Stamp) {
+	if version > r.to {
+		edition = repository.StampEdition(dir, version)
+	}
+	return edition
+}
+
+// holds reports whether no version is new. One that was replaced under its old number is.
+func (r *rollback) holds(dir string, onDisk []int64) bool {
+	return r != nil && slices.Contains(onDisk, r.to) && !slices.ContainsFunc(onDisk, func(version int64) bool {
+		edition, known := r.known[version]
+		return !known || edition != r.edition(dir, version)
+	})
 }
 
 // wantedVersions applies a policy as if no version above a rollback's existed.
@@ -131,10 +163,14 @@ func (p *plan) keyOf(version int64) key {
 	return key{weightsKey{p.folder.Dir, repository.StampVersion(p.folder.Dir, version), p.opening}, p.whole}
 }
 
+func (p *plan) versionDir(version int64) string {
+	return filepath.Join(p.folder.Dir, strconv.FormatInt(version, 10))
+}
+
 func (p *plan) spec(version int64, log *slog.Logger) backend.Spec {
 	return backend.Spec{
-		Name: p.folder.Name, Version: version,
-		Dir: p.folder.Dir, VersionDir: filepath.Join(p.folder.Dir, strconv.FormatInt(version, 10)),
+		Name: p.folder.Name, Version: version, Namespace: p.folder.id.namespace,
+		Dir: p.folder.Dir, VersionDir: p.versionDir(version),
 		Config: p.draft.Config(), Log: log.With("version", version),
 	}
 }

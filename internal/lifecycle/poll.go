@@ -3,12 +3,14 @@ package lifecycle
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 
+	"neso/internal/pb"
 	"neso/internal/repository"
 )
 
@@ -141,7 +143,7 @@ func (p *poller) scan() (unsettled bool) {
 			t.applying.Store(true)
 			p.m.tasks.Go(func() {
 				defer t.applying.Store(false)
-				p.m.follow(model, f, exists)
+				p.m.follow(model)
 			})
 		}
 	}
@@ -174,15 +176,43 @@ func (p *poller) warn(err error) {
 
 // follow brings one model into line with its folder. A failure is logged, and
 // shows in the index.
-func (m *Manager) follow(which id, f folder, exists bool) {
+func (m *Manager) follow(which id) {
+	loaded := false
 	_ = m.change(m.life, which, func(e *model) error {
-		if !exists {
-			return m.unload(m.life, e)
+		// It may have waited for a push, which has since been reverted.
+		f, err := m.relocate(which)
+		if err == nil {
+			loaded = e.report(m.load(e, f, e.standing())) == nil
+			return nil
 		}
-		var asked request
-		if e.plan != nil {
-			asked = e.plan.request
-		}
-		return e.report(m.load(e, f, asked))
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.unload(e)
+		return nil
 	})
+	if loaded {
+		m.retryEnsembles(which.name)
+	}
+}
+
+// retryEnsembles gives another try to those that failed, as a member has changed.
+func (m *Manager) retryEnsembles(member string) {
+	var failed []id
+	m.mu.RLock()
+	for e := range m.all() {
+		if e.hasFailure() && e.id.name != member {
+			failed = append(failed, e.id)
+		}
+	}
+	m.mu.RUnlock()
+	for _, which := range failed {
+		f, err := m.relocate(which)
+		if err != nil {
+			continue
+		}
+		if p, err := readPlan(&m.opts, f, request{}); err == nil &&
+			slices.ContainsFunc(p.steps(), func(step *pb.ModelEnsembling_Step) bool { return step.GetModelName() == member }) {
+			m.follow(which)
+		}
+	}
 }

@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -38,22 +39,19 @@ type Status struct {
 	Failed bool
 }
 
-// Healthy reports whether no model is out of service because it failed to load.
+// Healthy reports whether no model is out of service because it failed to load or its worker is down.
 // One that is loading does not count: adding a model would otherwise take every
 // server that has the repository out of rotation at once. Nor does any in OnDemand,
 // where one request for a broken model would do the same.
-func (m *Manager) Healthy() bool {
+func (m *Manager) Healthy(ctx context.Context) bool {
 	if m.opts.Mode == OnDemand {
 		return true
 	}
 	m.mu.RLock()
-	defer m.mu.RUnlock()
-	for e := range m.all() {
-		if len(e.offers) == 0 && e.hasFailure() {
-			return false
-		}
-	}
-	return true
+	models := slices.Collect(m.all())
+	failed := slices.ContainsFunc(models, func(e *model) bool { return len(e.offers) == 0 && e.hasFailure() })
+	m.mu.RUnlock()
+	return !failed && !slices.ContainsFunc(models, func(e *model) bool { return !m.inService(ctx, e, infer.Latest) })
 }
 
 func (e *model) hasFailure() bool {
@@ -75,12 +73,12 @@ func (m *Manager) Statuses() []Status {
 	defer m.mu.RUnlock()
 	var rows []Status
 	for e := range m.all() {
-		rows = append(rows, e.statuses()...)
+		rows = append(rows, e.statuses(m.missingMember(e))...)
 	}
 	return sortStatuses(rows)
 }
 
-func (e *model) statuses() (rows []Status) {
+func (e *model) statuses(missingMember string) (rows []Status) {
 	for number, note := range e.notes {
 		if e.offerOf(number) == nil {
 			rows = append(rows, note)
@@ -91,9 +89,12 @@ func (e *model) statuses() (rows []Status) {
 	}
 	for _, offer := range e.offers {
 		row := Status{Name: e.id.name, Version: offer.Number, State: Ready}
-		if offer.loaded == nil {
+		switch held := e.plan.request.rollback; {
+		case missingMember != "":
+			row.State, row.Reason = Unavailable, "its member "+infer.Quote(missingMember)+" is not loaded"
+		case offer.loaded == nil:
 			row.Reason = reasonAsleep
-		} else if held := e.plan.request.rollback; held != nil && held.to == offer.Number {
+		case held != nil && held.to == offer.Number:
 			row.Reason = reasonRolledBack
 		}
 		rows = append(rows, row)
@@ -107,8 +108,12 @@ func (m *Manager) Index() ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	for name := range found {
-		m.discover(m.life, name)
+	m.mu.RLock()
+	names := slices.AppendSeq(slices.Collect(maps.Keys(found)), maps.Keys(m.models))
+	m.mu.RUnlock()
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		m.refresh(m.life, name)
 	}
 	rows := m.Statuses()
 	for _, row := range rows {

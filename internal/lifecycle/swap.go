@@ -8,23 +8,44 @@ import (
 	"time"
 
 	"neso/internal/infer"
+	"neso/internal/repository"
 )
 
 // Everything in this file that takes a model runs in that model's turn.
 
 // load makes a model serve what its folder asks for now.
 func (m *Manager) load(e *model, f folder, asked request) error {
-	p, err := readPlan(&m.opts, f, asked)
+	p, err := m.replan(e, f, asked)
 	if err != nil {
-		return m.failed(e, infer.Latest, err)
+		return err
 	}
 	m.logSkipped(p.skipped)
 	return m.apply(e, p)
 }
 
+// replan reads a model's folder afresh, and forgets that a wake from it failed.
+func (m *Manager) replan(e *model, f folder, asked request) (*plan, error) {
+	e.lastFailure = failure{}
+	if m.opts.Mode == OnDemand {
+		files := repository.StampModel(f.Dir)
+		m.mu.Lock()
+		e.seen = files
+		m.mu.Unlock()
+	}
+	p, err := readPlan(&m.opts, f, asked)
+	if err != nil {
+		return nil, m.failed(e, infer.Latest, err)
+	}
+	return p, nil
+}
+
 // apply opens the versions that p wants beside those that are serving, and swaps
 // them in together. If any fails, nothing changes.
 func (m *Manager) apply(e *model, p *plan) error {
+	members, err := m.requireMembers(e, p)
+	if err != nil {
+		return m.failed(e, infer.Latest, err)
+	}
 	keys := map[int64]key{}
 	for _, number := range p.wanted {
 		keys[number] = p.keyOf(number)
@@ -47,7 +68,7 @@ func (m *Manager) apply(e *model, p *plan) error {
 	}
 	m.mu.Unlock()
 
-	opened, culprit, err := m.openAll(e, p, missing, keys)
+	opened, culprit, err := m.openAll(e, p, missing, keys, members)
 
 	m.mu.Lock()
 	e.changing, m.inTransit = false, m.inTransit-reserved
@@ -65,16 +86,17 @@ func (m *Manager) apply(e *model, p *plan) error {
 }
 
 // openAll opens all of the versions or none. With an error, it says which failed.
-func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key) (opened []*Version, culprit int64, err error) {
-	if err := m.loadSlots.acquire(m.life); err != nil {
+func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key, members []*Offer) (opened []*Version, culprit int64, err error) {
+	leave, err := m.enter(m.loadSlots, e)
+	if err != nil {
 		return nil, infer.Latest, err
 	}
-	defer m.loadSlots.release()
+	defer leave()
 	var size int64
 	for _, number := range numbers {
 		var v *Version
-		if v, err = m.openWithRetries(e, p, number, keys[number]); err == nil {
-			opened, size = append(opened, v), size+v.size
+		if v, err = m.openWithRetries(e, p, number, keys[number], members); err == nil {
+			opened, size = append(opened, v), size+v.size.Load()
 			err = m.checkFits(size, 0)
 		}
 		if err != nil {
@@ -90,12 +112,12 @@ func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key
 	return opened, 0, nil
 }
 
-func (m *Manager) openWithRetries(e *model, p *plan, number int64, k key) (*Version, error) {
+func (m *Manager) openWithRetries(e *model, p *plan, number int64, k key, members []*Offer) (*Version, error) {
 	for retries := m.opts.LoadRetries; ; retries-- {
 		if err := m.life.Err(); err != nil {
 			return nil, err
 		}
-		v, err := m.open(e, p, number, k, e.offerOf(number))
+		v, err := m.open(e, p, number, k, members)
 		if err == nil || retries <= 0 {
 			return v, err
 		}
@@ -117,6 +139,7 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 	e.lastUsed.Store(int64(time.Since(m.epoch)))
 	// Or the index would grow by a row for each version that ever served.
 	maps.DeleteFunc(e.notes, func(number int64, _ Status) bool { return !slices.Contains(p.onDisk, number) })
+	e.proven = p
 	m.setOffers(e, p, offers)
 	m.endWake(e)
 }
@@ -124,6 +147,7 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 // withdraw takes a model out of service. The manager's lock must be held.
 func (m *Manager) withdraw(e *model) {
 	e.clearFailures()
+	e.seen = repository.Stamp{}
 	m.setOffers(e, nil, nil)
 }
 
@@ -136,7 +160,7 @@ func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 	if len(displaced) == 0 {
 		return
 	}
-	drain := m.takeOut(displaced)
+	drain := m.takeOut(e, displaced)
 	for _, offer := range displaced {
 		e.note(offer.Number, Unloading, "")
 	}
@@ -162,7 +186,7 @@ func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 
 // takeOut puts the loaded ones among the offers beyond the reach of requests. It
 // needs the manager's lock. drain must follow, without the lock.
-func (m *Manager) takeOut(offers []*Offer) (drain func()) {
+func (m *Manager) takeOut(e *model, offers []*Offer) (drain func()) {
 	var versions []*Version
 	var size int64
 	for _, offer := range offers {
@@ -170,7 +194,7 @@ func (m *Manager) takeOut(offers []*Offer) (drain func()) {
 			versions, size, offer.loaded = append(versions, v), size+v.weights.Memory().Total(), nil
 		}
 	}
-	m.inTransit += size
+	m.inTransit, e.draining = m.inTransit+size, append(e.draining, versions...)
 	return func() {
 		for _, v := range versions {
 			v.Scheduler.Flush() // all first, so that none waits out a delay behind another
@@ -181,6 +205,7 @@ func (m *Manager) takeOut(offers []*Offer) (drain func()) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.inTransit -= size
+		e.draining = slices.DeleteFunc(e.draining, func(v *Version) bool { return slices.Contains(versions, v) })
 	}
 }
 

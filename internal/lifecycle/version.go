@@ -10,8 +10,8 @@ import (
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/observe"
+	"neso/internal/repository"
 	"neso/internal/sched"
-	"neso/internal/sched/dynamic"
 	"neso/internal/signature"
 )
 
@@ -23,12 +23,12 @@ type Version struct {
 	// Instances include the passive ones, which the scheduler does not feed.
 	Instances []backend.Instance
 
+	active  []sched.Executor
 	weights *weights
 	log     *slog.Logger
 	touch   func() // notes the time of a use
 	// holders counts the Acquire calls not yet released, and one more until drain.
-	// Acquire adds under the manager's lock and only while the offer is loaded, so
-	// it cannot rise again from zero.
+	// It never rises again from zero.
 	holders atomic.Int64
 	unheld  chan struct{}
 }
@@ -55,8 +55,9 @@ func (v *Version) letGo() {
 func (v *Version) busy() bool { return v.holders.Load() > 1 }
 
 // open loads and warms a version, which nothing can reach yet. It takes over what
-// it can from prior, the model's present offer of that number, which may be nil.
-func (m *Manager) open(e *model, p *plan, number int64, k key, prior *Offer) (_ *Version, err error) {
+// it can from the model's present offer of that number.
+func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer) (_ *Version, err error) {
+	prior := e.offerOf(number)
 	started := time.Now()
 	spec := p.spec(number, e.log)
 	v := &Version{Dir: p.folder.Dir, log: spec.Log, unheld: make(chan struct{})}
@@ -74,25 +75,26 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, prior *Offer) (_ 
 	woken := prior != nil && prior.key == k && prior.Config != nil
 	if woken {
 		v.Offer = prior
-	} else if err := v.complete(spec, k, p.draft, m.opts.Config); err != nil {
+	} else if err := v.complete(spec, k, p.draft, m.opts.Config, members); err != nil {
 		return nil, err
 	}
-	active, err := m.createInstances(v)
-	if err != nil {
+	if err := m.createInstances(v); err != nil {
 		return nil, err
 	}
-	if err := m.warmer.Warm(m.life, v); err != nil {
+	if err := m.host.Warm(m.life, v); err != nil {
 		return nil, err
 	}
-	v.Scheduler = dynamic.New(v.Config, active, m.opts.Threads.NewShare())
+	if v.Scheduler, err = m.newScheduler(e, v, members); err != nil {
+		return nil, err
+	}
 
 	took := time.Since(started).Round(10 * time.Microsecond)
+	v.size.Store(v.weights.Memory().Total())
 	if woken {
 		v.log.Debug("woke", "took", took)
 		return v, nil
 	}
 	offer := v.Offer
-	offer.size = v.weights.Memory().Total()
 	offer.Stats = m.opts.Metrics.Track(observe.Model{
 		Name: e.id.name, Namespace: e.id.namespace, Version: number, Config: v.Config, LoadTime: took,
 		Pending: func() int { return m.pending(offer) },
@@ -109,19 +111,21 @@ func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior
 	}
 	w := &weights{}
 	w.sharers.Store(1)
+	spec.Host = modelHost{m.host, m, e}
 	spec.Unfit = func() { m.background(func() { m.replace(e, w) }) }
+	files := repository.StampOwnFiles(spec.Dir, spec.Version)
 	var err error
 	if w.Model, err = p.backend.Open(m.life, spec); err != nil {
 		return nil, err
 	}
-	if p.keyOf(spec.Version) != k {
+	if !w.Describe().MayWriteFiles && repository.StampOwnFiles(spec.Dir, spec.Version) != files {
 		return nil, errors.Join(errors.New("its files changed while it was loading; load it again once they are whole"), w.Close())
 	}
 	return w, nil
 }
 
 // complete gives v a new offer.
-func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts config.Options) error {
+func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts config.Options, members []*Offer) error {
 	cfg, warnings, err := draft.Complete(v.weights.Describe(), opts)
 	if err != nil {
 		return err
@@ -133,27 +137,26 @@ func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts c
 	if err != nil {
 		return err
 	}
-	v.Offer = &Offer{Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels), key: k}
+	inheritLabels(labels, cfg, members)
+	v.Offer = &Offer{Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels), key: k, labels: labels}
 	return nil
 }
 
-// createInstances fills v.Instances, and returns those that are not passive.
-func (m *Manager) createInstances(v *Version) ([]sched.Executor, error) {
-	var active []sched.Executor
+func (m *Manager) createInstances(v *Version) error {
 	for _, group := range v.Config.GetInstanceGroup() {
 		for i := range group.GetCount() {
 			name := fmt.Sprintf("%s_%d", group.GetName(), i)
 			instance, err := v.weights.NewInstance(m.life, backend.InstanceSpec{Name: name, Config: v.Config, Group: group})
 			if err != nil {
-				return nil, err
+				return err
 			}
 			v.Instances = append(v.Instances, instance)
 			if !group.GetPassive() {
-				active = append(active, instance)
+				v.active = append(v.active, instance)
 			}
 		}
 	}
-	return active, nil
+	return nil
 }
 
 func (m *Manager) pending(offer *Offer) int {

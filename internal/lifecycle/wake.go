@@ -1,7 +1,7 @@
 package lifecycle
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -24,46 +24,30 @@ const retryFailureAfter = 5 * time.Second
 type failure struct {
 	files repository.Stamp
 	at    time.Time
+	plan  *plan // nil if it could not be read
 	err   error
-	// fallBack is set while the plan before the failed one is worth trying.
-	fallBack bool
-}
-
-// offer lists a model as available, and loads it only if it is pinned.
-func (m *Manager) offer(e *model, f folder) error {
-	p, err := readPlan(&m.opts, f, request{})
-	if err != nil {
-		return m.failed(e, infer.Latest, err)
-	}
-	m.logSkipped(p.skipped)
-	if p.pinned {
-		return m.apply(e, p)
-	}
-	offers := make([]*Offer, len(p.wanted))
-	for i, number := range p.wanted {
-		offers[i] = &Offer{Name: f.Name, Number: number}
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.setOffers(e, p, offers)
-	return nil
 }
 
 // acquireAsleep is Acquire for a model that has to wake first.
-func (m *Manager) acquireAsleep(ctx context.Context, name string, version int64) (*Version, error) {
-	m.discover(ctx, name)
+func (m *Manager) acquireAsleep(r *infer.Request) (*Version, error) {
+	ctx, version := r.Context, r.Version
+	if m.opts.Mode == OnDemand && !m.hasPlan(r.Model) {
+		m.refresh(ctx, r.Model)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	e, err := m.modelNamed(name)
+	if m.refuses(r) {
+		return nil, errClosed(r.Model)
+	}
+	e, err := m.modelNamed(namespaceOf(r), r.Model)
 	if err != nil {
 		return nil, err
 	}
-	m.waiters.Add(1)
 	e.waiters++
-	defer func() {
-		e.waiters--
-		m.waiters.Done()
-	}()
+	defer func() { e.waiters-- }()
+	if r.Origin != nil && r.Origin.HoldsMemory {
+		defer e.urge()()
+	}
 	// It is a loop because an unload call may get in between.
 	for m.sleeping(e) {
 		w := m.beginWake(e)
@@ -85,23 +69,6 @@ func (m *Manager) acquireAsleep(ctx context.Context, name string, version int64)
 	}
 	offer.loaded.holders.Add(1)
 	return offer.loaded, nil
-}
-
-// discover lets OnDemand serve a model that was added, or mended, after the start.
-func (m *Manager) discover(ctx context.Context, name string) {
-	if m.opts.Mode != OnDemand || m.hasPlan(name) {
-		return
-	}
-	folders, _ := m.locate(name) // with none, the caller says that the model is unknown
-	for _, f := range folders {
-		// A failure shows in the index, and to the request that tries a wake.
-		_ = m.change(ctx, f.id, func(e *model) error {
-			if e.plan != nil {
-				return nil // another caller was first
-			}
-			return m.offer(e, f)
-		})
-	}
 }
 
 // sleeping reports whether a request should wake a model. The manager's lock must be held.
@@ -171,13 +138,10 @@ func (m *Manager) wake(e *model, w *waking) error {
 // wakeFromFolder loads what the model's folder holds now, or else what it served
 // before, so that a broken or half-copied new version leaves the old in service.
 func (m *Manager) wakeFromFolder(e *model) error {
-	var asked request
-	f, err := m.relocate(e.id)
-	if e.plan != nil {
-		if asked = e.plan.request; asked.scratch {
-			f, err = e.plan.folder, nil
-		}
+	if e.plan != nil && e.plan.request.scratch {
+		return m.apply(e, e.plan)
 	}
+	f, err := m.relocate(e.id)
 	if err != nil {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -185,27 +149,40 @@ func (m *Manager) wakeFromFolder(e *model) error {
 		return err
 	}
 
-	before := e.plan
-	last := &e.lastFailure
-	var tried *plan
+	last := e.lastFailure
 	if last.err == nil || time.Since(last.at) > retryFailureAfter || last.files != repository.StampModel(f.Dir) {
-		if tried, err = readPlan(&m.opts, f, asked); err != nil {
-			err = m.failed(e, infer.Latest, err)
-		} else if err = m.apply(e, tried); err == nil {
-			*last = failure{}
-			return nil
+		p, err := m.replan(e, f, e.standing())
+		if err == nil && p.beingWritten(e) {
+			return m.fallBack(e, p, m.failed(e, infer.Latest, errors.New("its files are still being written; retry when the copy has ended")))
+		}
+		if err == nil {
+			if err = m.apply(e, p); err == nil {
+				return nil
+			}
 		}
 		e.log.Error("failed to wake", "error", err)
-		*last = failure{files: repository.StampModel(f.Dir), at: time.Now(), err: err}
-		last.fallBack = before != nil && (tried == nil || !slices.Equal(tried.wanted, before.wanted) || tried.whole != before.whole)
+		last = failure{files: repository.StampModel(f.Dir), at: time.Now(), plan: p, err: err}
+		e.lastFailure = last
 	}
-	if last.fallBack && before != nil {
-		if last.fallBack = m.apply(e, before) == nil; last.fallBack {
-			_ = m.failed(e, infer.Latest, last.err) // keeps the reason in the index
-			return nil
-		}
+	return m.fallBack(e, last.plan, last.err)
+}
+
+// beingWritten looks only at versions that have not loaded from the same files before.
+func (p *plan) beingWritten(e *model) bool {
+	return slices.ContainsFunc(p.wanted, func(number int64) bool {
+		prior := e.offerOf(number)
+		return (prior == nil || prior.key != p.keyOf(number)) && repository.BeingWritten(p.versionDir(number))
+	})
+}
+
+// fallBack wakes the last plan that loaded, unless that is the one that failed, which may be nil.
+func (m *Manager) fallBack(e *model, failed *plan, cause error) error {
+	old := e.proven
+	if old == nil || failed != nil && slices.Equal(failed.wanted, old.wanted) && failed.whole == old.whole || m.apply(e, old) != nil {
+		return cause
 	}
-	return last.err
+	_ = m.failed(e, infer.Latest, cause) // keeps the reason in the index
+	return nil
 }
 
 // replace answers a backend that finds its open model unfit. Requests wait for the
@@ -219,7 +196,7 @@ func (m *Manager) replace(e *model, unfit *weights) {
 	defer m.mu.Unlock()
 	for v := range e.versions() {
 		if v.weights == unfit {
-			m.tasks.Go(m.takeOut(e.offers))
+			m.tasks.Go(m.takeOut(e, e.offers))
 			m.beginWake(e)
 			return
 		}

@@ -3,10 +3,12 @@ package repository
 import (
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
+	"unicode"
 )
 
 // A Stamp stands for the state of some files, without reading them. It changes
@@ -19,33 +21,55 @@ const maxDepth = 8
 
 // StampModel covers a model's whole folder.
 func StampModel(modelDir string) Stamp {
-	return stamp(modelDir, func(entry) bool { return true })
+	return stamp(modelDir, true, everything)
 }
 
 // StampVersion covers what one version may read, other than its configuration:
 // its own folder, and the model's files that belong to no version.
 func StampVersion(modelDir string, version int64) Stamp {
 	own := strconv.FormatInt(version, 10)
-	return stamp(modelDir, func(e entry) bool {
-		return e.name == own || !looksLikeVersion(e) && !isConfig(e.name) && e.name != "configs"
+	return stamp(modelDir, true, func(e entry) bool {
+		return e.name == own || !looksLikeVersion(e) && !looksStaged(e) && !isConfig(e.name) && e.name != "configs"
 	})
 }
 
-func stamp(modelDir string, include func(entry) bool) Stamp {
-	hash := sha256.New()
-	walk(modelDir, include, maxDepth, func(e entry) { describe(hash, modelDir, e) })
-	return Stamp(hash.Sum(nil))
+// looksStaged reports whether a folder is named as a version on its way in would be.
+func looksStaged(e entry) bool {
+	words := strings.FieldsFunc(strings.ToLower(e.name), func(r rune) bool { return !unicode.IsLetter(r) })
+	return e.isDir && (strings.ContainsAny(e.name[:1], ".0123456789") ||
+		slices.ContainsFunc([]string{"tmp", "temp", "partial", "staging", "incoming", "upload", "new", "next"}, func(word string) bool { return slices.Contains(words, word) }))
 }
 
-// describe leaves out a folder's times, which change with what does not count.
-func describe(out io.Writer, modelDir string, e entry) {
-	fmt.Fprintf(out, "%q", e.path[len(filepath.Clean(modelDir)):])
-	if e.isDir {
-		return
-	}
-	if info, err := os.Stat(e.path); err == nil {
-		fmt.Fprintln(out, info.Size(), info.ModTime().UnixNano(), identity(info))
-	}
+// StampOwnFiles covers a version's folder alone.
+func StampOwnFiles(modelDir string, version int64) Stamp {
+	return stamp(filepath.Join(modelDir, strconv.FormatInt(version, 10)), true, everything)
+}
+
+// StampEdition is StampOwnFiles by sizes and modification times only, so that a
+// change of owner or mode, or a move to another disk, is not a new edition.
+func StampEdition(modelDir string, version int64) Stamp {
+	return stamp(filepath.Join(modelDir, strconv.FormatInt(version, 10)), false, everything)
+}
+
+func everything(entry) bool { return true }
+
+// stamp leaves out folders' times, which change with what does not count.
+func stamp(dir string, strict bool, include func(entry) bool) Stamp {
+	hash := sha256.New()
+	prefix := len(filepath.Clean(dir))
+	walk(dir, include, maxDepth, func(e entry) {
+		fmt.Fprintf(hash, "%q", e.path[prefix:])
+		if e.isDir {
+			return
+		}
+		if info, err := os.Stat(e.path); err == nil {
+			fmt.Fprintln(hash, info.Size(), info.ModTime().UnixNano())
+			if strict {
+				fmt.Fprintln(hash, identity(info))
+			}
+		}
+	})
+	return Stamp(hash.Sum(nil))
 }
 
 // Folders lists a model's folder and those within it, for watching.
@@ -62,7 +86,7 @@ func Folders(modelDir string) []string {
 // BeingWritten reports whether a process is known to have one of a model's files
 // open for writing.
 func BeingWritten(modelDir string) (open bool) {
-	walk(modelDir, func(entry) bool { return true }, maxDepth, func(e entry) {
+	walk(modelDir, everything, maxDepth, func(e entry) {
 		open = open || !e.isDir && hasWriter(e.path)
 	})
 	return open
@@ -72,13 +96,17 @@ func BeingWritten(modelDir string) (open bool) {
 // them. What cannot be listed is passed over: loading it reports why.
 func walk(dir string, include func(entry) bool, depth int, visit func(entry)) {
 	entries, _ := list(dir)
+	// A Python environment has tens of thousands of files, and is known by this one.
+	if at := slices.IndexFunc(entries, func(e entry) bool { return e.name == "pyvenv.cfg" }); at >= 0 && depth < maxDepth {
+		entries = entries[at : at+1]
+	}
 	for _, e := range entries {
 		if isHousekeeping(e.name) || !include(e) {
 			continue
 		}
 		visit(e)
 		if e.isDir && depth > 1 {
-			walk(e.path, func(entry) bool { return true }, depth-1, visit)
+			walk(e.path, everything, depth-1, visit)
 		}
 	}
 }

@@ -39,6 +39,7 @@ type Upload struct {
 	staging string
 	extras  []string // the files under ArchiveModelDir, relative to it
 	placed  []string // what Commit added to the repository, in order
+	folders []string // those that it made to hold them
 }
 
 // Receive unpacks a tar archive out of sight, on the file system of the model's
@@ -191,19 +192,19 @@ func versionDir(model Model, version int64) string {
 	return filepath.Join(model.Dir, strconv.FormatInt(version, 10))
 }
 
-// move makes any missing folders above target, and notes the topmost new thing.
+func (u *Upload) makeFolder(dir string) error {
+	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := u.makeFolder(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	u.folders = append(u.folders, dir)
+	return os.MkdirAll(dir, 0o755)
+}
+
 func (u *Upload) move(staged, target string) error {
-	topmost := target
-	for parent := filepath.Dir(target); ; parent = filepath.Dir(parent) {
-		if _, err := os.Lstat(parent); !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
-		topmost = parent
-	}
-	if topmost != target {
-		u.placed = append(u.placed, topmost)
-	}
-	if err := os.MkdirAll(filepath.Dir(target), 0o755); err != nil {
+	if err := u.makeFolder(filepath.Dir(target)); err != nil {
 		return err
 	}
 	if err := os.Rename(staged, target); err != nil {
@@ -230,7 +231,10 @@ func (u *Upload) Revert() error {
 	for _, added := range slices.Backward(u.placed) {
 		errs = append(errs, os.RemoveAll(added))
 	}
-	u.placed = nil
+	for _, dir := range slices.Backward(u.folders) {
+		_ = os.Remove(dir) // it stays if someone else has put something in it since
+	}
+	u.placed, u.folders = nil, nil
 	return errors.Join(errs...)
 }
 

@@ -1,0 +1,169 @@
+package lifecycle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"neso/internal/backend"
+	"neso/internal/config"
+	"neso/internal/infer"
+	"neso/internal/pb"
+)
+
+// noBackend opens an ensemble, which has no weights and no instances.
+type noBackend struct{}
+
+func (noBackend) Open(context.Context, backend.Spec) (backend.Model, error) { return noBackend{}, nil }
+func (noBackend) Size(backend.Spec) (int64, error)                          { return 0, nil }
+func (noBackend) Describe() config.Description                              { return config.Description{} }
+
+func (noBackend) Memory() backend.Memory { return backend.Memory{} }
+func (noBackend) Close() error           { return nil }
+
+func (noBackend) NewInstance(context.Context, backend.InstanceSpec) (backend.Instance, error) {
+	return nil, errors.New("an ensemble has no instances; remove its instance_group")
+}
+
+// steps is empty for a model that is no ensemble, and for no plan.
+func (p *plan) steps() []*pb.ModelEnsembling_Step {
+	if p == nil {
+		return nil
+	}
+	return p.draft.Config().GetEnsembleScheduling().GetStep()
+}
+
+// requireMembers loads an ensemble's members if need be, and returns the one that
+// each step names. It runs in the ensemble's turn.
+func (m *Manager) requireMembers(e *model, p *plan) ([]*Offer, error) {
+	var members []*Offer
+	for i, step := range p.steps() {
+		member, err := m.requireMember(e, step.GetModelName(), step.GetModelVersion())
+		if err != nil {
+			return nil, infer.Errorf(infer.InvalidArgument, "step %d needs model %s: %w", i, infer.Quote(step.GetModelName()), err)
+		}
+		members = append(members, member)
+	}
+	return members, nil
+}
+
+func (m *Manager) requireMember(e *model, name string, version int64) (*Offer, error) {
+	f, folderErr := m.locateFrom(e.id.namespace, name)
+	if folderErr == nil && m.opts.Mode != OnDemand {
+		if err := m.loadMember(e, f); err != nil {
+			return nil, err
+		}
+	}
+	done, err := m.dependOn(e, name)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	_, member, err := m.describe(&infer.Request{Context: m.life, Model: name, Version: version, Origin: &infer.Origin{Namespace: e.id.namespace}})
+	if err != nil {
+		m.mu.RLock()
+		defer m.mu.RUnlock()
+		if known, _ := m.modelNamed(e.id.namespace, name); known != nil && version != infer.Latest && len(known.offers) > 0 {
+			err = fmt.Errorf("%w; a step with no model_version asks for version 0, and -1 is the latest", err)
+		} else if folderErr != nil {
+			err = folderErr
+		}
+		return nil, err
+	}
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if known, _ := m.modelNamed(e.id.namespace, name); m.contains(known, e) {
+		return nil, errCircle(e.id.name, name)
+	}
+	return member, nil
+}
+
+// loadMember brings a member up to date in Explicit, as loading it would. In the
+// other modes it only gets ahead of the start or the poller.
+func (m *Manager) loadMember(ensemble *model, f folder) error {
+	m.register(f.id)
+	done, err := m.dependOn(ensemble, f.Name)
+	if err != nil {
+		return err
+	}
+	defer done()
+	return m.change(m.life, f.id, func(e *model) error {
+		switch {
+		case e.plan == nil:
+			return m.load(e, f, request{implied: true})
+		case m.opts.Mode == Explicit:
+			return m.load(e, e.plan.folder, e.plan.request)
+		default:
+			return nil
+		}
+	})
+}
+
+// inheritLabels gives an ensemble's outputs that have no labels those of their producers.
+func inheritLabels(labels map[string][]string, cfg *pb.ModelConfig, members []*Offer) {
+	for i, step := range cfg.GetEnsembleScheduling().GetStep() {
+		for theirs, ours := range step.GetOutputMap() {
+			if labels[ours] == nil {
+				labels[ours] = members[i].labels[theirs]
+			}
+		}
+	}
+}
+
+// locateFrom prefers a folder in the asker's own namespace.
+func (m *Manager) locateFrom(namespace, name string) (folder, error) {
+	folders, err := m.locate(name)
+	if err != nil {
+		return folder{}, err
+	}
+	if at := slices.IndexFunc(folders, func(f folder) bool { return f.id.namespace == namespace }); at >= 0 {
+		return folders[at], nil
+	}
+	if len(folders) > 1 {
+		return folder{}, errAmbiguous(name, len(folders))
+	}
+	return folders[0], nil
+}
+
+// The rest needs the manager's lock. Loaded ensembles form no circle, so its recursions end.
+
+// members returns the known models that an ensemble's steps name.
+func (m *Manager) members(e *model) (known []*model) {
+	for _, step := range e.plan.steps() {
+		if member, err := m.modelNamed(e.id.namespace, step.GetModelName()); err == nil {
+			known = append(known, member)
+		}
+	}
+	return known
+}
+
+// contains reports whether inner is outer, or a member of it at any depth.
+func (m *Manager) contains(outer, inner *model) bool {
+	return outer != nil && (outer == inner || slices.ContainsFunc(m.members(outer), func(member *model) bool { return m.contains(member, inner) }))
+}
+
+// missingMember names a member that is not on offer, or returns "". An ensemble
+// stays loaded without one, so that it serves again when the member does.
+func (m *Manager) missingMember(e *model) string {
+	for _, step := range e.plan.steps() {
+		member, _, err := m.findOffer(e.id.namespace, step.GetModelName(), step.GetModelVersion())
+		if err != nil || member.stuck || m.missingMember(member) != "" {
+			return step.GetModelName()
+		}
+	}
+	return ""
+}
+
+// orphans picks the models that were loaded only for an ensemble, and that no
+// loaded ensemble has now.
+func (m *Manager) orphans(candidates []*model) []*model {
+	return slices.DeleteFunc(candidates, func(candidate *model) bool {
+		for e := range m.all() {
+			if slices.Contains(m.members(e), candidate) {
+				return true
+			}
+		}
+		return candidate.plan == nil || !candidate.plan.request.implied
+	})
+}
