@@ -8,7 +8,7 @@ import pytest
 import tritonclient.grpc
 import tritonclient.http
 from huggingface_hub import hf_hub_download
-from tokenizers import Padding, Tokenizer
+from tokenizers import Tokenizer
 
 from e2e import models
 
@@ -37,10 +37,11 @@ def reference(model_file):
 
 @pytest.fixture(scope="module")
 def tokenize():
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+    tokenizer.enable_padding()
 
     def tokenize(sentences):
-        encodings = tokenizer.encode_batch(sentences, padding=Padding())
+        encodings = tokenizer.encode_batch(sentences)
         return {
             "input_ids": np.array([e.ids for e in encodings], np.int64),
             "attention_mask": np.array([e.attention_mask for e in encodings], np.int64),
