@@ -6,4 +6,5 @@ lint:
   use:
     - BASIC
   except:
+    - DIRECTORY_SAME_PACKAGE
     - PACKAGE_DIRECTORY_MATCH

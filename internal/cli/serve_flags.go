@@ -68,7 +68,7 @@ func (s *settings) listenerFlags() []flag {
 		{name: "reuse-http-port", set: boolean(&http.ReusePort), help: "share the HTTP port with other processes"},
 		{name: "reuse-grpc-port", set: boolean(&grpc.ReusePort), help: "share the gRPC port with other processes"},
 		{name: "http-max-input-size", arg: "SIZE", initial: "64MiB", set: size(&s.HTTP.MaxInputSize), help: "the largest request, decompressed"},
-		{name: "grpc-max-input-size", own: true, arg: "SIZE", initial: "256MiB", set: size(&s.grpcMaxInputSize), help: "the largest message, decompressed"},
+		{name: "grpc-max-input-size", own: true, arg: "SIZE", initial: "256MiB", set: size(&s.grpcMaxInputSize), help: "the largest request, decompressed"},
 		{name: "http-allowed-origins", own: true, arg: "ORIGIN,...", repeatable: true, set: commaList(&s.HTTP.AllowedOrigins), help: "web pages that may call the server"},
 		{name: "http-allowed-hosts", own: true, arg: "NAME,...", repeatable: true, set: commaList(&s.HTTP.AllowedHosts), help: "host names to answer to, besides localhost"},
 	}
