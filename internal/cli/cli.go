@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"neso/internal/server"
 )
 
 // tritonName is the program name under which Neso stands in for Triton's binary.
@@ -67,11 +69,19 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.modelCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.modelCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), modelWorkerCommand())
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	return p
+}
+
+// modelWorkerCommand is how the server starts a model's worker, under the name neso.
+func modelWorkerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "model-worker", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return server.RunModelWorker(cmd.Context()) },
+	}
 }

@@ -29,7 +29,11 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, step := range []func() error{c.completeBatcher, c.completeInstanceGroups, c.checkMetricTags} {
+	steps := []func() error{c.completeBatcher, c.completeSequences, c.completeInstanceGroups, c.checkMetricTags}
+	if c.cfg.GetEnsembleScheduling() != nil {
+		steps = []func() error{c.completeEnsemble, c.checkMetricTags}
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}

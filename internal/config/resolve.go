@@ -66,6 +66,9 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 			return d.errorf("default_model_filename", "default_model_filename %w", checkLocal(file))
 		}
 	}
+	if d.cfg.GetEnsembleScheduling() != nil {
+		return d.resolveEnsemble()
+	}
 	return d.resolveBackend()
 }
 

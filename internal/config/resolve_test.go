@@ -84,11 +84,7 @@ func TestResolveErrors(t *testing.T) {
 
 func TestRefusedFields(t *testing.T) {
 	for text, field := range map[string]string{
-		"sequence_batching { }":                         "sequence_batching",
-		`platform: "ensemble" ensemble_scheduling { }`:  "ensemble_scheduling",
-		"model_transaction_policy { decoupled: true }":  "model_transaction_policy.decoupled",
 		"model_repository_agents { agents { } }":        "model_repository_agents.agents",
-		`runtime: "model.py"`:                           "runtime",
 		"input [ {}, { is_non_linear_format_io: true}]": "input.is_non_linear_format_io",
 	} {
 		_, err := resolve(t, "m", "\n"+text, "1/model.onnx", defaults)
@@ -96,7 +92,7 @@ func TestRefusedFields(t *testing.T) {
 			t.Errorf("%s: got %v", text, err)
 		}
 	}
-	if _, err := resolve(t, "m", "model_transaction_policy { decoupled: false }", "1/model.onnx", defaults); err != nil {
+	if _, err := resolve(t, "m", "model_repository_agents { }", "1/model.onnx", defaults); err != nil {
 		t.Error(err)
 	}
 }

@@ -37,6 +37,11 @@ var fieldSupport = map[string]support{
 	"dynamic_batching":       {},
 	"metric_tags":            {},
 	"model_warmup":           {},
+	"runtime":                {},
+	"sequence_batching":      {},
+	"ensemble_scheduling":    {},
+
+	"model_transaction_policy.decoupled": {},
 
 	"input.name":               {},
 	"input.data_type":          {},
@@ -79,13 +84,9 @@ var fieldSupport = map[string]support{
 	"optimization.gather_kernel_buffer_threshold": {warned, cpuOnly},
 	"optimization.eager_batching":                 {warned, "a batch is formed when an instance has room for it"},
 
-	"runtime":                            {refused, "Neso loads no backend libraries; remove it to use the built-in backend"},
-	"sequence_batching":                  {refused, "Neso keeps no state between requests"},
-	"ensemble_scheduling":                {refused, "call the models of the ensemble one by one"},
-	"model_transaction_policy.decoupled": {refused, "each request gets exactly one response"},
-	"model_repository_agents.agents":     {refused, "Neso runs no repository agents; remove it to load the files as they are"},
-	"input.is_non_linear_format_io":      {refused, "tensors are in row-major order"},
-	"output.is_non_linear_format_io":     {refused, "tensors are in row-major order"},
+	"model_repository_agents.agents": {refused, "Neso runs no repository agents; remove it to load the files as they are"},
+	"input.is_non_linear_format_io":  {refused, "tensors are in row-major order"},
+	"output.is_non_linear_format_io": {refused, "tensors are in row-major order"},
 }
 
 // A setField is a field that has a value other than its default.

@@ -80,6 +80,7 @@ func RunSnapshotWorker(ctx context.Context) error {
 
 // openBackends gives the engine's options their backends. stop follows the engine's Close.
 func (s *server) openBackends(threads *cpu.Budget) (stop func()) {
+	defer s.isolate(threads)
 	if s.Snapshots.Enabled {
 		backends, cache, err := s.SnapshottedBackends(threads, s.Log)
 		if err == nil {

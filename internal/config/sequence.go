@@ -1,0 +1,3 @@
+package config
+
+func (c *completion) completeSequences() error { return nil }
