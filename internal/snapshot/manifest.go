@@ -25,6 +25,9 @@ const (
 type Label struct {
 	Model   string `json:"model"`
 	Version int64  `json:"version"`
+	// Key is set if the model's own code named the entry, so that only running it tells
+	// whether the entry is still needed.
+	Key *string `json:"key,omitempty"`
 }
 
 type manifest struct {

@@ -107,6 +107,16 @@ func (src *Source) Changed() bool {
 	})
 }
 
+// ChangedSince returns the paths of the files that had changed after t when Stat saw them.
+func (src *Source) ChangedSince(t time.Time) (paths []string) {
+	for _, file := range src.files {
+		if file.ctime > t.UnixNano() {
+			paths = append(paths, file.path)
+		}
+	}
+	return paths
+}
+
 func newHash(prefix string) hash.Hash {
 	h := sha256.New()
 	_, _ = io.WriteString(h, prefix)

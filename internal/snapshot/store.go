@@ -49,6 +49,10 @@ type Options struct {
 	// BeingWritten, if set, reports whether a file in a folder is open for writing.
 	// Such a file can change without its times changing.
 	BeingWritten func(dir string) bool `json:"-"`
+	// VerifyBefore asks the store's users to Verify an entry before they use it.
+	VerifyBefore bool
+	// Count, if set, gets the events of Store.Count.
+	Count func(Event) `json:"-"`
 }
 
 // A Store is safe for concurrent use, as is its folder by many processes. Finding
@@ -62,6 +66,8 @@ type Store struct {
 	checked map[Key]*checked
 	bad     map[string]bool // entries set aside here, which a read-only store still has
 	tidied  bool            // whether this process has scanned the store
+
+	mentioned map[string]bool
 }
 
 // Open returns a store, without touching the disk. The first build makes its folder.

@@ -1,0 +1,80 @@
+"""neso.snapshot. The server's side is internal/backend/python/artifacts."""
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, cast
+
+from neso import _link, _mapped
+
+T = TypeVar("T")
+
+# The thread and key of each build under way, which must not wait for itself.
+_building: set[tuple[int, str]] = set()
+
+
+def snapshot(key: str, build: Callable[[], T]) -> T:
+    """Returns the result of build(), which runs only if the server has not stored it.
+
+    The result's NumPy arrays and torch tensors are mapped from the store, copy-on-write. It is
+    built again when key, or the model's files, config or environment change. With no server, or
+    if the result cannot be stored, this is just build().
+    """
+    if not isinstance(key, str) or not callable(build):
+        raise TypeError(
+            "neso.snapshot takes a str and a function of no arguments, as in "
+            f"neso.snapshot('weights', load), not {type(key).__name__} and {type(build).__name__}"
+        )
+    if not _link.connected() or (threading.get_ident(), key) in _building:
+        return build()
+    for _ in range(2):  # an entry that does not load is replaced, once
+        place = _link.call("snapshot_open", {"key": key, "code": _defining_file(build)})
+        if not place:
+            break
+        if place["build"]:
+            return _build(key, build, place["dir"])
+        try:
+            return cast(T, _mapped.load(Path(place["dir"])))
+        except Exception as error:
+            _link.call("snapshot_reject", {"dir": place["dir"], **_failure(error)})
+    return build()
+
+
+def _build(key: str, build: Callable[[], T], folder: str) -> T:
+    """Ends the transaction that the server has begun in folder, whatever happens."""
+    mark = (threading.get_ident(), key)
+    _building.add(mark)
+    outcome: dict[str, object] = {"abandoned": True}
+    try:
+        built = build()
+        try:
+            _mapped.dump(built, Path(folder))
+            # Before the commit, so that what cannot be loaded is never stored. The mapping
+            # follows the file when it is renamed.
+            mapped = cast(T, _mapped.load(Path(folder)))
+            outcome = {}
+        except Exception as error:
+            outcome = _failure(error)
+    finally:
+        _building.discard(mark)
+        committed = _link.call("snapshot_commit", {"dir": folder, **outcome})
+    return mapped if committed else built
+
+
+def _failure(error: Exception) -> dict[str, object]:
+    return {
+        "error": f"{type(error).__name__}: {error}",
+        "errno": (error.errno or 0) if isinstance(error, OSError) else 0,
+        "passing": isinstance(error, OSError | MemoryError),
+    }
+
+
+def _defining_file(build: Callable[[], object]) -> str:
+    """A Python-based backend's code lies outside the model's folder, and counts too."""
+    with contextlib.suppress(TypeError):
+        path = Path(inspect.getfile(getattr(build, "func", build)))  # func is a partial's
+        if path.is_file():
+            return str(path.absolute())
+    return ""
