@@ -201,7 +201,7 @@ func TestFlagsWithoutEffectWarn(t *testing.T) {
 		--http-thread-count=8 --grpc-server-cert=f --grpc-server-key=f --grpc-root-cert=f --grpc-infer-thread-count=2
 		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9 --grpc-infer-response-compression-level=high
 		--grpc-http2-max-pings-without-data=2 --grpc-http2-max-ping-strikes=0 --allow-gpu-metrics=true
-		--metrics-config=summary_latencies=true --trace-config=level=TIMESTAMPS --backend-directory=d --repoagent-directory=d
+		--metrics-config=summary_latencies=true --trace-config=level=TIMESTAMPS --repoagent-directory=d
 		--cache-directory=d --backend-config=tensorflow,version=2 --cache-config=local,size=9 --rate-limit=execution_count
 		--rate-limit-resource=R1:4 --pinned-memory-pool-byte-size=9 --cuda-memory-pool-byte-size=0:9 --cuda-virtual-address-size=0:9
 		--min-supported-compute-capability=6.0 --buffer-manager-thread-count=1 --host-policy=a,numa-node=0 --model-load-gpu-limit=0:0.5

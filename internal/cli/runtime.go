@@ -16,12 +16,15 @@ import (
 func runtimeFlags(finder *runtimes.Finder) []flag {
 	var prefixes []string
 	for _, name := range runtimes.Names() {
-		prefixes = append(prefixes, name+"=")
+		if name != runtimes.Python {
+			prefixes = append(prefixes, name+"=")
+		}
 	}
 	return []flag{
 		{name: "offline", own: true, set: boolean(&finder.Offline), help: "never download a runtime"},
 		{name: "runtime-dir", own: true, arg: "DIR", set: text(&finder.Dir), help: "where runtimes go (default ~/.cache/neso/runtimes)"},
 		{name: "runtime-library", own: true, arg: "NAME=PATH", repeatable: true, set: ownLibrary(finder), help: "use a library that you have", completions: prefixes},
+		{name: "python", own: true, arg: "PATH", set: text(&finder.Python), help: "the Python of models that bring none"},
 	}
 }
 
@@ -30,6 +33,9 @@ func ownLibrary(finder *runtimes.Finder) setter {
 		name, path, _ := strings.Cut(value, "=")
 		if path == "" {
 			return errors.New("expected NAME=PATH, such as onnxruntime=/usr/lib/libonnxruntime.so")
+		}
+		if name == runtimes.Python {
+			return errors.New("name a Python with --python PATH")
 		}
 		if finder.Libraries == nil {
 			finder.Libraries = map[string]string{}
@@ -95,7 +101,7 @@ func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string
 }
 
 func listRuntimes(cmd *cobra.Command, finder *runtimes.Finder, _ []string) error {
-	statuses, err := finder.List()
+	statuses, err := finder.List(cmd.Context())
 	if err != nil {
 		return err
 	}

@@ -37,6 +37,7 @@ func (s *settings) modelFlags() []flag {
 		{name: "disable-auto-complete-config", set: boolean(&s.noAutoComplete), help: "take nothing in a config from the model file"},
 		{name: "strict-model-config", set: boolean(&s.strictConfig)},
 		{name: "backend-config", arg: "[BACKEND,]KEY=VALUE", repeatable: true, set: s.addBackendConfig, help: "a backend setting", completions: []string{defaultMaxBatchSize + "="}},
+		{name: "backend-directory", arg: "DIR", initial: "/opt/tritonserver/backends", set: text(&s.BackendDir), help: "Python-based backends"},
 		{name: "model-load-thread-count", arg: "N", initial: "4", set: integer(&models.LoadThreads, 1, mostThreads), help: "models that load at once"},
 		{name: "model-load-retry-count", arg: "N", initial: "0", set: integer(&models.LoadRetries, 0, math.MaxInt32), help: "further tries after a failed load"},
 	}

@@ -39,7 +39,7 @@ func (s *settings) addBackendConfig(value string) error {
 	if !ok || key == "" || scoped && backend == "" {
 		return errors.New("expected KEY=VALUE or BACKEND,KEY=VALUE")
 	}
-	if scoped && backend != server.ONNXBackend {
+	if scoped && backend != server.ONNXBackend && backend != server.PythonBackend {
 		return inert("there is no backend " + infer.Quote(backend))
 	}
 	if key == defaultMaxBatchSize {
@@ -48,7 +48,7 @@ func (s *settings) addBackendConfig(value string) error {
 		}
 	}
 	if s.backendConfig == nil {
-		s.backendConfig = map[string]map[string]string{"": {}, server.ONNXBackend: {}}
+		s.backendConfig = map[string]map[string]string{"": {}, server.ONNXBackend: {}, server.PythonBackend: {}}
 	}
 	s.backendConfig[backend][key] = setting
 	return nil
@@ -86,6 +86,7 @@ func (s *settings) resolve() error {
 
 	s.GRPC.MaxMessageSize = int(min(s.grpcMaxInputSize, math.MaxInt32))
 
+	s.PythonSettings = s.backendConfig[server.PythonBackend]
 	s.ONNXSettings = map[string]string{}
 	maps.Copy(s.ONNXSettings, s.backendConfig[""])
 	maps.Copy(s.ONNXSettings, s.backendConfig[server.ONNXBackend])

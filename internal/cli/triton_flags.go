@@ -57,7 +57,6 @@ func inertFlags() []flag {
 		{name: "trace-count", arg: "N", set: always(trace)},
 		{name: "trace-log-frequency", arg: "N", set: always(trace)},
 
-		{name: "backend-directory", arg: "DIR", set: always(plugins)},
 		{name: "repoagent-directory", arg: "DIR", set: always(plugins)},
 		{name: "cache-directory", arg: "DIR", set: always(cache)},
 		{name: "cache-config", arg: "CACHE,KEY=VALUE", set: always(cache)},

@@ -25,6 +25,9 @@ type completion struct {
 // Complete returns a copy of a resolved draft that is filled in from the model's
 // description, checked against it, and valid. It may be called concurrently.
 func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, warnings []string, err error) {
+	if d, err = d.amend(desc.Amended); err != nil {
+		return nil, nil, err
+	}
 	c, err := d.settleTensors(desc, opts)
 	if err != nil {
 		return nil, nil, err

@@ -32,6 +32,8 @@ type Description struct {
 	ComputeBound bool
 	// MayWriteFiles says that the model is code, which may change its own folder as it loads.
 	MayWriteFiles bool
+	// Amended, if set, is the configuration in JSON as the model's own code completed it.
+	Amended string
 }
 
 // Options are the server's settings that bear on every configuration.

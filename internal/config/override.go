@@ -17,7 +17,10 @@ import (
 // on disk. Like Triton, and unlike protojson, it takes enum values in any case
 // and a lone value for a list.
 func FromJSON(modelDir, text string) (*Draft, error) {
-	d := newDraft(modelDir, "the load call's config")
+	return parseJSON(newDraft(modelDir, "the load call's config"), text)
+}
+
+func parseJSON(d *Draft, text string) (*Draft, error) {
 	if len(text) > maxConfigSize {
 		return nil, d.errorf("", "it has %d bytes, above the limit of %d", len(text), maxConfigSize)
 	}

@@ -69,7 +69,10 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if d.cfg.GetEnsembleScheduling() != nil {
 		return d.resolveEnsemble()
 	}
-	return d.resolveBackend()
+	if err := d.resolveBackend(); err != nil {
+		return err
+	}
+	return d.checkRuntime()
 }
 
 func (d *Draft) resolveBackend() error {

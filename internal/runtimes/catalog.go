@@ -1,5 +1,6 @@
 // Package runtimes finds the native libraries that backends open, and installs
-// pinned versions of them from their makers' Python packages.
+// pinned versions of them from their makers' Python packages. It also builds the
+// environments of Python models.
 package runtimes
 
 import (
@@ -63,11 +64,14 @@ func Names() []string {
 	for i, r := range catalog {
 		names[i] = r.name
 	}
-	return names
+	return append(names, Python)
 }
 
 // CheckName fails for a runtime that Neso does not know.
 func CheckName(name string) error {
+	if name == Python {
+		return nil
+	}
 	_, err := lookup(name)
 	return err
 }

@@ -28,14 +28,19 @@ type Finder struct {
 	Offline bool
 	// Libraries are the user's own files, by runtime name. They come before Dir.
 	Libraries map[string]string
+	// Python is the user's own interpreter for models, or empty.
+	Python string
 	// Progress, if set, is told how an install goes: with a bar if it is a terminal,
 	// and otherwise with one line to each Write.
 	Progress io.Writer
 }
 
-// Library returns the absolute path of a runtime's shared library, which it
-// installs if need be.
+// Library returns the absolute path of a runtime's shared library or interpreter,
+// which it installs if need be.
 func (f *Finder) Library(ctx context.Context, name string) (string, error) {
+	if name == Python {
+		return f.DefaultPython(ctx)
+	}
 	r, err := lookup(name)
 	if err != nil {
 		return "", err
@@ -79,7 +84,7 @@ type Status struct {
 }
 
 // List describes every runtime, and installs none.
-func (f *Finder) List() ([]Status, error) {
+func (f *Finder) List(ctx context.Context) ([]Status, error) {
 	statuses := make([]Status, 0, len(catalog))
 	for _, r := range catalog {
 		status, err := f.status(r)
@@ -88,7 +93,8 @@ func (f *Finder) List() ([]Status, error) {
 		}
 		statuses = append(statuses, status)
 	}
-	return statuses, nil
+	python, err := f.pythonStatus(ctx)
+	return append(statuses, python), err
 }
 
 func (f *Finder) status(r release) (Status, error) {
@@ -134,20 +140,23 @@ func (f *Finder) slot(r release) (slot, error) {
 	if !ok {
 		return slot{}, fmt.Errorf("%s has no package for %s; build it, %s", r, hostPlatform, orNameLibrary(r.name))
 	}
-	root := f.Dir
-	if root == "" {
-		cache, err := os.UserCacheDir()
-		if err != nil {
-			return slot{}, fmt.Errorf("no folder for runtimes: %w; name one with --runtime-dir", err)
-		}
-		root = filepath.Join(cache, "neso", "runtimes")
-	}
-	root, err := filepath.Abs(root)
+	root, err := f.root()
 	if err != nil {
 		return slot{}, err
 	}
 	base := strings.Join([]string{r.name, r.version, runtime.GOOS, runtime.GOARCH}, "-")
 	return slot{release: r, wheel: w, root: root, dir: filepath.Join(root, layout, base)}, nil
+}
+
+func (f *Finder) root() (string, error) {
+	if f.Dir != "" {
+		return filepath.Abs(f.Dir)
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("no folder for runtimes: %w; name one with --runtime-dir", err)
+	}
+	return filepath.Abs(filepath.Join(cache, "neso", "runtimes"))
 }
 
 func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.library)) }

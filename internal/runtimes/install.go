@@ -24,7 +24,7 @@ const lockRetry = 50 * time.Millisecond
 // committed by one rename. A process that is killed leaves only its staging
 // folder, which the next install sweeps up.
 func (s slot) install(ctx context.Context, p progress) error {
-	unlock, err := s.lock(ctx, p)
+	unlock, err := lock(ctx, s.dir, s.String(), p)
 	if err != nil {
 		return err
 	}
@@ -33,7 +33,7 @@ func (s slot) install(ctx context.Context, p progress) error {
 		return nil
 	}
 
-	staging, err := s.newStaging()
+	staging, err := newStaging(s.dir + ".staging-")
 	if err != nil {
 		return unwritable(err)
 	}
@@ -65,17 +65,17 @@ func unwritable(err error) error {
 	return fmt.Errorf("%w; choose another folder with --runtime-dir", err)
 }
 
-func (s slot) lock(ctx context.Context, p progress) (unlock func(), err error) {
-	if err := os.MkdirAll(filepath.Dir(s.dir), 0o755); err != nil {
+func lock(ctx context.Context, dir, what string, p progress) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(dir), 0o755); err != nil {
 		return nil, unwritable(err)
 	}
-	lock := flock.New(s.dir+".lock", flock.SetPermissions(0o644))
+	lock := flock.New(dir+".lock", flock.SetPermissions(0o644))
 	held, err := lock.TryLock()
 	if err != nil {
 		return nil, unwritable(err)
 	}
 	if !held {
-		p.say("Waiting for another install of %s", s.release)
+		p.say("Waiting for another install of %s", what)
 		if _, err := lock.TryLockContext(ctx, lockRetry); err != nil {
 			return nil, err
 		}
@@ -85,8 +85,8 @@ func (s slot) lock(ctx context.Context, p progress) (unlock func(), err error) {
 
 // newStaging needs the lock. Each folder has a new name, because the pip of a
 // killed install may still be writing to the old one.
-func (s slot) newStaging() (string, error) {
-	parent, prefix := filepath.Dir(s.dir), filepath.Base(s.dir)+".staging-"
+func newStaging(pathPrefix string) (string, error) {
+	parent, prefix := filepath.Dir(pathPrefix), filepath.Base(pathPrefix)
 	entries, err := os.ReadDir(parent)
 	if err != nil {
 		return "", err

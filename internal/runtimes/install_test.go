@@ -151,7 +151,7 @@ func TestPythonWithoutPip(t *testing.T) {
 
 func TestWaitingForTheLockCanBeCancelled(t *testing.T) {
 	s := sample(t)
-	unlock, err := s.lock(t.Context(), newProgress(nil))
+	unlock, err := lock(t.Context(), s.dir, s.String(), newProgress(nil))
 	must(t, err)
 	defer unlock()
 	synctest.Test(t, func(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"neso/internal/backend/onnx"
 	"neso/internal/backend/snapshotted"
 	"neso/internal/cpu"
+	"neso/internal/observe"
 	"neso/internal/runtimes"
 	"neso/internal/snapshot"
 )
@@ -18,8 +19,10 @@ const ONNXBackend = "onnxruntime"
 // BackendOptions say how models are opened.
 type BackendOptions struct {
 	Runtimes runtimes.Finder
-	// ONNXSettings are the ONNX backend's --backend-config keys.
-	ONNXSettings map[string]string
+	// Each backend's --backend-config keys.
+	ONNXSettings, PythonSettings map[string]string
+	// BackendDir has a folder for each Python-based backend.
+	BackendDir string
 	Snapshots    SnapshotOptions
 }
 
@@ -80,16 +83,28 @@ func RunSnapshotWorker(ctx context.Context) error {
 
 // openBackends gives the engine's options their backends. stop follows the engine's Close.
 func (s *server) openBackends(threads *cpu.Budget) (stop func()) {
-	defer s.isolate(threads)
+	store, stopNative := s.openNativeBackends(threads)
+	s.isolate(threads)
+	custom := new(observe.Custom)
+	s.metrics.Register(custom)
+	stopPython := s.AddPython(&s.Engine.Models, threads.Threads(), store, custom)
+	return func() {
+		stopPython()
+		stopNative()
+	}
+}
+
+// openNativeBackends returns no store if snapshots are off.
+func (s *server) openNativeBackends(threads *cpu.Budget) (store *snapshot.Store, stop func()) {
 	if s.Snapshots.Enabled {
 		backends, cache, err := s.SnapshottedBackends(threads, s.Log)
 		if err == nil {
 			s.Engine.Models.Backends = backends
 			s.metrics.Register(cache)
-			return cache.Close
+			return cache.Store(), cache.Close
 		}
 		s.Log.Warn("cannot use snapshots; models load from their own files", "error", err)
 	}
 	s.Engine.Models.Backends = s.newBackends(threads, s.Log)
-	return func() {}
+	return nil, func() {}
 }

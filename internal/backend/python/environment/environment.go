@@ -1,0 +1,165 @@
+// Package environment chooses the Python that a model runs on, and prepares it in
+// the runtimes' cache.
+package environment
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"neso/internal/backend"
+	"neso/internal/infer"
+	"neso/internal/runtimes"
+)
+
+// Parameter names a model's packed environment, as on Triton.
+const Parameter = "EXECUTION_ENV_PATH"
+
+// An Environment is a Python that has NumPy.
+type Environment struct {
+	Python string
+	// ID changes whenever the interpreter or its installed packages do.
+	ID string
+	// Variables do what activating it would, as NAME=VALUE.
+	Variables []string
+}
+
+// For returns a model's environment, which it builds or unpacks if need be. The
+// folders in spec must be absolute.
+func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (Environment, error) {
+	if path := spec.Config.GetParameters()[Parameter].GetStringValue(); path != "" {
+		env, err := packed(ctx, finder, spec, strings.ReplaceAll(path, "$$TRITON_MODEL_DIRECTORY", spec.Dir))
+		if err != nil {
+			return env, fmt.Errorf("%s: %w", Parameter, err)
+		}
+		return env, nil
+	}
+	folders := []string{spec.VersionDir, spec.Dir}
+	for _, folder := range folders {
+		dir, err := virtualenvIn(folder)
+		if err != nil {
+			return Environment{}, err
+		}
+		if dir != "" {
+			return inFolder(ctx, dir)
+		}
+	}
+	prepare := finder.DefaultPython
+	for _, folder := range folders {
+		if file := filepath.Join(folder, "requirements.txt"); exists(file) {
+			prepare = func(ctx context.Context) (string, error) { return finder.PythonWith(ctx, file) }
+			break
+		}
+	}
+	python, err := prepare(ctx)
+	if err != nil {
+		return Environment{}, err
+	}
+	return of(ctx, python)
+}
+
+// exists is true of a dangling link too, which is better reported than passed over.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// IsFolder reports whether dir is a virtualenv or a conda environment.
+func IsFolder(dir string) bool {
+	return exists(filepath.Join(dir, "pyvenv.cfg")) || exists(filepath.Join(dir, "conda-meta"))
+}
+
+// virtualenvIn returns the one virtualenv directly within folder, if it has any.
+func virtualenvIn(folder string) (found string, err error) {
+	entries, _ := os.ReadDir(folder) // the model's file is then reported missing
+	for _, entry := range entries {
+		dir := filepath.Join(folder, entry.Name())
+		if !exists(filepath.Join(dir, "pyvenv.cfg")) {
+			continue
+		}
+		if found != "" {
+			return "", infer.Errorf(infer.InvalidArgument, "%s and %s are both virtualenvs; remove one, or choose with the parameter %s",
+				infer.Quote(found), infer.Quote(dir), Parameter)
+		}
+		found = dir
+	}
+	return found, nil
+}
+
+func packed(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, path string) (Environment, error) {
+	dir, err := filepath.Abs(path)
+	if err != nil {
+		return Environment{}, err
+	}
+	info, err := os.Stat(dir)
+	switch {
+	case err != nil && !filepath.IsAbs(path):
+		return Environment{}, fmt.Errorf("%w; begin a path within the model's folder with $$TRITON_MODEL_DIRECTORY/", err)
+	case err != nil:
+		return Environment{}, err
+	case !info.IsDir():
+		if dir, err = unpacked(ctx, finder, dir, spec.Log); err != nil {
+			return Environment{}, err
+		}
+	}
+	env, err := inFolder(ctx, rootOf(dir))
+	// Triton does this, and packed environments have come to rely on it.
+	env.Variables = append(env.Variables, prepend("LD_LIBRARY_PATH", filepath.Join(rootOf(dir), "lib")))
+	return env, err
+}
+
+// rootOf looks into the lone folder of an archive that was made from outside it.
+func rootOf(dir string) string {
+	if entries, _ := os.ReadDir(dir); len(entries) == 1 && entries[0].Name() != "bin" {
+		return filepath.Join(dir, entries[0].Name())
+	}
+	return dir
+}
+
+func interpreterIn(dir string) (string, error) {
+	for _, name := range []string{"python", "python3"} {
+		path := filepath.Join(dir, "bin", name)
+		if _, err := os.Stat(path); err == nil {
+			return path, nil
+		}
+	}
+	if path := filepath.Join(dir, "bin", "python"); exists(path) {
+		return "", fmt.Errorf("%s links to a Python that this machine lacks; make the environment again here, or pack one with conda-pack", infer.Quote(path))
+	}
+	return "", fmt.Errorf("%s has no bin/python; expected a virtualenv or conda environment made on Linux", infer.Quote(dir))
+}
+
+func inFolder(ctx context.Context, dir string) (Environment, error) {
+	python, err := interpreterIn(dir)
+	if err != nil {
+		return Environment{}, err
+	}
+	return of(ctx, python)
+}
+
+func of(ctx context.Context, python string) (Environment, error) {
+	interpreter, err := runtimes.Inspect(ctx, python)
+	if err != nil {
+		return Environment{}, err
+	}
+	if interpreter.NumPy == "" {
+		return Environment{}, fmt.Errorf("%s has no NumPy, which every Python model needs; install it there: python -m pip install numpy", infer.Quote(python))
+	}
+	env := Environment{Python: interpreter.Path, ID: interpreter.ID}
+	bin := filepath.Dir(env.Python)
+	if root := filepath.Dir(bin); exists(filepath.Join(root, "pyvenv.cfg")) {
+		env.Variables = []string{"VIRTUAL_ENV=" + root, prepend("PATH", bin)}
+	} else if IsFolder(root) {
+		env.Variables = []string{"CONDA_PREFIX=" + root, prepend("PATH", bin)}
+	}
+	return env, nil
+}
+
+func prepend(variable, dir string) string {
+	if rest := os.Getenv(variable); rest != "" {
+		dir += string(filepath.ListSeparator) + rest
+	}
+	return variable + "=" + dir
+}

@@ -1,0 +1,59 @@
+package config
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"google.golang.org/protobuf/proto"
+
+	"neso/internal/infer"
+	"neso/internal/repository"
+)
+
+// checkRuntime admits a Python-based backend's file, and the library that Triton
+// would have picked anyway.
+func (d *Draft) checkRuntime() error {
+	runtime, backend := d.cfg.GetRuntime(), d.cfg.GetBackend()
+	switch {
+	case runtime == "" || runtime == "libtriton_"+backend+".so":
+		return nil
+	case filepath.Ext(runtime) != ".py":
+		return infer.Errorf(infer.Unsupported, "%s: runtime %s is not supported: Neso loads no backend libraries; remove the line to use the built-in backend",
+			d.locate("runtime"), infer.Quote(runtime))
+	case backend == "onnxruntime":
+		return d.errorf("runtime", "runtime %s does not go with backend '%s', which is built in; remove the line, or give a Python-based backend a name of its own",
+			infer.Quote(runtime), backend)
+	case filepath.Base(runtime) != runtime:
+		return d.fixf("runtime", fmt.Sprintf("runtime: %q", filepath.Base(runtime)), "runtime %s is a path, where a file's name is expected", infer.Quote(runtime))
+	}
+	return nil
+}
+
+// amend returns the draft as a model's own code has completed it. Like Triton, it
+// takes only what the functions of auto_complete_config can set. Those append, so
+// the fields that were written keep their lines.
+func (d *Draft) amend(amended string) (*Draft, error) {
+	if amended == "" {
+		if d.isAbsent && d.cfg.GetBackend() == "python" {
+			return nil, d.errorf("", "there is no %s; write one that declares the inputs and outputs, or define auto_complete_config in %s",
+				repository.ConfigFile, d.cfg.GetDefaultModelFilename())
+		}
+		return d, nil
+	}
+	own, err := parseJSON(newDraft(d.dir, "what auto_complete_config returned"), amended)
+	if err != nil {
+		return nil, err
+	}
+	merged := *d
+	cfg := proto.CloneOf(d.cfg)
+	merged.cfg = cfg
+	cfg.MaxBatchSize, cfg.Input, cfg.Output = own.cfg.GetMaxBatchSize(), own.cfg.GetInput(), own.cfg.GetOutput()
+	cfg.ModelTransactionPolicy = own.cfg.GetModelTransactionPolicy()
+	if cfg.GetSchedulingChoice() == nil && own.cfg.GetDynamicBatching() != nil {
+		cfg.SchedulingChoice = own.cfg.GetSchedulingChoice()
+	}
+	if !proto.Equal(cfg, d.cfg) && d.text == "" {
+		merged.name += ", as auto_complete_config left it"
+	}
+	return &merged, merged.refuseUnsupported()
+}

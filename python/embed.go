@@ -1,0 +1,9 @@
+// Package python holds the worker's Python source, for the server to write out.
+package python
+
+import "embed"
+
+// Files are the modules, as they lie on sys.path.
+//
+//go:embed all:*
+var Files embed.FS
