@@ -30,6 +30,8 @@ type fake struct {
 	api.Server
 	notReady bool
 	infer    func(*infer.Request) (infer.Response, error)
+	// stream, if set, makes the models decoupled.
+	stream func(*infer.Request)
 	// control receives each load and unload, as text.
 	control chan string
 }
@@ -60,8 +62,20 @@ func (f *fake) Infer(r *infer.Request) (infer.Response, error) {
 	return echo(r)
 }
 
-func (f *fake) Submit(*infer.Request) error { panic("HTTP waits for its one response") }
-func (f *fake) Ready() bool                 { return !f.notReady }
+func (f *fake) Submit(r *infer.Request) error {
+	if f.stream != nil {
+		r.Version = 1
+		go f.stream(r)
+		return nil
+	}
+	response, err := echo(r)
+	if err == nil {
+		r.Sink.Send(response)
+	}
+	return err
+}
+
+func (f *fake) Ready() bool { return !f.notReady }
 
 func (f *fake) Load(_ context.Context, model string, override infer.Override) error {
 	f.control <- fmt.Sprintf("load %s %q %q", model, override.Config, override.Files)
@@ -85,7 +99,11 @@ func (f *fake) ModelMetadata(model string, version int64) (*pb.ModelMetadataResp
 
 func (f *fake) ModelConfig(model string, _ int64) (*pb.ModelConfig, error) {
 	input := &pb.ModelInput{Name: "x", DataType: pb.DataType_TYPE_INT16, Dims: []int64{-1}}
-	return &pb.ModelConfig{Name: model, MaxBatchSize: 8, Input: []*pb.ModelInput{input}}, f.find(model)
+	policy := &pb.ModelTransactionPolicy{Decoupled: true}
+	if f.stream == nil {
+		policy = nil
+	}
+	return &pb.ModelConfig{Name: model, MaxBatchSize: 8, Input: []*pb.ModelInput{input}, ModelTransactionPolicy: policy}, f.find(model)
 }
 
 func (f *fake) Statistics(model string, version int64) (*pb.ModelStatisticsResponse, error) {
@@ -189,7 +207,7 @@ func (c *client) receive() reply {
 	if err != nil {
 		c.t.Fatal(err)
 	}
-	if response.StatusCode >= 400 && !json.Valid(body) {
+	if response.StatusCode >= 400 && !json.Valid(bytes.TrimPrefix(body, []byte("data: "))) {
 		c.t.Errorf("the error's body is not JSON: %s", body)
 	}
 	return reply{response.StatusCode, response.Header, string(body), response.Close}

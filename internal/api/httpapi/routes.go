@@ -33,6 +33,8 @@ var routes = func() (table []route) {
 		add("/models/MODEL/versions/VERSION"+path, get, post)
 	}
 	addForModel("/infer", nil, (*exchange).infer)
+	addForModel("/generate", nil, (*exchange).generate)
+	addForModel("/generate_stream", nil, (*exchange).generateStream)
 	add("/health/live", succeed, nil)
 	add("/health/ready", (*exchange).serverReady, nil)
 	add("", (*exchange).serverMetadata, nil)
@@ -47,9 +49,6 @@ var routes = func() (table []route) {
 	add("/repository/models/MODEL/push", nil, (*exchange).push)
 	add("/repository/models/MODEL/rollback", nil, (*exchange).rollback)
 
-	generate := unsupported("the generate extension; use /infer")
-	addForModel("/generate", nil, generate)
-	addForModel("/generate_stream", nil, generate)
 	trace, logging := unsupported("trace settings"), unsupported("log settings over HTTP; use the --log flags")
 	add("/trace/setting", trace, trace)
 	add("/models/MODEL/trace/setting", trace, trace)

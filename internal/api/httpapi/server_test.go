@@ -107,10 +107,16 @@ func TestShutdownByForce(t *testing.T) {
 
 // serveInMemory serves one connection that has no socket, for fake time and fuzzing.
 func serveInMemory(f *fake, options Options) net.Conn {
+	_, socket := serverInMemory(f, options)
+	return socket
+}
+
+func serverInMemory(f *fake, options Options) (*Server, net.Conn) {
 	options.Log = slog.New(slog.DiscardHandler)
 	near, far := net.Pipe()
-	New(f, options).start(newConn(far, newPolicy(&net.TCPAddr{IP: net.IPv6loopback}, nil, nil)))
-	return near
+	s := New(f, options)
+	s.start(newConn(far, newPolicy(&net.TCPAddr{IP: net.IPv6loopback}, nil, nil)))
+	return s, near
 }
 
 func TestTimeouts(t *testing.T) {
@@ -156,6 +162,7 @@ func FuzzConnection(f *testing.F) {
 	f.Add(wire(postInfer, smallBody, "Accept-Encoding: gzip;q=0.5, *", "Origin: http://localhost:8000"))
 	f.Add(wire(postInfer, chunked(compressed("deflate", smallBody), 9), "Content-Encoding: deflate", "Transfer-Encoding: chunked"))
 	f.Add(wire(postInfer, compressed("gzip", "abcd"), "Content-Encoding: gzip", jsonLengthHeader(0)))
+	f.Add(wire(postStream, `{"x":[1,2],"parameters":{"a":1}}`) + wire(postGenerate, `{"x":1}`))
 	f.Add(wire("POST /v2/repository/models/a%20b/load", `{"parameters":{"config":"{}","file:1/a":"YQ=="}}`))
 	f.Add(wire("POST /v2/repository/models/m/unload", `{"parameters":{"unload_dependents":true}}`) + wire("GET /v2/models/m/versions/1/stats", ""))
 	f.Fuzz(func(t *testing.T, sent string) {

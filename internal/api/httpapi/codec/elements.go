@@ -18,7 +18,10 @@ const alignment = 8
 var littleEndian = binary.LittleEndian
 
 // data reads a flat or nested array into t, whose type and shape are known.
-func (d *Decoder) data(t *tensor.Tensor) {
+func (d *Decoder) data(t *tensor.Tensor) { d.fill(t, (*Decoder).elements) }
+
+// fill gives t the elements that read stores and counts.
+func (d *Decoder) fill(t *tensor.Tensor, read func(d *Decoder, kind tensor.DataType, want int64) int64) {
 	want, ok := t.Shape.Elements()
 	if !ok {
 		d.fail("shape %v has too many elements", t.Shape)
@@ -39,7 +42,7 @@ func (d *Decoder) data(t *tensor.Tensor) {
 	start := (len(d.arena) + alignment - 1) &^ (alignment - 1)
 	d.arena = d.arena[:start]
 
-	if got := d.elements(t.Type, want); got != want {
+	if got := read(d, t.Type, want); got != want {
 		d.fail("expected %d elements for shape %v, got %d", want, t.Shape, got)
 	}
 	t.Data = d.arena[start:len(d.arena):len(d.arena)]

@@ -67,16 +67,19 @@ func (d *Decoder) wantsBinary(output string) bool {
 func appendParameters(dst []byte, parameters infer.Parameters) []byte {
 	dst = append(dst, '{')
 	for _, p := range parameters {
-		dst = append(AppendString(dst, p.Key), ':')
-		switch value := p.Value.(type) {
-		case bool, int64, uint64:
-			dst = fmt.Append(dst, value)
-		case float64:
-			dst = appendFloat64(dst, value)
-		default:
-			dst = AppendString(dst, fmt.Sprint(value))
-		}
-		dst = append(dst, ',')
+		dst = append(appendParameter(dst, p), ',')
 	}
 	return closeList(dst, '}')
+}
+
+func appendParameter(dst []byte, p infer.Parameter) []byte {
+	dst = append(AppendString(dst, p.Key), ':')
+	switch value := p.Value.(type) {
+	case bool, int64, uint64:
+		return fmt.Append(dst, value)
+	case float64:
+		return appendFloat64(dst, value)
+	default:
+		return AppendString(dst, fmt.Sprint(value))
+	}
 }
