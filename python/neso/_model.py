@@ -1,0 +1,165 @@
+"""The life cycle of a TritonPythonModel."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+from neso._config import ModelConfig, using_decoupled_model_transaction_policy
+from neso._errors import TritonModelException, describe
+from neso._request import InferenceRequest, Recipient
+from neso._response import InferenceResponse, failure
+from neso._telemetry import Logger
+
+if TYPE_CHECKING:
+    import asyncio
+
+
+def complete_config(model_class: Any, config: str) -> str | None:
+    """Returns the configuration as the model amends it, or None if it does not."""
+    if not hasattr(model_class, "auto_complete_config"):
+        return None
+    completed = model_class.auto_complete_config(ModelConfig(config))
+    if not isinstance(completed, ModelConfig):
+        raise TritonModelException(
+            f"auto_complete_config function in model '{json.loads(config)['name']}' must return"
+            " a valid pb.ModelConfig object. Return the one that it is given."
+        )
+    return str(completed)
+
+
+class Instance:
+    """An initialized model."""
+
+    def __init__(self, model_class: Any, args: dict[str, str]) -> None:
+        config = json.loads(args["model_config"])
+        outputs = tuple(output["name"] for output in config.get("output", ()))
+        states = config.get("sequence_batching", {}).get("state", ())
+        self.recipient = Recipient(
+            name=args["model_name"],
+            version=int(args["model_version"]),
+            decoupled=using_decoupled_model_transaction_policy(config),
+            outputs=outputs,
+            all_outputs=frozenset([*outputs, *(state["output_name"] for state in states)]),
+        )
+        self._name = args["model_instance_name"]
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._running: set[object] = set()  # the loop holds its tasks only weakly
+        self.model = model_class()
+        if hasattr(self.model, "initialize"):
+            self.model.initialize(args)
+
+    def is_ready(self) -> bool:
+        ready = self.model.is_ready() if hasattr(self.model, "is_ready") else True
+        if isinstance(ready, Coroutine):
+            ready = self._start(ready).result()
+        if not isinstance(ready, bool):
+            raise TritonModelException(f"is_ready() must return a boolean value, not {ready!r}")
+        return ready
+
+    def finalize(self) -> None:
+        try:
+            if hasattr(self.model, "finalize"):
+                self.model.finalize()
+        finally:
+            if self._loop is not None:
+                self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def execute(self, requests: list[InferenceRequest], done: Callable[[], None]) -> None:
+        """Runs a batch. It calls done, now or from another thread, when another may follow."""
+        try:
+            # A copy, as models pop from the list or keep it.
+            returned = self.model.execute(requests.copy())
+            if type(returned) is list or not isinstance(returned, Coroutine):
+                self._answer(requests, returned)
+            elif self.recipient.decoupled:
+                self._start(self._await(returned, requests, lambda: None))
+            else:
+                self._start(self._await(returned, requests, done))
+                return
+        except BaseException as error:
+            self._fail(requests, error)
+        done()
+
+    async def _await(
+        self,
+        execution: Coroutine[Any, Any, Any],
+        requests: list[InferenceRequest],
+        done: Callable[[], None],
+    ) -> None:
+        try:
+            self._answer(requests, await execution)
+        except BaseException as error:
+            self._fail(requests, error)
+        done()
+
+    def _start(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        """Runs it on a loop that has its own thread, so that tasks go on between batches."""
+        import asyncio  # noqa: PLC0415 - slow to import, and most models never need it
+
+        with _starting_loop:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(
+                    target=_run_loop, args=(self._loop,), name="neso-asyncio", daemon=True
+                ).start()
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        self._running.add(future)
+        future.add_done_callback(self._running.discard)
+        return future
+
+    def _answer(self, requests: list[InferenceRequest], returned: Any) -> None:
+        if returned is None:
+            returned = [None] * len(requests)
+        else:
+            self._check(requests, returned)
+        for request, response in zip(requests, returned):  # noqa: B905 - checked above
+            if response is None:
+                request.get_response_sender()  # which ends the request if it is dropped
+            elif request._sender is not None:
+                request._sender._close(response)
+            elif request._reply is not None:
+                request._reply.finish(response)
+
+    def _check(self, requests: list[InferenceRequest], returned: Any) -> None:
+        if self.recipient.decoupled:
+            raise TritonModelException(
+                f"Python model '{self._name}' is using the decoupled mode and the execute"
+                " function must return None."
+            )
+        if not isinstance(returned, list):
+            raise TritonModelException(
+                f"Expected a list in the execute return, found type '{type(returned)}'."
+            )
+        if len(returned) != len(requests):
+            raise TritonModelException(
+                "Number of InferenceResponse objects do not match the number of InferenceRequest"
+                f" objects. InferenceRequest(s) size is:{len(requests)}, and InferenceResponse(s)"
+                f" size is:{len(returned)}"
+            )
+        for response in returned:
+            if response is not None and not isinstance(response, InferenceResponse):
+                raise TritonModelException(
+                    "Expected an 'InferenceResponse' object in the execute function return list,"
+                    f" found type '{type(response)}'."
+                )
+
+    def _fail(self, requests: list[InferenceRequest], error: BaseException) -> None:
+        message = (
+            f"Failed to process the request(s) for model '{self._name}', message: {describe(error)}"
+        )
+        Logger.log_error(message)
+        for request in requests:
+            request.get_response_sender()._close(failure(message))
+
+
+_starting_loop = threading.Lock()
+
+
+def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
+    try:
+        loop.run_forever()
+    finally:
+        loop.close()

@@ -1,0 +1,151 @@
+"""The shared memory in which large tensors travel.
+
+It goes through libc because the mmap module keeps a descriptor open for each mapping,
+and because many builds of Python lack os.memfd_create.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import fcntl
+import mmap
+import os
+import threading
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from neso._datatypes import Array
+from neso._frames import FORGET, RELEASE, SEGMENT, U64, U64_PAIR, frame
+
+if TYPE_CHECKING:
+    from neso._link import Link
+
+# Kept for reuse, since fresh pages cost more than the copy.
+_MAX_IDLE_BYTES = 128 << 20
+_MFD_CLOEXEC_AND_SEALING, _F_ADD_SEALS, _F_SEAL_SHRINK = 3, 1033, 2
+_MAP_FAILED = ctypes.c_void_p(-1).value
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_void_p
+_libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
+_libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+
+
+def _failure(size: int) -> OSError:
+    code = ctypes.get_errno()
+    return OSError(code, f"cannot share {size} bytes with the server: {os.strerror(code)}")
+
+
+class _Segment:
+    """A mapping, which lasts as long as the object."""
+
+    address = 0
+
+    def __init__(self, number: int, descriptor: int, size: int) -> None:
+        access = mmap.PROT_READ | mmap.PROT_WRITE
+        address = _libc.mmap(None, size, access, mmap.MAP_SHARED, descriptor, 0)
+        if address == _MAP_FAILED:
+            raise _failure(size)
+        self.number, self.address, self.size = number, address, size
+
+    def __del__(self) -> None:
+        if self.address:
+            _libc.munmap(self.address, self.size)
+
+
+class _Lease:
+    """The base of every array that views one tensor. Its end gives the segment back."""
+
+    __slots__ = ("__array_interface__", "_link", "_segment")
+
+    def __init__(self, link: Link, segment: _Segment, size: int) -> None:
+        self._link, self._segment = link, segment
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (segment.address, False),
+        }
+
+    def __del__(self) -> None:
+        self._link.post(frame(RELEASE, U64.pack(self._segment.number)))
+
+
+class Inbox:
+    """The server's segments. Only the link's reader uses it."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._segments: dict[int, _Segment] = {}
+        link.handlers[SEGMENT] = self._add
+        link.handlers[FORGET] = self._forget
+
+    def _add(self, body: bytearray) -> None:
+        number, size = U64_PAIR.unpack(body)
+        descriptor = self._link.descriptors.popleft()
+        try:
+            self._segments[number] = _Segment(number, descriptor, size)
+        finally:
+            os.close(descriptor)
+
+    def _forget(self, body: bytearray) -> None:
+        del self._segments[U64.unpack(body)[0]]
+
+    def borrow(self, number: int, size: int) -> Array:
+        return np.asarray(_Lease(self._link, self._segments[number], size))
+
+
+class Outbox:
+    """This process's segments."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._lock = threading.Lock()
+        self._last_number = 0
+        self._lent: dict[int, _Segment] = {}
+        self._idle: list[_Segment] = []  # least recently used first
+        self._idle_bytes = 0
+        link.handlers[RELEASE] = lambda body: self.release(U64.unpack(body)[0])
+
+    def put(self, data: Array) -> int:
+        """Copies a contiguous array to a segment that the server knows, and returns its id."""
+        self._link.check_owner()  # a forked child shares these pages
+        size = 1 << (data.nbytes - 1).bit_length()
+        segment = self._reuse(size) or self._create(size)
+        self._lent[segment.number] = segment
+        ctypes.memmove(segment.address, data.ctypes.data, data.nbytes)
+        return segment.number
+
+    def _reuse(self, size: int) -> _Segment | None:
+        with self._lock:
+            for index in reversed(range(len(self._idle))):
+                if self._idle[index].size == size:
+                    self._idle_bytes -= size
+                    return self._idle.pop(index)
+        return None
+
+    def _create(self, size: int) -> _Segment:
+        with self._lock:
+            number = self._last_number = self._last_number + 1
+        descriptor = _libc.memfd_create(b"neso-tensor", _MFD_CLOEXEC_AND_SEALING)
+        if descriptor < 0:
+            raise _failure(size)
+        try:
+            os.ftruncate(descriptor, size)
+            fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
+            segment = _Segment(number, descriptor, size)
+            self._link.send_descriptor(frame(SEGMENT, U64_PAIR.pack(number, size)), descriptor)
+        finally:
+            os.close(descriptor)
+        return segment
+
+    def release(self, number: int) -> None:
+        with self._lock:
+            segment = self._lent.pop(number)
+            self._idle.append(segment)
+            self._idle_bytes += segment.size
+            while self._idle_bytes > _MAX_IDLE_BYTES:
+                oldest = self._idle.pop(0)
+                self._idle_bytes -= oldest.size
+                self._link.post(frame(FORGET, U64.pack(oldest.number)))

@@ -1,0 +1,108 @@
+"""The process that the server starts for each instance of a Python model."""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from neso import _host, _process
+from neso._errors import TritonError, TritonModelException, describe, error_to_wire
+from neso._frames import CALL, REQUESTS, RETURN, frame, to_json
+from neso._link import Link, flush_output
+from neso._loader import ModelCode
+from neso._model import Instance, complete_config
+from neso._remote import Batch, Server
+from neso._request import InferenceRequest
+
+# How long a readiness probe may lie unread while the model executes.
+_PROBE_SECONDS = 0.1
+
+
+class _Worker:
+    _instance: Instance
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._server = _host.current = Server(link)
+        # For the main thread, as some libraries work on no other.
+        self._jobs: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
+        self._methods: dict[str, Callable[[Any], object]] = {
+            "complete": self._complete,
+            "initialize": self._initialize,
+            "is_ready": lambda _: self._instance.is_ready(),
+            "close": self._close,
+        }
+        link.handlers[REQUESTS] = self._on_requests
+        link.handlers[CALL] = self._on_call
+
+    def run(self) -> NoReturn:
+        jobs = self._jobs
+        wait, has_job = self._link.wait, jobs.__len__
+        while True:
+            wait(has_job)
+            job, args = jobs.popleft()
+            job(*args)
+            del args  # dropping a request is what frees its segments, and ends it
+
+    def _on_requests(self, body: bytearray) -> None:
+        self._jobs.append((self._execute, self._server.accept(body, self._instance.recipient)))
+
+    def _execute(self, batch: Batch, requests: list[InferenceRequest]) -> None:
+        batch.begin()
+        self._instance.execute(requests, batch.done)
+
+    def _on_call(self, body: bytearray) -> None:
+        call = json.loads(body)
+        if call["method"] == "is_ready":
+            threading.Thread(target=self._serve, args=(call,), daemon=True).start()
+        else:
+            self._jobs.append((self._serve, (call,)))
+
+    def _serve(self, call: dict[str, Any]) -> None:
+        returned = {"id": call["id"]}
+        try:
+            returned["result"] = self._methods[call["method"]](call.get("args"))
+        except BaseException as error:
+            returned["error"] = error_to_wire(TritonError(describe(error)))
+        flush_output()  # the server may end the process as soon as it hears
+        self._link.send(frame(RETURN, to_json(returned)))
+
+    def _load_class(self, args: dict[str, Any]) -> Any:
+        self._server.version_dir = args["version_dir"]
+        model_class = ModelCode(
+            args["model_file"], args["model_dir"], args["version_dir"]
+        ).load_class()
+        if not hasattr(model_class, "execute"):
+            raise TritonModelException(
+                f"Python model {args['model_file']} does not implement `execute` method."
+            )
+        return model_class
+
+    def _complete(self, args: dict[str, Any]) -> str | None:
+        return complete_config(self._load_class(args), args["config"])
+
+    def _initialize(self, args: dict[str, Any]) -> dict[str, bool]:
+        self._instance = Instance(self._load_class(args), args["args"])
+        has_is_ready = hasattr(self._instance.model, "is_ready")
+        if has_is_ready:
+            threading.Thread(target=self._watch_for_probes, name="neso-probes", daemon=True).start()
+        return {"has_is_ready": has_is_ready}
+
+    def _watch_for_probes(self) -> None:
+        # Polling leaves the main thread to read its own batches.
+        while True:
+            time.sleep(_PROBE_SECONDS)
+            self._link.poll()
+
+    def _close(self, _: object) -> None:
+        if hasattr(self, "_instance"):
+            self._instance.finalize()
+
+
+def main() -> NoReturn:
+    """Speaks docs/workers.md on descriptor 3, until the server closes it."""
+    _Worker(_process.connect()).run()
