@@ -38,25 +38,36 @@ class Import(TypedDict):
 
 class Plan(TypedDict):
     imports: list[Import]
+    modules: list[str]  # the model's own
     hazard: str  # why the model must start plainly, if it must
     sources: list[str]  # the files and folders that the plan depends on
 
 
 def plan(model_file: Path) -> Plan:
     reader = _Reader([model_file.parent, model_file.parent.parent])
+    modules: dict[str, Path] = {}
     try:
-        hazard = _shadowing(reader.folders, model_file) or reader.read_model(model_file)
+        modules = _modules_in(reader.folders)
+        hazard = _shadowing(modules, model_file) or reader.read_model(model_file)
     except (SyntaxError, ValueError, OSError, RecursionError) as error:
         hazard = f"reading its code raised {type(error).__name__}"
-    sources = dict.fromkeys([model_file, *reader.folders, *reader.files])
-    return {"imports": reader.imports, "hazard": hazard, "sources": [str(s) for s in sources]}
+    sources = [str(path) for path in dict.fromkeys([model_file, *reader.folders, *reader.files])]
+    return Plan(imports=reader.imports, modules=list(modules), hazard=hazard, sources=sources)
 
 
-def _shadowing(folders: list[Path], model_file: Path) -> str:
-    for path in (path for folder in folders for path in sorted(folder.iterdir())):
-        name = path.name.partition(".")[0]
-        is_module = path.suffix in (".py", ".so") or (path / "__init__.py").is_file()
-        if is_module and name.isidentifier() and path != model_file and _is_installed(name):
+def _modules_in(folders: list[Path]) -> dict[str, Path]:
+    paths = (path for folder in folders for path in sorted(folder.iterdir()))
+    return {
+        name: path
+        for path in paths
+        if (name := path.name.partition(".")[0]).isidentifier()
+        and (path.suffix in (".py", ".so") or (path / "__init__.py").is_file())
+    }
+
+
+def _shadowing(modules: dict[str, Path], model_file: Path) -> str:
+    for name, path in modules.items():
+        if path != model_file and _is_installed(name):
             return f"its {path.name} has the name of an installed module"
     return ""
 
@@ -78,6 +89,7 @@ class _Reader:
 
     def read_model(self, file: Path) -> str:
         """Fills imports, and returns the hazard."""
+        self._import_own(file.parent, "__init__", [])
         module = self._read(file)
         for model in _named(module.tree.body, "TritonPythonModel"):
             for initialize in _named(model.body, "initialize"):

@@ -32,23 +32,47 @@ def main() -> None:
     """Parks, and then runs a worker in each process that is to be one."""
     from neso import _worker  # first, as in a plain start
 
+    # As a worker does before it imports a model.
+    sys.path[:] = filter(None, sys.path)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _carry_on)
+
     control = socket.socket(fileno=_CONTROL)
     with control.makefile("rb") as lines:
         imports = json.loads(lines.readline())
     inherited = _descriptors()
+    misses = _Misses()
+    sys.meta_path.append(misses)
     if failure := _import_all(imports):
         control.sendall(json.dumps({"failure": failure}).encode() + b"\n")
         return
-    hazard = _hazard(inherited)
-    control.sendall(json.dumps({"hazard": hazard, "sources": _sources()}).encode() + b"\n")
+    sys.meta_path.remove(misses)
     sys.stdout.flush()
     sys.stderr.flush()
+    hazard = _hazard(inherited)
+    reply = {"hazard": hazard, "missing": sorted(misses.names), "sources": _sources()}
+    control.sendall(json.dumps(reply).encode() + b"\n")
     files = _receive(control) if hazard else _fork_on_request(control)
     if files:
         control.detach()
         _take_descriptors(files)
         importlib.invalidate_caches()
         _worker.main()
+
+
+def _carry_on(*_: object) -> None:
+    pass
+
+
+class _Misses:
+    """Notes what libraries look for in vain, as they might have found it in a model's folder."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if path is None:
+            self.names.add(name)
 
 
 def _import_all(imports: list[Import]) -> str:
@@ -67,7 +91,7 @@ def _sources() -> list[str]:
     # Not getattr, which would wake lazy modules.
     files = (_file_of(module) for module in list(sys.modules.values()))
     loose = [file for file in files if file.startswith(os.sep) and not file.startswith(installed)]
-    return [*filter(None, sys.path), *loose]
+    return [*sys.path, *loose]
 
 
 def _file_of(module: object) -> str:
@@ -139,7 +163,7 @@ def _fork_on_request(control: socket.socket) -> list[int]:
     """Returns in each child, with its descriptors, and here with none once the server has gone."""
     gc.freeze()  # or each worker's collector would write to, and so copy, every object's page
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-    handler = signal.signal(signal.SIGCHLD, lambda *_: None)
+    handler = signal.signal(signal.SIGCHLD, _carry_on)
     wakeup = signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
     reports: dict[int, int] = {}  # each worker's pipe, by its process id
     while True:

@@ -104,7 +104,7 @@ func (l *Lot) launch(ctx context.Context, p Program, plan *plan, files worker.Fi
 		if k, err = l.acquire(p, plan); err != nil {
 			return 0, nil, err
 		}
-		pid, ended, err := k.launch(ctx, files)
+		pid, ended, err := k.launch(ctx, plan.Modules, files)
 		if err == nil {
 			if k.hazard == nil {
 				p.Log.Debug("forked a worker", "pid", pid, "parked", k.PID())

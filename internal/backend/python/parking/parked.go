@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -21,10 +22,11 @@ type parked struct {
 	*worker.Helper
 	key string
 
-	ready   chan struct{} // closed once the next four are set
+	ready   chan struct{} // closed once the next five are set
 	lost    bool          // it died over its imports
 	failure error         // an import raised, and it has exited
 	hazard  error         // it must not fork, but can be one worker itself
+	missing []string      // modules that its imports looked for in vain
 	code    watched
 	taken   atomic.Bool // it is that worker
 
@@ -36,12 +38,13 @@ type parked struct {
 
 func (k *parked) prepare(imports json.RawMessage) {
 	var reply struct {
-		Failure string `json:"failure"`
-		Hazard  string `json:"hazard"`
+		Failure string   `json:"failure"`
+		Hazard  string   `json:"hazard"`
+		Missing []string `json:"missing"`
 		watched
 	}
 	k.lost = json.NewEncoder(k.Socket()).Encode(imports) != nil || json.NewDecoder(k.Socket()).Decode(&reply) != nil
-	k.failure, k.hazard, k.code = reason(reply.Failure), reason(reply.Hazard), reply.watched
+	k.failure, k.hazard, k.missing, k.code = reason(reply.Failure), reason(reply.Hazard), reply.Missing, reply.watched
 	k.code.note()
 }
 
@@ -55,14 +58,17 @@ func reason(text string) error {
 // refusal says why no process with these imports will ever fork, or is nil.
 func (k *parked) refusal() error { return errors.Join(k.failure, k.hazard) }
 
-// launch is a worker.Launcher.
-func (k *parked) launch(ctx context.Context, files worker.Files) (pid int, wait func() error, err error) {
+// launch is a worker.Launcher, for a model that has some modules of its own.
+func (k *parked) launch(ctx context.Context, modules []string, files worker.Files) (pid int, wait func() error, err error) {
 	select {
 	case <-k.ready:
 	case <-ctx.Done():
 		return 0, nil, ctx.Err()
 	}
+	sought := slices.IndexFunc(modules, func(name string) bool { return slices.Contains(k.missing, name) })
 	switch {
+	case sought >= 0:
+		return 0, nil, fmt.Errorf("a library looks for its module %s", modules[sought])
 	case k.lost:
 		return 0, nil, errors.New("its parked process died while importing")
 	case k.failure != nil, k.hazard != nil && k.taken.Swap(true):

@@ -20,7 +20,9 @@ import (
 // A plan is what python/neso/_import_plan.py makes of a model's code.
 type plan struct {
 	Imports json.RawMessage `json:"imports"`
-	Hazard  string          `json:"hazard"`
+	// Modules are the model's own.
+	Modules []string `json:"modules"`
+	Hazard  string   `json:"hazard"`
 	watched
 }
 
