@@ -106,43 +106,49 @@ linters:
             &sched { pkg: neso/internal/sched, desc: it is in a higher layer },
             &signature { pkg: neso/internal/signature, desc: it is in a higher layer },
           ]
-        backend:
-          files: ["**/internal/backend/*.go", "!$test"]
+        worker:
+          files: ["**/internal/worker/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature,
             &backends { pkg: neso/internal/backend/, desc: it is in a higher layer },
           ]
+        backend:
+          files: ["**/internal/backend/*.go", "!$test"]
+          deny: [
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backends,
+            &worker { pkg: neso/internal/worker, desc: it is in a higher layer },
+          ]
         config:
           files: ["**/internal/repository/**", "**/internal/config/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *signature,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker,
             &backend { pkg: neso/internal/backend, desc: it is in a higher layer },
           ]
         runtimes:
           files: ["**/internal/runtimes/**", "**/internal/snapshot/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend,
             &repository { pkg: neso/internal/repository, desc: it is in a higher layer },
             &config { pkg: neso/internal/config, desc: it is in a higher layer },
           ]
         native:
           files: ["**/internal/native/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             &runtimes { pkg: neso/internal/runtimes, desc: it is in a higher layer },
             &snapshot { pkg: neso/internal/snapshot, desc: it is in a higher layer },
           ]
         observe:
           files: ["**/internal/observe/**", "**/internal/cpu/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot,
             &native { pkg: neso/internal/native, desc: it is in a higher layer },
           ]
         infer:
           files: ["**/internal/infer/**", "**/internal/tensor/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot, *native,
             &observe { pkg: neso/internal/observe, desc: it is in a higher layer },
             &cpu { pkg: neso/internal/cpu, desc: it is in a higher layer },
@@ -150,7 +156,7 @@ linters:
         pb:
           files: ["**/internal/pb/**", "!$test"]
           deny: [
-            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *backend, *repository, *config,
+            *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot, *native, *observe, *cpu,
             &infer { pkg: neso/internal/infer, desc: it is in a higher layer },
             &tensor { pkg: neso/internal/tensor, desc: it is in a higher layer },

@@ -5,7 +5,6 @@ import (
 	"log/slog"
 
 	"neso/internal/backend"
-	"neso/internal/backend/onnx"
 	"neso/internal/backend/snapshotted"
 	"neso/internal/cpu"
 	"neso/internal/observe"
@@ -23,7 +22,7 @@ type BackendOptions struct {
 	ONNXSettings, PythonSettings map[string]string
 	// BackendDir has a folder for each Python-based backend.
 	BackendDir string
-	Snapshots    SnapshotOptions
+	Snapshots  SnapshotOptions
 }
 
 // SnapshotOptions say whether and where models' snapshots are kept.
@@ -38,12 +37,7 @@ type SnapshotOptions struct {
 
 func (o *BackendOptions) newBackends(threads *cpu.Budget, log *slog.Logger) map[string]backend.Backend {
 	return map[string]backend.Backend{
-		ONNXBackend: onnx.New(onnx.Options{
-			Library:  func(ctx context.Context) (string, error) { return o.Runtimes.Library(ctx, runtimes.ONNXRuntime) },
-			Budget:   threads,
-			Settings: o.ONNXSettings,
-			Log:      log,
-		}),
+		ONNXBackend: o.newONNX(threads, log),
 	}
 }
 
@@ -84,7 +78,6 @@ func RunSnapshotWorker(ctx context.Context) error {
 // openBackends gives the engine's options their backends. stop follows the engine's Close.
 func (s *server) openBackends(threads *cpu.Budget) (stop func()) {
 	store, stopNative := s.openNativeBackends(threads)
-	s.isolate(threads)
 	custom := new(observe.Custom)
 	s.metrics.Register(custom)
 	stopPython := s.AddPython(&s.Engine.Models, threads.Threads(), store, custom)
