@@ -2,6 +2,7 @@ package lifecycle
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -34,18 +35,46 @@ func (p *plan) steps() []*pb.ModelEnsembling_Step {
 	return p.draft.Config().GetEnsembleScheduling().GetStep()
 }
 
-// requireMembers loads an ensemble's members if need be, and returns the one that
-// each step names. It runs in the ensemble's turn.
+// requireMembers loads an ensemble's members if need be, fits the plan to them, and
+// returns the one that each step names. It runs in the ensemble's turn.
 func (m *Manager) requireMembers(e *model, p *plan) ([]*Offer, error) {
+	if len(p.steps()) == 0 {
+		return nil, nil
+	}
 	var members []*Offer
+	var configs []*pb.ModelConfig
 	for i, step := range p.steps() {
 		member, err := m.requireMember(e, step.GetModelName(), step.GetModelVersion())
 		if err != nil {
-			return nil, infer.Errorf(infer.InvalidArgument, "step %d needs model %s: %w", i, infer.Quote(step.GetModelName()), err)
+			return nil, infer.Errorf(infer.InvalidArgument, "step %d needs model %s: %w", i+1, infer.Quote(step.GetModelName()), err)
 		}
-		members = append(members, member)
+		members, configs = append(members, member), append(configs, member.Config)
 	}
+	draft, err := p.draft.WithMembers(configs)
+	if err != nil {
+		return nil, err
+	}
+	whole := digestWithMembers(draft.Config(), members)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p.draft, p.whole = draft, whole
 	return members, nil
+}
+
+// digestWithMembers covers all that an ensemble takes from its members, so that a
+// load or a wake opens it afresh if that has changed, and only then.
+func digestWithMembers(cfg *pb.ModelConfig, members []*Offer) [sha256.Size]byte {
+	_, own := digests(cfg)
+	all := own[:]
+	for _, member := range members {
+		theirs := member.Config
+		_, face := digests(&pb.ModelConfig{
+			Platform: theirs.GetPlatform(), MaxBatchSize: theirs.GetMaxBatchSize(), Input: theirs.GetInput(), Output: theirs.GetOutput(),
+			ModelTransactionPolicy: theirs.GetModelTransactionPolicy(),
+		})
+		all = fmt.Appendf(all, "%x%q", face, member.labels)
+	}
+	return sha256.Sum256(all)
 }
 
 func (m *Manager) requireMember(e *model, name string, version int64) (*Offer, error) {
@@ -64,8 +93,8 @@ func (m *Manager) requireMember(e *model, name string, version int64) (*Offer, e
 	if err != nil {
 		m.mu.RLock()
 		defer m.mu.RUnlock()
-		if known, _ := m.modelNamed(e.id.namespace, name); known != nil && version != infer.Latest && len(known.offers) > 0 {
-			err = fmt.Errorf("%w; a step with no model_version asks for version 0, and -1 is the latest", err)
+		if known, _ := m.modelNamed(e.id.namespace, name); known != nil && version == 0 && len(known.offers) > 0 && known.offerOf(0) == nil {
+			err = errors.New("it has no version 0, which is what a step with no model_version asks for; for the latest, write: model_version: -1")
 		} else if folderErr != nil {
 			err = folderErr
 		}

@@ -1,0 +1,102 @@
+package ensemble
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"neso/internal/infer"
+)
+
+// A run is one request's way through the graph.
+type run struct {
+	*scheduler
+	request *infer.Request
+	demand  *demand
+	// ctx is the steps'. It ends at the first failure, if others may then be running.
+	ctx    context.Context
+	cancel context.CancelFunc
+	// origin is for the first stage, and streamOrigin for the rest.
+	origin, streamOrigin *infer.Origin
+
+	sending limiter // keeps the responses of parallel streams apart
+	failure atomic.Pointer[error]
+	// answer is the last response, kept back to carry the final flag.
+	answer infer.Response
+}
+
+func (s *scheduler) newRun(r *infer.Request) *run {
+	g := s.graph
+	run := &run{scheduler: s, request: r, demand: g.everything, ctx: r.Context, cancel: func() {}, origin: r.Origin.Nested(s.namespace)}
+	if count := len(r.Outputs); count > 0 && count < g.nodes[len(g.nodes)-1].inputs {
+		run.demand = g.demandOf(r)
+	}
+	if g.forks {
+		run.ctx, run.cancel = context.WithCancel(r.Context)
+	}
+	if g.first.exit().next != nil {
+		// A member that is held back stays in memory until the later steps have run.
+		held := *run.origin
+		held.HoldsMemory = true
+		run.streamOrigin, run.sending = &held, newLimiter(1)
+	}
+	// To the statistics, each request is one execution that lasts as long as its steps.
+	infer.NewBatch([]*infer.Request{r})
+	return run
+}
+
+func (r *run) firstFrame() *frame {
+	f := r.newFrame(r.graph.first, r.request.Sequence.ID)
+	f.isLast = true
+	f.ready = f.distribute(f.stage.sources, r.request.Inputs, nil)
+	return f
+}
+
+// stepRequest returns a request that has all but its inputs and its sink.
+func (r *run) stepRequest(n *node, sequence *infer.Sequence) *infer.Request {
+	outer := r.request
+	inner := &infer.Request{
+		Context: r.ctx, Model: n.model, Version: n.version, ID: outer.ID, Outputs: r.demand.outputs[n.id],
+		Parameters: outer.Parameters, Sequence: outer.Sequence, Priority: outer.Priority, Timeout: outer.Timeout,
+		Origin: r.origin,
+	}
+	if sequence != nil {
+		inner.Sequence = *sequence
+	}
+	if n.stage != r.graph.first {
+		inner.Origin = r.streamOrigin
+	}
+	return inner
+}
+
+// fail keeps the first error, since the later ones follow from it. The message
+// begins as Triton's does.
+func (r *run) fail(at *node, cause error) {
+	err := fmt.Errorf("in ensemble %s, %s: %w", r.model, at.label, cause)
+	r.failure.CompareAndSwap(nil, &err)
+	r.cancel()
+}
+
+// reaches reports whether the run may go on to a node.
+func (r *run) reaches(n *node) bool {
+	if r.failure.Load() != nil {
+		return false
+	}
+	if err := r.ctx.Err(); err != nil {
+		r.fail(n, fmt.Errorf("the caller gave up: %w", err))
+		return false
+	}
+	return true
+}
+
+// finish sends the final response. No step may be running, as the caller then
+// takes its inputs back.
+func (r *run) finish() {
+	r.cancel()
+	if err := r.failure.Load(); err != nil {
+		r.answer.Release()
+		r.answer = infer.Response{Err: *err}
+	}
+	r.answer.Final = true
+	r.request.Sink.Send(r.answer)
+}

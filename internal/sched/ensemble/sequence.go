@@ -1,0 +1,105 @@
+package ensemble
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+
+	"neso/internal/infer"
+)
+
+// lanes lines up the frames of each sequence at every step, so that none overtakes
+// another on its way to a member that has state. They may be at different steps at once.
+type lanes struct {
+	mu   sync.Mutex
+	open map[laneKey]*lane
+}
+
+type laneKey struct {
+	stage *stage
+	id    any
+}
+
+type lane struct {
+	key    laneKey
+	frames int
+	latest []turn // by node
+}
+
+func (ls *lanes) join(f *frame, id any) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.open[laneKey{f.stage, id}]
+	if l == nil {
+		if text, ok := id.(string); ok {
+			id = strings.Clone(text) // the lane may outlast the request
+		}
+		if ls.open == nil {
+			ls.open = map[laneKey]*lane{}
+		}
+		l = &lane{key: laneKey{f.stage, id}, latest: make([]turn, len(f.nodes))}
+		ls.open[l.key] = l
+	}
+	f.lane = l
+	l.frames++
+	for i := range l.latest {
+		l.latest[i] = l.latest[i].following()
+		f.nodes[i].turn = l.latest[i]
+	}
+}
+
+func (ls *lanes) leave(l *lane) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	if l.frames--; l.frames == 0 {
+		delete(ls.open, l.key)
+	}
+}
+
+func (ls *lanes) has(s *stage, id any) bool {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	return ls.open[laneKey{s, id}] != nil
+}
+
+const (
+	sequenceID    = "sequence_id"
+	sequenceStart = "sequence_start"
+	sequenceEnd   = "sequence_end"
+)
+
+// sequenceAfter returns the sequence that a member's response chooses for the later
+// steps, or else inherited. The id defaults to the call's, and the flags to false.
+func sequenceAfter(inherited, call *infer.Sequence, parameters infer.Parameters) (*infer.Sequence, error) {
+	var chosen *infer.Request
+	for _, p := range parameters {
+		if p.Key != sequenceID && p.Key != sequenceStart && p.Key != sequenceEnd {
+			continue
+		}
+		if chosen == nil {
+			chosen = &infer.Request{Sequence: infer.Sequence{ID: call.ID}}
+		}
+		if err := chosen.SetParameter(p.Key, p.Value); err != nil {
+			return nil, fmt.Errorf("in its response, %w", err)
+		}
+	}
+	if chosen == nil {
+		return inherited, nil
+	}
+	return &chosen.Sequence, nil
+}
+
+// parametersOf passes a member's choice on to the caller, which may be an ensemble too.
+func parametersOf(chosen *infer.Sequence) infer.Parameters {
+	if chosen == nil {
+		return nil
+	}
+	var id any = uint64(0)
+	switch known := chosen.ID.(type) {
+	case uint64:
+		id = known
+	case string:
+		id = strings.Clone(known) // it may be the request's
+	}
+	return infer.Parameters{{Key: sequenceID, Value: id}, {Key: sequenceStart, Value: chosen.Start}, {Key: sequenceEnd, Value: chosen.End}}
+}
