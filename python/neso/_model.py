@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
-from neso._config import ModelConfig, using_decoupled_model_transaction_policy
+import numpy as np
+
+from neso._config import Config, ModelConfig, using_decoupled_model_transaction_policy
 from neso._errors import TritonModelException, describe
-from neso._request import InferenceRequest, Recipient
+from neso._request import SEQUENCE_START, InferenceRequest, Recipient
 from neso._response import InferenceResponse, failure
+from neso._sender import FINAL
 from neso._telemetry import Logger
+from neso._tensor import Tensor
 
 if TYPE_CHECKING:
     import asyncio
@@ -36,15 +40,18 @@ class Instance:
     def __init__(self, model_class: Any, args: dict[str, str]) -> None:
         config = json.loads(args["model_config"])
         outputs = tuple(output["name"] for output in config.get("output", ()))
-        states = config.get("sequence_batching", {}).get("state", ())
+        sequences = config.get("sequence_batching", {})
+        states = sequences.get("state", ())
         self.recipient = Recipient(
             name=args["model_name"],
             version=int(args["model_version"]),
             decoupled=using_decoupled_model_transaction_policy(config),
+            iterative=sequences.get("iterative_sequence", False),
             outputs=outputs,
             all_outputs=frozenset([*outputs, *(state["output_name"] for state in states)]),
         )
         self._name = args["model_instance_name"]
+        self._not_starting = dict(_start_controls(sequences))
         self._loop: asyncio.AbstractEventLoop | None = None
         self._running: set[object] = set()  # the loop holds its tasks only weakly
         self.model = model_class()
@@ -70,15 +77,17 @@ class Instance:
     def execute(self, requests: list[InferenceRequest], done: Callable[[], None]) -> None:
         """Runs a batch. It calls done, now or from another thread, when another may follow."""
         try:
-            # A copy, as models pop from the list or keep it.
-            returned = self.model.execute(requests.copy())
-            if type(returned) is list or not isinstance(returned, Coroutine):
-                self._answer(requests, returned)
-            elif self.recipient.decoupled:
-                self._start(self._await(returned, requests, lambda: None))
-            else:
-                self._start(self._await(returned, requests, done))
-                return
+            while requests:
+                # A copy, as models pop from the list or keep it.
+                returned = self.model.execute(requests.copy())
+                if type(returned) is list or not isinstance(returned, Coroutine):
+                    requests = self._answer(requests, returned)
+                elif self.recipient.decoupled:
+                    self._start(self._await(returned, requests, lambda: None))
+                    break
+                else:
+                    self._start(self._await(returned, requests, done))
+                    return
         except BaseException as error:
             self._fail(requests, error)
         done()
@@ -90,7 +99,8 @@ class Instance:
         done: Callable[[], None],
     ) -> None:
         try:
-            self._answer(requests, await execution)
+            while requests := self._answer(requests, await execution):
+                execution = self.model.execute(requests.copy())
         except BaseException as error:
             self._fail(requests, error)
         done()
@@ -110,18 +120,37 @@ class Instance:
         future.add_done_callback(self._running.discard)
         return future
 
-    def _answer(self, requests: list[InferenceRequest], returned: Any) -> None:
+    def _answer(self, requests: list[InferenceRequest], returned: Any) -> list[InferenceRequest]:
+        """Sends what execute returned, and returns the requests that it wants again."""
         if returned is None:
             returned = [None] * len(requests)
         else:
             self._check(requests, returned)
+        again = []
         for request, response in zip(requests, returned):  # noqa: B905 - checked above
-            if response is None:
+            if request._rescheduled:
+                if self._prepare_rerun(request, response):
+                    again.append(request)
+            elif response is None:
                 request.get_response_sender()  # which ends the request if it is dropped
             elif request._sender is not None:
-                request._sender._close(response)
+                request._sender.send(response, FINAL)
             elif request._reply is not None:
                 request._reply.finish(response)
+        return again
+
+    def _prepare_rerun(self, request: InferenceRequest, response: object) -> bool:
+        if response is not None:
+            raise TritonModelException(
+                "Expected a None object in the execute function return list for a rescheduled"
+                f" request, found type '{type(response)}'."
+            )
+        request._rescheduled = False
+        request._flags &= ~SEQUENCE_START
+        for index, tensor in enumerate(request._inputs):
+            if (false := self._not_starting.get(tensor._name)) is not None:
+                request._inputs[index] = Tensor(tensor._name, np.full_like(tensor._data, false))
+        return not request.is_cancelled()
 
     def _check(self, requests: list[InferenceRequest], returned: Any) -> None:
         if self.recipient.decoupled:
@@ -153,6 +182,16 @@ class Instance:
         Logger.log_error(message)
         for request in requests:
             request.get_response_sender()._close(failure(message))
+
+
+def _start_controls(sequences: Config) -> Iterator[tuple[str, float]]:
+    """Yields each input that marks a sequence's start, and its value for false."""
+    for control_input in sequences.get("control_input", ()):
+        for control in control_input["control"]:
+            if control.get("kind", "CONTROL_SEQUENCE_START") == "CONTROL_SEQUENCE_START":
+                for kind in ("int32", "fp32", "bool"):
+                    if values := control.get(f"{kind}_false_true"):
+                        yield control_input["name"], values[0]
 
 
 _starting_loop = threading.Lock()

@@ -53,6 +53,7 @@ class Recipient:
     name: str
     version: int
     decoupled: bool
+    iterative: bool
     outputs: tuple[str, ...]
     # With its sequence states' outputs.
     all_outputs: frozenset[str]
@@ -69,6 +70,7 @@ class InferenceRequest:
     _correlation_id: int | str = 0
     _flags = 0
     _timeout = 0
+    _rescheduled = False
     _parameters: Parameters | None = None
     _recipient: Recipient
     _reply: Reply | None = None
@@ -154,12 +156,16 @@ class InferenceRequest:
             return self._sender
 
     def set_release_flags(self, flags: int) -> None:
-        if flags != RELEASE_ALL:
+        """With RESCHEDULE, execute is given the request again once it has returned."""
+        if flags not in (RELEASE_ALL, RELEASE_RESCHEDULE):
+            raise TritonModelException(f"{flags!r} is not a TRITONSERVER_REQUEST_RELEASE flag.")
+        if flags == RELEASE_RESCHEDULE and not (self._reply and self._recipient.iterative):
             raise TritonModelException(
-                "Requests cannot be rescheduled, so the only release flag is"
-                " TRITONSERVER_REQUEST_RELEASE_ALL. Keep the request's response sender, and"
-                " send its responses from a thread or an async execute."
+                "Request is released with TRITONSERVER_REQUEST_RELEASE_RESCHEDULE, while the model"
+                " is not configured to handle such a flag. Add"
+                " sequence_batching { iterative_sequence: true } to its configuration."
             )
+        self._rescheduled = flags == RELEASE_RESCHEDULE
 
     @overload
     def exec(self, decoupled: Literal[False] = False) -> InferenceResponse: ...
