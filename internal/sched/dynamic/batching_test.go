@@ -197,7 +197,7 @@ func TestIdleSchedulerHasNoAlarm(t *testing.T) {
 		g.submit(infer.Request{ID: "a", Context: ctx})
 		cancel()
 		synctest.Wait()
-		if g.alarm.timer.Stop() {
+		if !g.alarm.Stopped() {
 			t.Error("the timer is running with nothing queued")
 		}
 	})

@@ -1,13 +1,12 @@
 package dynamic
 
 import (
-	"log/slog"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	"neso/internal/infer"
 	"neso/internal/sched"
+	"neso/internal/sched/batcher"
 )
 
 // A job is a batch and the instance reserved for it. The zero value is no job.
@@ -56,20 +55,20 @@ func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expir
 	if s.queue.len() == 0 {
 		s.heldUntil = never
 	}
-	s.alarm.set(min(s.heldUntil, s.queue.nextExpiry()), now)
+	s.alarm.Set(min(s.heldUntil, s.queue.nextExpiry()), now)
 	return own, expired
 }
 
 // stillHeld reports that another scan would also choose to wait. Without it,
 // filling a large batch would take time quadratic in its size.
 func (s *Scheduler) stillHeld(now time.Duration) bool {
-	return s.heldUntil != never && now < s.heldUntil && s.queue.rows < s.policy.smallest()
+	return s.heldUntil != never && now < s.heldUntil && s.queue.rows < s.policy.Smallest()
 }
 
 // takeBatch removes the requests that should run now, or else sets heldUntil.
 func (s *Scheduler) takeBatch(now time.Duration) job {
 	found := s.scan(now)
-	count, wait := s.policy.decide(found)
+	count, wait := s.policy.Decide(found)
 	s.heldUntil = never
 	if count == 0 {
 		s.heldUntil = now + wait
@@ -79,8 +78,8 @@ func (s *Scheduler) takeBatch(now time.Duration) job {
 	link := &j.first
 	for _, e := range s.scanned[:count] {
 		s.queue.remove(e)
-		if s.sequencer != nil {
-			e.ticket = s.sequencer.join(e)
+		if s.order != nil {
+			e.ticket = s.order.Join(infer.SinkFunc(e.forward))
 		}
 		*link, link = e, &e.next
 	}
@@ -92,19 +91,19 @@ func (s *Scheduler) takeBatch(now time.Duration) job {
 }
 
 // scan lifts the requests that could share the next batch into s.scanned.
-func (s *Scheduler) scan(now time.Duration) scan {
+func (s *Scheduler) scan(now time.Duration) batcher.Scan {
 	s.scanned, s.scannedRows = s.scanned[:0], s.scannedRows[:0]
-	room, oldest := s.policy.reach(), now
+	room, oldest := s.policy.Reach(), now
 	for s.queue.len() > 0 {
 		e := s.queue.first()
-		if len(s.scanned) > 0 && (e.rows > room || !s.matcher.compatible(s.scanned[0].request, e.request)) {
+		if len(s.scanned) > 0 && (e.rows > room || !s.matcher.Compatible(s.scanned[0].request, e.request)) {
 			break
 		}
 		s.queue.lift()
 		s.scanned, s.scannedRows = append(s.scanned, e), append(s.scannedRows, e.rows)
 		room, oldest = room-e.rows, min(oldest, e.arrived)
 	}
-	return scan{rows: s.scannedRows, waited: now - oldest, stopped: s.queue.len() > 0}
+	return batcher.Scan{Rows: s.scannedRows, Waited: now - oldest, Stopped: s.queue.len() > 0}
 }
 
 func (s *Scheduler) reject(expired []*entry) {
@@ -130,8 +129,7 @@ func (s *Scheduler) execute(j job) {
 	defer s.gate.Leave()
 	defer func() {
 		if cause := recover(); cause != nil {
-			err := s.errPanicked(cause)
-			slog.Error("backend panicked", "error", err, "stack", string(debug.Stack()))
+			err := batcher.Panicked(s.model, cause)
 			for e := j.first; e != nil; e = e.next {
 				e.fail(err)
 			}

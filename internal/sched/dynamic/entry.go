@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"neso/internal/infer"
+	"neso/internal/sched/batcher"
 )
 
 // An entry follows one accepted request. It is the request's sink until the
@@ -24,7 +25,7 @@ type entry struct {
 
 	// Set on leaving the queue.
 	next     *entry // in the same batch
-	ticket   *ticket
+	ticket   *batcher.Ticket
 	answered atomic.Bool
 }
 
@@ -35,7 +36,7 @@ func (e *entry) Send(response infer.Response) {
 		return
 	}
 	if e.ticket != nil {
-		e.ticket.send(response)
+		e.ticket.Send(response)
 		return
 	}
 	e.forward(response)

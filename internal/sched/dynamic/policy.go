@@ -1,86 +1,18 @@
 package dynamic
 
 import (
-	"slices"
 	"time"
 
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/sched/batcher"
 )
 
-// A batchPolicy says how large a batch should be, and how long to wait for it.
-// Sizes count rows.
-type batchPolicy struct {
-	maxRows   int
-	preferred []int // ascending, never empty
-	delay     time.Duration
-}
-
-func newBatchPolicy(cfg *pb.ModelConfig) batchPolicy {
-	batching := cfg.GetDynamicBatching()
-	if batching == nil || cfg.GetMaxBatchSize() <= 1 {
-		// A batch always takes its first request, whatever its size.
-		return batchPolicy{maxRows: 1, preferred: []int{1}}
+func newPolicy(cfg *pb.ModelConfig) batcher.Policy {
+	if cfg.GetDynamicBatching() == nil {
+		return batcher.NewPolicy(1, nil)
 	}
-	p := batchPolicy{
-		maxRows: int(cfg.GetMaxBatchSize()),
-		delay:   infer.Microseconds(batching.GetMaxQueueDelayMicroseconds()),
-	}
-	for _, size := range batching.GetPreferredBatchSize() {
-		p.preferred = append(p.preferred, int(size))
-	}
-	if len(p.preferred) == 0 {
-		p.preferred = []int{p.maxRows}
-	}
-	slices.Sort(p.preferred)
-	return p
-}
-
-func (p *batchPolicy) smallest() int { return p.preferred[0] }
-func (p *batchPolicy) largest() int  { return p.preferred[len(p.preferred)-1] }
-
-// reach is the most rows that decide can choose, and so how far to scan: only
-// an expired delay sends more than the largest preferred size.
-func (p *batchPolicy) reach() int {
-	if p.delay == 0 {
-		return p.largest()
-	}
-	return p.maxRows
-}
-
-// A scan describes the requests at the front of the queue that could share a batch.
-type scan struct {
-	rows    []int         // of each request, in turn; never empty
-	waited  time.Duration // by the oldest of them
-	stopped bool          // the next request could not join, so waiting would add nothing
-}
-
-// decide returns how many of the scanned requests run now or, if none do, how
-// much longer they may wait.
-func (p *batchPolicy) decide(s scan) (count int, wait time.Duration) {
-	if p.delay > 0 && s.waited >= p.delay {
-		return len(s.rows), 0
-	}
-	total := 0
-	for i, rows := range s.rows {
-		if total += rows; total > p.largest() {
-			if count == 0 {
-				count = max(i, 1)
-			}
-			break
-		}
-		if _, hit := slices.BinarySearch(p.preferred, total); hit {
-			count = i + 1
-		}
-	}
-	switch {
-	case count > 0:
-		return count, 0
-	case s.stopped || p.delay == 0:
-		return len(s.rows), 0
-	default:
-		return 0, p.delay - s.waited
-	}
+	return batcher.NewPolicy(cfg.GetMaxBatchSize(), cfg.GetDynamicBatching())
 }
 
 // An admission says on what terms a request waits.

@@ -115,7 +115,7 @@ func TestEveryAcceptedRequestEndsOnceAndOnTime(t *testing.T) {
 			}
 			time.Sleep(time.Minute)
 
-			if s.Pending() != 0 || s.queue.rows != 0 || len(s.queue.atLevel) != 0 || len(s.idle) != len(instances) || s.alarm.at != never {
+			if s.Pending() != 0 || s.queue.rows != 0 || len(s.queue.atLevel) != 0 || len(s.idle) != len(instances) || !s.alarm.Stopped() {
 				t.Errorf("the scheduler is not back at rest")
 			}
 			s.Close()

@@ -2,12 +2,12 @@ package dynamic
 
 import (
 	"container/heap"
-	"math"
 	"time"
+
+	"neso/internal/sched/batcher"
 )
 
-// never is later than any time on a scheduler's clock.
-const never = time.Duration(math.MaxInt64)
+const never = batcher.Never
 
 // demoted is added to an arrival number to put it behind all that lack it.
 const demoted = 1 << 63

@@ -16,21 +16,22 @@ import (
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/sched"
+	"neso/internal/sched/batcher"
 )
 
 // A Scheduler implements sched.Scheduler.
 type Scheduler struct {
 	model     string // quoted, for messages
 	batching  *pb.ModelDynamicBatching
-	matcher   matcher
+	matcher   batcher.Matcher
 	gate      sched.Gate
-	onRoom    func()     // made once, as it is passed with every batch
-	sequencer *sequencer // nil without preserve_ordering
-	epoch     time.Time  // times are durations since this
+	onRoom    func()         // made once, as it is passed with every batch
+	order     *batcher.Order // nil without preserve_ordering
+	epoch     time.Time      // times are durations since this
 	executing sync.WaitGroup
 
 	mu     sync.Mutex // guards the rest; never held while a model or a sink runs
-	policy batchPolicy
+	policy batcher.Policy
 	queue  queue
 	// Longest idle first. Instances that answer after Execute returns are always
 	// idle, and would not share the load in any other order.
@@ -38,7 +39,7 @@ type Scheduler struct {
 	// While an instance is kept idle for a fuller batch, heldUntil is no later than
 	// the end of the delay, and all queued requests are compatible. Otherwise it is never.
 	heldUntil time.Duration
-	alarm     alarm
+	alarm     batcher.Alarm
 	closed    bool
 
 	scanned     []*entry // scratch for takeBatch
@@ -52,20 +53,20 @@ func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate) *Sche
 	s := &Scheduler{
 		model:     infer.Quote(cfg.GetName()),
 		batching:  cfg.GetDynamicBatching(),
-		matcher:   newMatcher(cfg),
+		matcher:   batcher.NewMatcher(cfg),
 		gate:      gate,
 		epoch:     time.Now(),
-		policy:    newBatchPolicy(cfg),
+		policy:    newPolicy(cfg),
 		idle:      slices.Clone(instances),
 		heldUntil: never,
 	}
-	s.alarm = alarm{at: never, ring: s.onAlarm}
+	s.alarm = batcher.NewAlarm(s.onAlarm)
 	s.onRoom = func() {
 		s.mu.Lock()
 		s.serve(s.settle(anyJob))
 	}
 	if s.batching.GetPreserveOrdering() {
-		s.sequencer = newSequencer()
+		s.order = batcher.NewOrder()
 	}
 	return s
 }
@@ -73,7 +74,7 @@ func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate) *Sche
 // Submit implements sched.Scheduler.
 func (s *Scheduler) Submit(r *infer.Request) error {
 	if r.Context.Err() != nil {
-		return s.errAbandoned(r.Context)
+		return batcher.Abandoned(r.Context, s.model)
 	}
 	e := &entry{request: r, sink: r.Sink, admission: admit(s.batching, r.Priority, r.Timeout), rows: max(r.Rows, 1)}
 	var keep func() bool
@@ -85,12 +86,12 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 	switch {
 	case s.closed:
 		s.mu.Unlock()
-		return s.errClosed()
+		return batcher.Closed(s.model)
 	case s.queue.full(e.admission):
 		s.mu.Unlock()
 		return s.errFull(e.admission)
 	}
-	if s.heldUntil != never && !s.matcher.compatible(s.queue.first().request, r) {
+	if s.heldUntil != never && !s.matcher.Compatible(s.queue.first().request, r) {
 		s.heldUntil = never
 	}
 	r.Sink = e
@@ -123,7 +124,8 @@ func (s *Scheduler) Pending() int {
 // Flush implements sched.Scheduler.
 func (s *Scheduler) Flush() {
 	s.mu.Lock()
-	s.policy.delay, s.heldUntil = 0, never
+	s.policy.Flush()
+	s.heldUntil = never
 	s.settle(nil)
 }
 
@@ -139,7 +141,7 @@ func (s *Scheduler) Close() {
 	}
 	s.settle(nil)
 	for _, e := range queued {
-		e.fail(s.errClosed())
+		e.fail(batcher.Closed(s.model))
 	}
 	s.executing.Wait()
 }
@@ -148,7 +150,7 @@ func (s *Scheduler) now() time.Duration { return time.Since(s.epoch) }
 
 func (s *Scheduler) onAlarm() {
 	s.mu.Lock()
-	s.alarm.stop()
+	s.alarm.Stop()
 	s.serve(s.settle(anyJob))
 }
 
@@ -161,6 +163,6 @@ func (s *Scheduler) onCancel(e *entry) {
 	}
 	s.queue.remove(e)
 	own := s.settle(anyJob)
-	e.fail(s.errAbandoned(e.request.Context))
+	e.fail(batcher.Abandoned(e.request.Context, s.model))
 	s.serve(own)
 }

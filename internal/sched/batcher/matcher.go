@@ -1,4 +1,4 @@
-package dynamic
+package batcher
 
 import (
 	"bytes"
@@ -9,15 +9,16 @@ import (
 	"neso/internal/tensor"
 )
 
-// A matcher tells whether two requests may share a batch. The relation is
+// A Matcher tells whether two requests may share a batch. The relation is
 // transitive, so one member can stand for a whole batch.
-type matcher struct {
+type Matcher struct {
 	always               bool // every valid request has the same inputs and row shapes
 	ragged, shapeTensors []string
 }
 
-func newMatcher(cfg *pb.ModelConfig) matcher {
-	m := matcher{always: true}
+// NewMatcher returns the matcher for a valid configuration.
+func NewMatcher(cfg *pb.ModelConfig) Matcher {
+	m := Matcher{always: true}
 	for _, input := range cfg.GetInput() {
 		if input.GetOptional() {
 			m.always = false
@@ -35,8 +36,8 @@ func newMatcher(cfg *pb.ModelConfig) matcher {
 	return m
 }
 
-// compatible relies on the engine having put the inputs in one order.
-func (m *matcher) compatible(a, b *infer.Request) bool {
+// Compatible relies on the engine having put the inputs in one order.
+func (m *Matcher) Compatible(a, b *infer.Request) bool {
 	if m.always {
 		return true
 	}
@@ -51,7 +52,7 @@ func (m *matcher) compatible(a, b *infer.Request) bool {
 	return true
 }
 
-func (m *matcher) sameInput(a, b *tensor.Tensor) bool {
+func (m *Matcher) sameInput(a, b *tensor.Tensor) bool {
 	switch {
 	case a.Name != b.Name:
 		return false

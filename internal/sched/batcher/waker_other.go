@@ -1,6 +1,6 @@
 //go:build !linux
 
-package dynamic
+package batcher
 
 import "time"
 
