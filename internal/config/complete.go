@@ -87,7 +87,7 @@ func (c *completion) checkShapes() error {
 	if size := c.cfg.GetMaxBatchSize(); size < 0 {
 		return c.fixf("max_batch_size", "max_batch_size: 0", "max_batch_size is %d, but must be positive, or 0 for a model that takes no batches", size)
 	}
-	for _, check := range []func() error{c.checkTensors, c.checkBatchInputs, c.checkBatchOutputs, c.checkSignature, c.checkPreferredSizes, c.checkWarmup} {
+	for _, check := range []func() error{c.checkTensors, c.checkBatchInputs, c.checkBatchOutputs, c.checkSequenceTensors, c.checkSignature, c.checkPreferredSizes, c.checkWarmup} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -126,14 +126,16 @@ func (spec TensorSpec) hasBatchDimension() bool {
 func (c *completion) completeTensors() {
 	if len(c.cfg.GetInput()) == 0 {
 		for _, spec := range c.desc.Inputs {
-			if !spec.Optional && !c.isBatchInput(spec.Name) {
+			if !spec.Optional && !c.isMadeByServer(spec.Name) {
 				c.cfg.Input = append(c.cfg.Input, &pb.ModelInput{Name: spec.Name})
 			}
 		}
 	}
 	if len(c.cfg.GetOutput()) == 0 {
 		for _, spec := range c.desc.Outputs {
-			c.cfg.Output = append(c.cfg.Output, &pb.ModelOutput{Name: spec.Name})
+			if !c.isStateOutput(spec.Name) {
+				c.cfg.Output = append(c.cfg.Output, &pb.ModelOutput{Name: spec.Name})
+			}
 		}
 	}
 	for _, t := range tensorsOf(c.cfg) {

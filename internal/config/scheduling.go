@@ -14,10 +14,14 @@ const (
 )
 
 func (c *completion) checkPreferredSizes() error {
-	batcher, limit := c.cfg.GetDynamicBatching(), c.cfg.GetMaxBatchSize()
-	for _, size := range batcher.GetPreferredBatchSize() {
+	path, sizes, limit := "dynamic_batching", c.cfg.GetDynamicBatching().GetPreferredBatchSize(), c.cfg.GetMaxBatchSize()
+	if oldest := c.cfg.GetSequenceBatching().GetOldest(); oldest != nil {
+		// A model that does not batch runs one request at a time.
+		path, sizes, limit = "sequence_batching.oldest", oldest.GetPreferredBatchSize(), max(limit, 1)
+	}
+	for _, size := range sizes {
 		if size < 1 || size > limit {
-			return c.errorf("dynamic_batching.preferred_batch_size", "preferred_batch_size %d is not between 1 and max_batch_size, which is %d; change one or the other", size, limit)
+			return c.errorf(path+".preferred_batch_size", "preferred_batch_size %d is not between 1 and max_batch_size, which is %d; change one or the other", size, c.cfg.GetMaxBatchSize())
 		}
 	}
 	return nil

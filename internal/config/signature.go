@@ -69,7 +69,7 @@ func (c *completion) checkSignature() error {
 		}
 	}
 	for _, spec := range c.desc.Inputs {
-		if !spec.Optional && !slices.Contains(c.inputNames(), spec.Name) && !c.isBatchInput(spec.Name) {
+		if !spec.Optional && !slices.Contains(c.inputNames(), spec.Name) && !c.isMadeByServer(spec.Name) {
 			return c.errorf("input", "the model needs input %s, which is not declared; add: %s", infer.Quote(spec.Name), c.declaration("input", spec))
 		}
 	}

@@ -45,11 +45,15 @@ func (c *completion) checkWarmup() error {
 }
 
 func (c *completion) checkWarmupInput(entry string, sample *pb.ModelWarmup, key string) error {
-	i := slices.Index(c.inputNames(), key)
-	if i < 0 {
+	var in *pb.ModelInput
+	if i := slices.Index(c.inputNames(), key); i >= 0 {
+		in = c.cfg.GetInput()[i]
+	} else if fed, ok := c.fedInput(key); ok {
+		in = &pb.ModelInput{DataType: fed.dataType, Dims: fed.dims}
+	} else {
 		return c.unknownName(entry+".key", "key: %q", "the configuration", "input", key, c.inputNames())
 	}
-	in, given := c.cfg.GetInput()[i], sample.GetInputs()[key]
+	given := sample.GetInputs()[key]
 	path, subject := entry+".value", "warm-up input "+infer.Quote(key)
 	dims := tensor.Shape(given.GetDims())
 	elements, countable := dims.Elements()

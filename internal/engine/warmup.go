@@ -12,28 +12,40 @@ import (
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
 	"neso/internal/pb"
+	"neso/internal/sched/sequence"
 	"neso/internal/tensor"
 )
 
 // Warm implements lifecycle.Host. Warm-up requests are checked like a client's, but
 // they go to each instance in turn and are not counted.
 func (*Engine) Warm(ctx context.Context, v *lifecycle.Version) error {
+	if len(v.Config.GetModelWarmup()) == 0 {
+		return nil
+	}
+	var feed *sequence.Feed
+	if v.Config.GetSequenceBatching() != nil {
+		var err error
+		if feed, err = sequence.NewFeed(v.Config, v.Dir); err != nil {
+			return err
+		}
+	}
 	for _, sample := range v.Config.GetModelWarmup() {
-		if err := warmWith(ctx, v, sample); err != nil {
+		if err := warmWith(ctx, v, feed, sample); err != nil {
 			return fmt.Errorf("model_warmup sample %s: %w", infer.Quote(sample.GetName()), err)
 		}
 	}
 	return nil
 }
 
-func warmWith(ctx context.Context, v *lifecycle.Version, sample *pb.ModelWarmup) error {
+// warmWith runs a sample on every instance. feed is nil unless the model has sequences.
+func warmWith(ctx context.Context, v *lifecycle.Version, feed *sequence.Feed, sample *pb.ModelWarmup) error {
 	inputs, err := sampleInputs(v, sample)
 	if err != nil {
 		return err
 	}
 	for _, instance := range v.Instances {
 		for range max(1, sample.GetCount()) {
-			if err := warmOnce(ctx, v, instance, inputs, int(sample.GetBatchSize())); err != nil {
+			if err := warmOnce(ctx, v, feed, instance, inputs, int(sample.GetBatchSize())); err != nil {
 				return err
 			}
 		}
@@ -42,7 +54,7 @@ func warmWith(ctx context.Context, v *lifecycle.Version, sample *pb.ModelWarmup)
 }
 
 // warmOnce executes one batch of single-row requests.
-func warmOnce(ctx context.Context, v *lifecycle.Version, instance backend.Instance, inputs []tensor.Tensor, size int) error {
+func warmOnce(ctx context.Context, v *lifecycle.Version, feed *sequence.Feed, instance backend.Instance, inputs []tensor.Tensor, size int) error {
 	// A batch size of 0 turns a sample off.
 	if size == 0 {
 		return nil
@@ -50,7 +62,7 @@ func warmOnce(ctx context.Context, v *lifecycle.Version, instance backend.Instan
 	requests := make([]*infer.Request, size)
 	outcomes := make(chan error, size)
 	for i := range requests {
-		r := &infer.Request{Context: ctx, Model: v.Config.GetName(), Version: v.Number, Inputs: slices.Clone(inputs)}
+		r := &infer.Request{Context: ctx, Model: v.Config.GetName(), Version: v.Number}
 		var failure error
 		r.Sink = infer.SinkFunc(func(response infer.Response) {
 			if failure == nil {
@@ -60,7 +72,7 @@ func warmOnce(ctx context.Context, v *lifecycle.Version, instance backend.Instan
 				outcomes <- failure
 			}
 		})
-		if err := v.Signature.Admit(r); err != nil {
+		if err := admitSample(v, feed, r, inputs, i); err != nil {
 			return err
 		}
 		requests[i] = r
@@ -73,6 +85,30 @@ func warmOnce(ctx context.Context, v *lifecycle.Version, instance backend.Instan
 		}
 	}
 	return first
+}
+
+// admitSample gives r a sample's inputs. For a sequence model, each row of the batch
+// is a whole sequence, and the sample may replace its controls and initial state.
+func admitSample(v *lifecycle.Version, feed *sequence.Feed, r *infer.Request, inputs []tensor.Tensor, row int) error {
+	var replacements []tensor.Tensor
+	for _, input := range inputs {
+		if slices.ContainsFunc(v.Config.GetInput(), func(declared *pb.ModelInput) bool { return declared.GetName() == input.Name }) {
+			r.Inputs = append(r.Inputs, input)
+		} else if err := input.Check(); err != nil {
+			return fmt.Errorf("input %s: %w", infer.Quote(input.Name), err)
+		} else {
+			replacements = append(replacements, input)
+		}
+	}
+	if err := v.Signature.Admit(r); err != nil || feed == nil {
+		return err
+	}
+	r.Sequence = infer.Sequence{ID: feed.ID(uint64(row + 1)), Start: true, End: true}
+	feed.Begin(r)
+	for _, replacement := range replacements {
+		*tensor.Find(r.Inputs, replacement.Name) = replacement
+	}
+	return nil
 }
 
 // sampleInputs makes one row of each of a sample's inputs.

@@ -9,12 +9,12 @@ import (
 	"neso/internal/tensor"
 )
 
-// errUnmergeable arises only for several requests, so no caller sees it: the
-// group is halved until its parts merge.
+// errUnmergeable arises only for several requests. Where it may be, the group is
+// halved until its parts merge.
 var errUnmergeable = errors.New("the requests' inputs cannot be merged")
 
 // gather fills m.inputs: the configured inputs that are present, in their
-// order, and then the batch inputs.
+// order, then a sequence model's controls and states, and then the batch inputs.
 func (m *Merger) gather(group []member) error {
 	for _, other := range group[1:] {
 		if !slices.EqualFunc(group[0].request.Inputs, other.request.Inputs, sameName) {
@@ -27,7 +27,7 @@ func (m *Merger) gather(group []member) error {
 		for len(specs) > 0 && specs[0].GetName() != group[0].request.Inputs[i].Name {
 			specs = specs[1:]
 		}
-		var spec *pb.ModelInput
+		var spec *pb.ModelInput // nil for a control or a state, which merge by rows
 		if len(specs) > 0 {
 			spec = specs[0]
 		}

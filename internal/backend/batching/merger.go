@@ -29,8 +29,10 @@ type Merger struct {
 	model   string // quoted, for messages
 	cfg     *pb.ModelConfig
 	batched bool // tensors have a batch dimension
-	outputs []outputSpec
-	run     Run
+	// keepsState marks a sequence model that has no implicit state, and so keeps its own.
+	keepsState bool
+	outputs    []outputSpec
+	run        Run
 
 	// Reused from one batch to the next.
 	members     []member
@@ -50,11 +52,12 @@ type member struct {
 // NewMerger returns a Merger for a complete and valid configuration.
 func NewMerger(cfg *pb.ModelConfig, run Run) *Merger {
 	return &Merger{
-		model:   infer.Quote(cfg.GetName()),
-		cfg:     cfg,
-		batched: cfg.GetMaxBatchSize() > 0,
-		outputs: outputSpecs(cfg),
-		run:     run,
+		model:      infer.Quote(cfg.GetName()),
+		cfg:        cfg,
+		batched:    cfg.GetMaxBatchSize() > 0,
+		keepsState: cfg.GetSequenceBatching() != nil && len(cfg.GetSequenceBatching().GetState()) == 0,
+		outputs:    outputSpecs(cfg),
+		run:        run,
 	}
 }
 
@@ -64,9 +67,18 @@ func (m *Merger) Execute(b *infer.Batch) {
 	for _, r := range b.Requests {
 		m.members = append(m.members, member{request: r})
 	}
-	if m.batched {
+	switch {
+	case m.batched && m.keepsState:
+		// Leaving a request out would move the others' rows, and a retry could
+		// apply a step twice.
+		if err := m.attempt(b, m.members); err != nil {
+			for i := range m.members {
+				m.members[i].err = err
+			}
+		}
+	case m.batched:
 		m.resolve(b, m.members)
-	} else {
+	default:
 		for i := range m.members {
 			m.resolve(b, m.members[i:i+1])
 		}

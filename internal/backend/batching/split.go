@@ -35,6 +35,11 @@ func outputSpecs(cfg *pb.ModelConfig) []outputSpec {
 		}
 		spec.whole = spec.scatterBy == "" && (!batched || output.GetIsShapeTensor())
 	}
+	for _, state := range cfg.GetSequenceBatching().GetState() {
+		if !slices.ContainsFunc(specs, func(spec outputSpec) bool { return spec.name == state.GetOutputName() }) {
+			specs = append(specs, outputSpec{name: state.GetOutputName(), whole: !batched})
+		}
+	}
 	return specs
 }
 
