@@ -1,4 +1,4 @@
-// Package onnx serves ONNX models with ONNX Runtime, inside the server's process.
+// Package onnx serves ONNX models with ONNX Runtime, in the process that opens them.
 package onnx
 
 import (
@@ -21,12 +21,14 @@ type Options struct {
 	// Library returns the path of ONNX Runtime, installing it if need be.
 	Library func(context.Context) (string, error)
 	Budget  *cpu.Budget
+	// ServerThreads is the whole budget, if Budget is only a worker's part of it.
+	ServerThreads int
 	// Settings are the --backend-config keys: defaults for the models' parameters.
 	Settings map[string]string
 	Log      *slog.Logger
 }
 
-// Backend implements backend.Snapshotter.
+// Backend implements backend.Snapshotter and isolated.Assessor.
 type Backend struct {
 	opts     Options
 	defaults map[string]string
@@ -83,7 +85,7 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, needElements map[string]string) *model {
 	return &model{
 		env:            env,
-		description:    config.Description{DefaultInstances: min(defaultInstances, b.opts.Budget.Threads()), ComputeBound: true},
+		description:    config.Description{DefaultInstances: min(defaultInstances, max(b.opts.ServerThreads, b.opts.Budget.Threads())), ComputeBound: true},
 		runConfig:      settings.runConfig,
 		needElements:   needElements,
 		releaseThreads: settings.takeThreads(b.opts.Budget, spec),

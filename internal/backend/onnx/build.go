@@ -61,7 +61,7 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 	}
 	defer runner.Close()
 	build := &builder{source: file, runner: runner, savedModel: savedModel{
-		index: index{NeedElements: modelfile.NeedElements(file.outline)}, env: env, dir: dir,
+		index: index{NeedElements: modelfile.NeedElements(file.outline), Hazard: modelfile.Hazard(file.outline)}, env: env, dir: dir,
 		options: ort.SessionOptions{Name: spec.Name, Optimization: settings.session.Optimization, Config: map[string]string{}},
 	}}
 	err = build.run(ctx, spec)

@@ -1,6 +1,7 @@
 package onnx
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -25,6 +26,8 @@ type settings struct {
 	// As asked for; takeThreads decides what the session gets. Zero is the default.
 	intraOpThreads, interOpThreads int
 	parallel                       bool
+	// isolate is the server's default for neso.isolate, if it has one.
+	isolate *bool
 }
 
 type setter func(s *settings, key, value string) error
@@ -38,6 +41,8 @@ var parameters = map[string]setter{
 	"enable_mem_pattern":    flag(func(s *settings, on bool) { s.session.NoMemoryPattern = !on }),
 
 	"memory.enable_memory_arena_shrinkage": setArenaShrinkage,
+
+	config.OwnPrefix + "isolate": flag(func(s *settings, on bool) { s.isolate = &on }),
 
 	"session.use_device_allocator_for_initializers": sessionFlag,
 	"session.intra_op.allow_spinning":               sessionFlag,
@@ -193,16 +198,19 @@ func (s *settings) findOperatorLibraries(spec backend.Spec) error {
 	return nil
 }
 
+// pools returns the sizes that the model asks for. An intra of 0 is the shared pool.
+func (s *settings) pools(budget int) (intra, inter int) {
+	if !s.parallel {
+		return s.intraOpThreads, 1
+	}
+	intra = max(s.intraOpThreads, 1)
+	return intra, cmp.Or(s.interOpThreads, max(1, budget-intra+1))
+}
+
 // takeThreads gives the session pools of its own if it asks for them and the
 // budget has room. Otherwise it uses the shared pool, which spans the budget.
 func (s *settings) takeThreads(budget *cpu.Budget, spec backend.Spec) (release func()) {
-	intra, inter := s.intraOpThreads, 1
-	if s.parallel {
-		intra, inter = max(intra, 1), s.interOpThreads
-		if inter == 0 {
-			inter = max(1, budget.Threads()-intra+1)
-		}
-	}
+	intra, inter := s.pools(budget.Threads())
 	if intra == 0 || intra > 1 && intra == budget.Threads() && inter == 1 && !s.spins() {
 		return func() {}
 	}

@@ -25,7 +25,7 @@ import (
 
 // The files of a snapshot. Change layoutVersion with anything that they hold.
 const (
-	layoutVersion = "1"
+	layoutVersion = "2"
 	graphFile     = "graph.onnx"
 	weightsFile   = "weights"
 	indexFile     = "index.json"
@@ -33,9 +33,10 @@ const (
 
 // An index is what opening a snapshot needs to know beforehand.
 type index struct {
-	// Ports and NeedElements are the original model's.
+	// Ports, NeedElements and Hazard are the original model's.
 	Ports        ports
 	NeedElements map[string]string
+	Hazard       string
 	Weights      modelfile.Layout
 	// The memory of each stage at rest. Unpacked is nil if that stage is skipped.
 	Unpacked *backend.Memory

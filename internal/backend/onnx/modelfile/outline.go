@@ -18,7 +18,7 @@ import (
 var ErrMalformed = errors.New("it is not an ONNX model, or it is cut short")
 
 // A filter says what to do with the length-delimited fields of a message: a nil
-// entry drops the field, and any other entry filters it in turn.
+// entry drops the field unless it is small, and any other entry filters it in turn.
 type filter map[protowire.Number]filter
 
 // withoutWeights drops the elements of initializers and constants, in subgraphs too.
@@ -30,11 +30,14 @@ var withoutWeights = func() filter {
 	return filter{7: graph}
 }()
 
+// maxKept is the size up to which elements are kept, which is enough for shapes and divisors.
+const maxKept = 128
+
 // maxDepth is above the nesting of messages that the runtime accepts.
 const maxDepth = 200
 
-// ReadOutline returns a model without the elements of its tensors. It skips
-// over them, so it takes about as long for gigabytes as for kilobytes.
+// ReadOutline returns a model without the elements of all but its smallest tensors. It
+// skips over them, so it takes about as long for gigabytes as for kilobytes.
 func ReadOutline(path string) (*onnxpb.Model, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -105,7 +108,7 @@ func (r *skipReader) copyField(out []byte, tag uint64, end int64, keep filter) (
 	switch length := int64(value); {
 	case wireType == protowire.VarintType:
 		return protowire.AppendVarint(protowire.AppendVarint(out, tag), value), nil
-	case !filtered:
+	case !filtered, inner == nil && length <= maxKept:
 		return r.copyBytes(protowire.AppendVarint(protowire.AppendVarint(out, tag), value), length)
 	case inner == nil:
 		return out, r.skip(length)

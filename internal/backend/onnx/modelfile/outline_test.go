@@ -46,9 +46,9 @@ func outlineOf(t *testing.T, content []byte) (*onnxpb.Model, error) {
 }
 
 func TestOutlineIsTheModelWithoutWeights(t *testing.T) {
-	for _, weights := range []int{8, 1 << 20} {
+	for weights, kept := range map[int]int{maxKept: maxKept, maxKept + 1: 0, 1 << 20: 0} {
 		outline, err := outlineOf(t, encode(t, sample(weights)))
-		if err != nil || !proto.Equal(outline, sample(0)) {
+		if err != nil || !proto.Equal(outline, sample(kept)) {
 			t.Errorf("with %d bytes of weights: got %v, %v", weights, outline, err)
 		}
 	}
@@ -80,6 +80,7 @@ func FuzzOutline(f *testing.F) {
 		if err != nil {
 			return
 		}
+		Hazard(outline) // no file may make it panic
 		whole := &onnxpb.Model{}
 		if proto.Unmarshal(content, whole) == nil && !maps.Equal(ExternalFiles(outline), ExternalFiles(whole)) {
 			t.Errorf("the outline names %v, and the whole model %v", ExternalFiles(outline), ExternalFiles(whole))

@@ -1,0 +1,203 @@
+package modelfile
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"neso/internal/infer"
+	"neso/internal/pb/onnxpb"
+)
+
+// Hazard says how loading or running a model could end the process, or returns ""
+// if it knows of no way. It needs only the outline. Snapshots record the answer, so a
+// change to these rules needs a new layout version.
+func Hazard(model *onnxpb.Model) string {
+	s := survey{functions: map[string]bool{}, overridable: model.GetIrVersion() >= 4}
+	for _, function := range model.GetFunctions() {
+		s.functions[function.GetName()] = true
+	}
+	hazard := s.graph(model.GetGraph(), scope{})
+	// A function is examined once, for whatever it may be called with.
+	for _, function := range model.GetFunctions() {
+		defaults := &onnxpb.Node{OpType: function.Name, Attribute: function.GetAttributeProto()}
+		hazard = cmp.Or(hazard, s.graph(&onnxpb.Graph{Node: append(slices.Clip(function.GetNode()), defaults)}, scope{}))
+	}
+	for _, t := range slices.Concat(model.GetGraph().GetInitializer(), innerTensors(model)) {
+		if t != nil && misshapen(t) {
+			hazard = cmp.Or(hazard, fmt.Sprintf("the data of its tensor %s does not fit its shape", infer.Quote(t.GetName())))
+		}
+	}
+	if name := recursiveFunction(model); name != "" {
+		hazard = cmp.Or(hazard, fmt.Sprintf("its function %s leads to a circle of calls", infer.Quote(name)))
+	}
+	return hazard
+}
+
+// facts are what is certain of a value. The zero value assumes the worst.
+type facts struct {
+	float bool
+	// divisor says that it is a constant with neither 0 nor -1 among its elements.
+	divisor bool
+	// settled says that a request can choose it only through its shapes, or within them.
+	settled bool
+	// emptiedBy is an operator upstream that may leave no elements.
+	emptiedBy string
+}
+
+// A scope holds the facts of the values that a node can name.
+type scope map[string]facts
+
+type survey struct {
+	functions map[string]bool
+	// overridable says that a request may replace an initializer that is also an input.
+	overridable bool
+}
+
+func (s *survey) graph(graph *onnxpb.Graph, values scope) string {
+	declaredFloat := map[string]bool{}
+	for _, value := range slices.Concat(graph.GetValueInfo(), graph.GetOutput(), graph.GetInput()) {
+		declaredFloat[value.GetName()] = isFloat(int64(value.GetType().GetTensorType().GetElemType()))
+	}
+	inputs, initialized := map[string]bool{}, map[string]bool{}
+	for _, input := range graph.GetInput() {
+		inputs[input.GetName()], values[input.GetName()] = true, facts{float: declaredFloat[input.GetName()]}
+	}
+	for _, t := range graph.GetInitializer() {
+		if name := t.GetName(); initialized[name] {
+			values[name] = facts{} // the runtime may take either
+		} else if !inputs[name] || !s.overridable {
+			initialized[name], values[name] = true, constantFacts(t)
+		}
+	}
+
+	for _, node := range graph.GetNode() {
+		result, hazard := s.node(node, values)
+		if hazard != "" {
+			return hazard
+		}
+		for i, output := range node.GetOutput() {
+			own := result
+			own.float = result.float && (i == 0 || node.GetOpType() == "Split") || declaredFloat[output]
+			values[output] = own
+		}
+	}
+	return ""
+}
+
+// node returns the facts of a node's first output.
+func (s *survey) node(node *onnxpb.Node, values scope) (result facts, hazard string) {
+	operator := node.GetOpType()
+	operands := make([]facts, len(node.GetInput()))
+	for i, name := range node.GetInput() {
+		if operands[i] = values[name]; name == "" {
+			operands[i] = facts{settled: true}
+		}
+	}
+	if hazard = cmp.Or(attributeHazard(node), operandHazard(operator, operands)); hazard != "" {
+		return result, hazard
+	}
+
+	// What another library or a function computes under a standard name is unknown.
+	opaque := s.functions[operator] || !slices.Contains(knownDomains, node.GetDomain())
+	for _, attribute := range node.GetAttribute() {
+		for _, body := range append(slices.Clip(attribute.GetGraphs()), attribute.GetG()) {
+			if body != nil {
+				opaque, hazard = true, cmp.Or(hazard, s.graph(body, maps.Clone(values)))
+			}
+		}
+	}
+	if result = follow(node, operands); opaque {
+		result = facts{emptiedBy: result.emptiedBy}
+	}
+	return result, hazard
+}
+
+func operandHazard(operator string, operands []facts) string {
+	if (operator == "Div" || operator == "Mod") && len(operands) == 2 && !operands[0].float && !operands[1].float && !operands[1].divisor {
+		return fmt.Sprintf("its %s may divide an integer by zero", operator)
+	}
+	for i, operand := range operands {
+		switch {
+		case !operand.settled && slices.Contains(sizeOperands[operator], i):
+			return fmt.Sprintf("a request's values may set how much memory its %s takes", operator)
+		case !operand.settled && slices.Contains(uncheckedOperands[operator], i):
+			return fmt.Sprintf("its %s does not check an operand that a request may set", operator)
+		case operand.emptiedBy != "" && slices.Contains(crashOnEmpty, operator) && !slices.Contains(absorbing[operator], i):
+			return fmt.Sprintf("its %s may crash on an empty result of %s", operator, operand.emptiedBy)
+		}
+	}
+	return ""
+}
+
+func attributeHazard(node *onnxpb.Node) string {
+	if node.GetOpType() == "TreeEnsemble" {
+		return "its TreeEnsemble is loaded without a check of its links"
+	}
+	for _, attribute := range node.GetAttribute() {
+		least, bounded := leastAttribute[attribute.GetName()]
+		if !bounded {
+			continue
+		}
+		for _, value := range slices.Concat(attribute.GetInts(), varints(attribute, attributeInt)) {
+			if value < least || value > largestAttribute {
+				return fmt.Sprintf("the attribute %s of its %s is %d", attribute.GetName(), infer.Quote(node.GetOpType()), value)
+			}
+		}
+	}
+	return ""
+}
+
+// follow derives the facts of a standard operator's result from those of its operands.
+func follow(node *onnxpb.Node, operands []facts) facts {
+	operator := node.GetOpType()
+	switch operator {
+	case "Constant":
+		return constantNodeFacts(node)
+	case "Shape", "Size", "ArgMax", "ArgMin":
+		return facts{settled: true}
+	}
+	result := facts{settled: true, float: slices.Contains(alwaysFloat, operator)}
+	for i, operand := range operands {
+		result.settled = result.settled && operand.settled
+		result.emptiedBy = cmp.Or(result.emptiedBy, operand.emptiedBy)
+		result.float = result.float || operand.float && slices.Contains(typeSources(operator), i)
+	}
+	if !result.settled && slices.Contains(mayEmpty, operator) {
+		result.emptiedBy = operator
+	}
+	if len(operands) == 0 {
+		return result
+	}
+	switch operator {
+	case "Identity", "Reshape", "Squeeze", "Unsqueeze":
+		result.divisor = operands[0].divisor
+	case "Cast":
+		to := intAttribute(node, "to")
+		result.float, result.divisor = isFloat(to), operands[0].divisor && to == int64Elements
+	case "ConstantOfShape":
+		result.float = len(node.GetAttribute()) == 0 || constantNodeFacts(node).float
+	}
+	return result
+}
+
+// recursiveFunction names one that would overflow the runtime's stack, or returns "".
+func recursiveFunction(model *onnxpb.Model) string {
+	callees := map[string][]string{}
+	for _, function := range model.GetFunctions() {
+		used := Operators(&onnxpb.Model{Graph: &onnxpb.Graph{Node: function.GetNode()}})
+		callees[function.GetName()] = slices.AppendSeq(callees[function.GetName()], maps.Keys(used))
+	}
+	// Strike off those that call no other that is left, until only circles and their callers are.
+	for left := -1; left != len(callees); {
+		left = len(callees)
+		maps.DeleteFunc(callees, func(_ string, names []string) bool {
+			return !slices.ContainsFunc(names, func(name string) bool { return callees[name] != nil })
+		})
+	}
+	if len(callees) == 0 {
+		return ""
+	}
+	return slices.Min(slices.Collect(maps.Keys(callees)))
+}

@@ -1,0 +1,99 @@
+package modelfile
+
+import (
+	"strings"
+	"testing"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"neso/internal/pb/onnxpb"
+	"neso/internal/tensor"
+)
+
+func typed(name string, dataType int32) *onnxpb.Value {
+	return &onnxpb.Value{Name: &name, Type: &onnxpb.Type{TensorType: &onnxpb.TensorType{ElemType: &dataType}}}
+}
+
+func int64s(name string, elements ...int64) *onnxpb.Tensor {
+	return &onnxpb.Tensor{Name: &name, DataType: new(int32(int64Elements)), Dims: []int64{int64(len(elements))}, RawData: tensor.AsBytes(elements)}
+}
+
+func withVarint[M proto.Message](message M, field protowire.Number, value int64) M {
+	message.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.VarintType), uint64(value)))
+	return message
+}
+
+func number(name string, value int64) *onnxpb.Attribute {
+	return withVarint(&onnxpb.Attribute{Name: &name}, attributeInt, value)
+}
+
+func TestHazard(t *testing.T) {
+	const divides, int8Elements = "Div may divide an integer by zero", 3
+	short := int64s("short", 1)
+	short.Dims = []int64{1000}
+	body := func(text string) *onnxpb.Attribute { return &onnxpb.Attribute{G: &onnxpb.Graph{Node: nodes(text)}} }
+	for _, c := range []struct {
+		name, graph string
+		attribute   *onnxpb.Attribute // of the first node
+		function    string            // the body of F
+		want        string
+	}{
+		{name: "floats", graph: "y Div f f"},
+		{name: "floats, far from their inputs", graph: "e Gather w n; s Sub e e; p Pow s two; y Div p unknown"},
+		{name: "a mask cast to floats", graph: "m Cast n; s ReduceSum m; y Div s s", attribute: number("to", 1)},
+		{name: "floats cast to integers", graph: "m Cast f; y Div m m", attribute: number("to", int64Elements), want: divides},
+		{name: "by a request", graph: "y Div two n", want: divides},
+		{name: "a remainder", graph: "y Mod two n", want: "Mod may divide"},
+		{name: "by a shape", graph: "s Shape f; y Div two s", want: divides},
+		{name: "of unknown types", graph: "u Mystery f; y Div u u", want: divides},
+		{name: "a shape by a constant", graph: "s Shape f; u Unsqueeze two; y Div s u"},
+		{name: "by a listed constant", graph: "y Div n listed"},
+		{name: "by a Constant", graph: "c Constant; y Div n c", attribute: &onnxpb.Attribute{Name: new("value"), T: int64s("", 12)}},
+		{name: "by a Constant of 0", graph: "c Constant; y Div n c", attribute: number("value_int", 0), want: divides},
+		{name: "by a widened constant", graph: "c Cast two; y Div n c", attribute: number("to", int64Elements)},
+		{name: "by a narrowed constant", graph: "c Cast two; y Div n c", attribute: number("to", int8Elements), want: divides},
+		{name: "by a constant with a 0", graph: "y Div n zero", want: divides},
+		{name: "by -1", graph: "y Div n minus", want: divides},
+		{name: "by a constant too long to read", graph: "y Div n long", want: divides},
+		{name: "by an optional input", graph: "y Div n optional", want: divides},
+		{name: "in a branch", graph: "y If n", attribute: body("o Div two n"), want: divides},
+		{name: "harmlessly in a branch", graph: "y If n", attribute: body("o Div n two; p Div f f")},
+		{name: "in a function", graph: "y F f", function: "o Div a b", want: divides},
+		{name: "harmlessly in a function", graph: "y F f", function: "r Sqrt b; o Div a r"},
+		{name: "a function that calls itself", graph: "y F f", function: "o F a", want: "circle of calls"},
+		{name: "sized by shapes", graph: "s Shape n; y Expand f s"},
+		{name: "sized by values", graph: "s Abs n; y Expand f s", want: "how much memory its Expand takes"},
+		{name: "an unchecked index", graph: "y MaxUnpool f n", want: "MaxUnpool does not check"},
+		{name: "a classifier's label", graph: "i ArgMax f; y ArrayFeatureExtractor w i"},
+		{name: "emptied within", graph: "c Compress f n; r Relu c; y LSTM r w", want: "LSTM may crash on an empty result of Compress"},
+		{name: "a slice of weights", graph: "s Shape n; c Slice w two s; y Einsum f c"},
+		{name: "a stride of 0", graph: "y Conv f w", attribute: &onnxpb.Attribute{Name: new("strides"), Ints: []int64{1, 0}}, want: "strides of its 'Conv' is 0"},
+		{name: "a short tensor", graph: "c Constant; y Reshape f c", attribute: &onnxpb.Attribute{T: short}, want: "'short' does not fit its shape"},
+		{name: "a sound group", graph: "y Conv f w", attribute: number("group", 32)},
+	} {
+		long := make([]int64, maxKept)
+		for i := range long {
+			long[i] = 1
+		}
+		model := &onnxpb.Model{IrVersion: new(int64(10)), Graph: &onnxpb.Graph{
+			Node:  nodes(c.graph),
+			Input: []*onnxpb.Value{typed("f", floatElements), typed("n", int64Elements), typed("optional", int64Elements)},
+			Initializer: []*onnxpb.Tensor{
+				int64s("two", 2), int64s("zero", 2, 0), int64s("minus", -1), int64s("optional", 2), int64s("long", long...),
+				withVarint(&onnxpb.Tensor{Name: new("listed"), DataType: new(int32(int32Elements))}, tensorInt32s, 3),
+				{Name: new("w"), DataType: new(int32(floatElements))},
+			},
+		}}
+		if c.attribute != nil {
+			model.Graph.Node[0].Attribute = []*onnxpb.Attribute{c.attribute}
+		}
+		if c.function != "" {
+			model.Functions = []*onnxpb.Function{{Name: new("F"), Node: nodes(c.function)}}
+		}
+		outline, err := outlineOf(t, encode(t, model))
+		if got := Hazard(outline); err != nil || !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+			t.Errorf("%s: got %q, %v; want %q", c.name, got, err, c.want)
+		}
+	}
+}
