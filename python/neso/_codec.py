@@ -26,7 +26,9 @@ _Described = tuple[str, int, tuple[int, ...]]  # a tensor's name, type and shape
 @lru_cache(_MAX_LAYOUTS)
 def _parse_layout(text: bytes) -> tuple[list[_Described], tuple[str, ...]]:
     layout = json.loads(text or b"{}")
-    tensors = [(t["name"], NUMBERS[t["type"]], tuple(t["shape"])) for t in layout.get("tensors", ())]
+    tensors = [
+        (t["name"], NUMBERS[t["type"]], tuple(t["shape"])) for t in layout.get("tensors", ())
+    ]
     return tensors, tuple(layout.get("outputs", ()))
 
 

@@ -57,6 +57,10 @@ class Instance:
         self.model = model_class()
         if hasattr(self.model, "initialize"):
             self.model.initialize(args)
+        if not hasattr(self.model, "execute"):
+            raise TritonModelException(
+                f"Python model '{self.recipient.name}' does not implement `execute` method."
+            )
 
     def is_ready(self) -> bool:
         ready = self.model.is_ready() if hasattr(self.model, "is_ready") else True
@@ -107,7 +111,7 @@ class Instance:
 
     def _start(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Runs it on a loop that has its own thread, so that tasks go on between batches."""
-        import asyncio  # noqa: PLC0415 - slow to import, and most models never need it
+        import asyncio
 
         with _starting_loop:
             if self._loop is None:
@@ -150,7 +154,8 @@ class Instance:
         for index, tensor in enumerate(request._inputs):
             if (false := self._not_starting.get(tensor._name)) is not None:
                 request._inputs[index] = Tensor(tensor._name, np.full_like(tensor._data, false))
-        return not request.is_cancelled()
+        reply = request._reply
+        return reply is not None and not reply.ended and not reply.is_cancelled()
 
     def _check(self, requests: list[InferenceRequest], returned: Any) -> None:
         if self.recipient.decoupled:

@@ -184,7 +184,7 @@ class InferenceRequest:
     def async_exec(self, decoupled: Literal[True]) -> asyncio.Future[ResponseIterator]: ...
     def async_exec(self, decoupled: bool = False) -> asyncio.Future[Any]:
         """Starts the request at once. Cancelling the future cancels the request."""
-        import asyncio  # noqa: PLC0415 - slow to import, and most models never need it
+        import asyncio
 
         loop = asyncio.get_running_loop()
         future = loop.create_future()

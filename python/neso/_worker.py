@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from neso import _host, _process
-from neso._errors import TritonError, TritonModelException, describe, error_to_wire
+from neso._errors import TritonError, describe, error_to_wire
 from neso._frames import CALL, REQUESTS, RETURN, frame, to_json
 from neso._link import Link, flush_output
 from neso._loader import ModelCode
@@ -73,14 +73,7 @@ class _Worker:
 
     def _load_class(self, args: dict[str, Any]) -> Any:
         self._server.version_dir = args["version_dir"]
-        model_class = ModelCode(
-            args["model_file"], args["model_dir"], args["version_dir"]
-        ).load_class()
-        if not hasattr(model_class, "execute"):
-            raise TritonModelException(
-                f"Python model {args['model_file']} does not implement `execute` method."
-            )
-        return model_class
+        return ModelCode(args["model_file"], args["model_dir"], args["version_dir"]).load_class()
 
     def _complete(self, args: dict[str, Any]) -> str | None:
         return complete_config(self._load_class(args), args["config"])
