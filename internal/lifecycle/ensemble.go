@@ -155,10 +155,11 @@ func (m *Manager) locateFrom(namespace, name string) (folder, error) {
 	return folders[0], nil
 }
 
-// The rest needs the manager's lock. Loaded ensembles form no circle, so its recursions end.
+// The rest needs the manager's lock. An ensemble that is on offer but has never
+// loaded may be part of a circle.
 
-// members returns the known models that an ensemble's steps name.
-func (m *Manager) members(e *model) (known []*model) {
+// named returns the known models that an ensemble's steps name.
+func (m *Manager) named(e *model) (known []*model) {
 	for _, step := range e.plan.steps() {
 		if member, err := m.modelNamed(e.id.namespace, step.GetModelName()); err == nil {
 			known = append(known, member)
@@ -167,17 +168,33 @@ func (m *Manager) members(e *model) (known []*model) {
 	return known
 }
 
-// contains reports whether inner is outer, or a member of it at any depth.
-func (m *Manager) contains(outer, inner *model) bool {
-	return outer != nil && (outer == inner || slices.ContainsFunc(m.members(outer), func(member *model) bool { return m.contains(member, inner) }))
+// members is named without those that lead back to e, so that a recursion over it ends.
+func (m *Manager) members(e *model) []*model {
+	return slices.DeleteFunc(m.named(e), func(member *model) bool { return m.contains(member, e) })
 }
 
-// missingMember names a member that is not on offer, or returns "". An ensemble
+// contains reports whether inner is outer, which may be nil, or a member of it at any depth.
+func (m *Manager) contains(outer, inner *model) bool {
+	if outer == nil {
+		return false
+	}
+	found := []*model{outer}
+	for i := 0; i < len(found); i++ {
+		for _, member := range m.named(found[i]) {
+			if !slices.Contains(found, member) {
+				found = append(found, member)
+			}
+		}
+	}
+	return slices.Contains(found, inner)
+}
+
+// missingMember names a member that cannot answer, or returns "". An ensemble
 // stays loaded without one, so that it serves again when the member does.
 func (m *Manager) missingMember(e *model) string {
 	for _, step := range e.plan.steps() {
 		member, _, err := m.findOffer(e.id.namespace, step.GetModelName(), step.GetModelVersion())
-		if err != nil || member.stuck || m.missingMember(member) != "" {
+		if err != nil || member.stuck || m.contains(member, e) || m.missingMember(member) != "" {
 			return step.GetModelName()
 		}
 	}

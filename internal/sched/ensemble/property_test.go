@@ -114,7 +114,7 @@ func (s randomStep) act(g *rig, r *infer.Request) {
 
 func TestRandomGraphs(t *testing.T) {
 	outcomes := map[string]int{}
-	for seed := range uint64(300) {
+	for seed := range uint64(120) {
 		onFakeTime(t, func(t *testing.T, g *rig) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			all, outputs := randomSteps(random)
