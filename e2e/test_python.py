@@ -88,7 +88,8 @@ def fork(self, request):
     sleeper.start()
     sleeper.terminate()
     sleeper.join()
-    leaked = subprocess.call("test -e /proc/$$/fd/3 -o -e /proc/$$/fd/4", shell=True, close_fds=False)
+    probe = "test -e /proc/$$/fd/3 -o -e /proc/$$/fd/4"
+    leaked = subprocess.call(probe, shell=True, close_fds=False)
     return answer([*magnitudes, sleeper.exitcode, leaked == 0])
 """
 
@@ -152,7 +153,22 @@ sequence_batching {
   control_input { name: "start" control { kind: CONTROL_SEQUENCE_START int32_false_true: [0, 1] } }
 }"""
 
-TYPES = ["BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64", "FP16", "FP32", "FP64", "STRING", "BF16"]
+TYPES = [
+    "BOOL",
+    "UINT8",
+    "UINT16",
+    "UINT32",
+    "UINT64",
+    "INT8",
+    "INT16",
+    "INT32",
+    "INT64",
+    "FP16",
+    "FP32",
+    "FP64",
+    "STRING",
+    "BF16",
+]
 TYPED = f"""
 import triton_python_backend_utils as pb
 

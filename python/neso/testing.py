@@ -152,8 +152,12 @@ def _latest_version(folder: Path) -> int:
 def _read_config(folder: Path, replacements: Mapping[str, Any]) -> dict[str, Any]:
     file = folder / "config.pbtxt"
     config: dict[str, Any] = {
-        "name": folder.name, "backend": "python", "max_batch_size": 0,
-        "input": [], "output": [], "parameters": {},
+        "name": folder.name,
+        "backend": "python",
+        "max_batch_size": 0,
+        "input": [],
+        "output": [],
+        "parameters": {},
         **(_pbtxt.parse(file.read_text(encoding="utf-8")) if file.exists() else {}),
         **replacements,
     }

@@ -7,7 +7,20 @@ import pytest
 
 import triton_python_backend_utils as pb
 
-NUMERIC = ["bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+NUMERIC = [
+    "bool",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+]
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(NUMERIC, start=1)))
