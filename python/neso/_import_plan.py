@@ -92,8 +92,8 @@ class _Reader:
         self._import_own(file.parent, "__init__", [])
         module = self._read(file)
         for model in _named(module.tree.body, "TritonPythonModel"):
-            for initialize in _named(model.body, "initialize"):
-                self._follow(initialize.body, module)
+            for method in (*_named(model.body, "__init__"), *_named(model.body, "initialize")):
+                self._follow(method.body, module)
         libraries = {wanted["module"].partition(".")[0] for wanted in self.imports}
         if unsafe := sorted(libraries & UNSAFE_LIBRARIES):
             return f"{unsafe[0]} does not survive a fork"
@@ -118,8 +118,10 @@ class _Reader:
                 self._import(node.module or "", names, folders, optional)
             elif isinstance(node, ast.Try):
                 self._follow(node.body, module, optional=True)
-                for rest in (*node.handlers, *node.orelse, *node.finalbody):
-                    self._check(rest, module)
+                for handler in node.handlers:
+                    self._check(handler, module)
+                for statement in (*node.orelse, *node.finalbody):
+                    self._check(statement, module)
             elif isinstance(node, ast.If) and ast.unparse(node.test) in _NEVER_TRUE:
                 self._follow(node.orelse, module, optional)
             else:

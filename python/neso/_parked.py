@@ -2,8 +2,8 @@
 
 The server's side is internal/backend/python/parking. On descriptor 3 the server sends a line of
 JSON, the imports, and gets one back. It then sends a byte for each worker, with four descriptors:
-the worker's output, socket and lifeline, and a pipe for a line with its process id and, later, a
-line with its wait status. A process that is not safe to fork becomes the first worker itself.
+the worker's output, socket and lifeline, and a pipe for the lines "started PID" and, later,
+"ended WAIT_STATUS". A process that is not safe to fork becomes the first worker itself.
 """
 
 import contextlib
@@ -182,16 +182,15 @@ def _fork_on_request(control: socket.socket) -> list[int]:
             continue
         if pid == 0:
             os.setpgid(0, 0)
+            # From here, so that no worker goes unreported if its parent dies just now.
+            _report(files[-1], f"started {os.getpid()}")
             signal.set_wakeup_fd(wakeup)
             signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
             _close(woken, wake, *reports.values())
             _reseed()
             return files
-        with contextlib.suppress(OSError):
-            os.setpgid(pid, pid)  # here too, so that the group exists when the server hears of it
         *passed_on, reports[pid] = files
         _close(*passed_on)
-        _report(reports[pid], pid)
 
 
 def _report_exits(reports: dict[int, int]) -> None:
@@ -200,13 +199,13 @@ def _report_exits(reports: dict[int, int]) -> None:
         if pid == 0:
             return
         if pid in reports:
-            _report(reports[pid], status)
+            _report(reports[pid], f"ended {status}")
             os.close(reports.pop(pid))
 
 
-def _report(pipe: int, number: int) -> None:
+def _report(pipe: int, line: str) -> None:
     with contextlib.suppress(BrokenPipeError):
-        os.write(pipe, b"%d\n" % number)
+        os.write(pipe, f"{line}\n".encode())
 
 
 def _close(*descriptors: int) -> None:

@@ -84,8 +84,8 @@ def test_random_views_stay_views(again):
         views.append(bases[RANDOM.integers(3)][low:high][:: RANDOM.choice([-3, -1, 1, 2])])
     got = again(views)
     for step, (view, twin) in enumerate(zip(views, got, strict=True)):
-        view += step
-        twin += step
+        view[:] += step
+        twin[:] += step
     for view, twin in zip(views, got, strict=True):
         np.testing.assert_array_equal(twin, view)
 

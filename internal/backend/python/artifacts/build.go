@@ -32,6 +32,10 @@ func (m *model) begin(ctx context.Context, args openArgs, src *snapshot.Source) 
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		defer context.AfterFunc(m.life, cancel)()
+		if err := m.refusal(src); err != nil {
+			m.reportFailure(args.Key, src, err)
+			return
+		}
 		began := time.Now()
 		entry, made, err := m.store.Build(ctx, snapshot.Build{
 			Label:  snapshot.Label{Model: m.spec.Name, Version: m.spec.Version, Key: &args.Key},
@@ -59,11 +63,18 @@ func (m *model) begin(ctx context.Context, args openArgs, src *snapshot.Source) 
 	return b
 }
 
+func (m *model) refusal(src *snapshot.Source) error {
+	if reason, ok := m.store.Refused(src.Stamp); ok {
+		return fmt.Errorf("%w: %s", errRefused, reason)
+	}
+	return nil
+}
+
 // await has the worker fill dir. It runs under the build's lock, so whoever is next in
 // line finds a refusal, and does not wait in turn for a build that cannot be kept.
 func (m *model) await(ctx context.Context, b *build, dir string, src *snapshot.Source) error {
-	if reason, ok := m.store.Refused(src.Stamp); ok {
-		return fmt.Errorf("%w: %s", errRefused, reason)
+	if err := m.refusal(src); err != nil {
+		return err
 	}
 	m.mu.Lock()
 	m.builds[dir] = b

@@ -186,14 +186,18 @@ func (l *Lot) attend(k *parked, plan *plan, log *slog.Logger) {
 
 // makeRoom ends the process that has been idle for longest, if the lot is full.
 func (l *Lot) makeRoom() bool {
-	if len(l.all) < l.most {
-		return true
-	}
 	var oldest *parked
+	count := 0
 	for k := range l.all {
+		if !k.taken.Load() {
+			count++
+		}
 		if k.users == 0 && (oldest == nil || k.idleSince.Before(oldest.idleSince)) {
 			oldest = k
 		}
+	}
+	if count < l.most {
+		return true
 	}
 	if oldest != nil {
 		l.dismiss(oldest)

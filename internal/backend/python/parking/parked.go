@@ -91,7 +91,7 @@ func (k *parked) launch(ctx context.Context, modules []string, files worker.File
 	if err == nil {
 		// Killed, and not just given up on, or it could yet fork a second owner of the files.
 		stuck := time.AfterFunc(forkPatience, k.Close)
-		_, err = fmt.Fscanln(lines, &pid)
+		_, err = fmt.Fscanf(lines, "started %d\n", &pid)
 		stuck.Stop()
 	}
 	if err != nil {
@@ -101,7 +101,7 @@ func (k *parked) launch(ctx context.Context, modules []string, files worker.File
 	return pid, func() error {
 		defer report.Close()
 		var status uint32
-		if _, err := fmt.Fscanln(lines, &status); err != nil {
+		if _, err := fmt.Fscanf(lines, "ended %d\n", &status); err != nil {
 			awaitOrphan(pid)
 			return errors.New("its status was lost with its parked process")
 		}
