@@ -26,7 +26,10 @@ func (m *Manager) newScheduler(e *model, v *Version, members []*Offer) (sched.Sc
 		}
 		return ensemble.New(opts)
 	case v.Config.GetSequenceBatching() != nil:
-		return sequence.New(sequence.Options{Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Hold: v.hold, Log: v.log})
+		return sequence.New(sequence.Options{
+			Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Hold: v.hold, Log: v.log,
+			Started: func(id any) { m.supersedeSequence(e, v, id) },
+		})
 	default:
 		return dynamic.New(v.Config, v.active, gate), nil
 	}
@@ -61,6 +64,21 @@ func (e *model) continueSequence(r *infer.Request) *Version {
 		}
 	}
 	return nil
+}
+
+// supersedeSequence ends a sequence on the displaced versions once it has started
+// again on v. Otherwise a request that v refuses would go on from their stale state.
+func (m *Manager) supersedeSequence(e *model, v *Version, id any) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for _, old := range e.draining {
+		if old == v {
+			return // it has just been displaced itself, and the rest are newer
+		}
+		if scheduler, ok := old.Scheduler.(*sequence.Scheduler); ok {
+			scheduler.End(id)
+		}
+	}
 }
 
 // inService asks those of a version's instances, and of an ensemble's members, that can tell.

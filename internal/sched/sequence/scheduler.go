@@ -33,7 +33,10 @@ type Options struct {
 	// called. Each live sequence holds it. It may be called only during Submit, and
 	// neither it nor release takes a lock.
 	Hold func() (release func())
-	Log  *slog.Logger
+	// Started, if set, is told of each sequence that a request starts, during its
+	// Submit and under no lock.
+	Started func(id any)
+	Log     *slog.Logger
 }
 
 // A Scheduler implements sched.Scheduler and sched.Stateful.
@@ -44,6 +47,7 @@ type Scheduler struct {
 	gate      sched.Gate
 	onRoom    func() // made once, as it is passed with every batch
 	hold      func() (release func())
+	started   func(id any)
 	log       *slog.Logger
 	slots     int // on each instance
 	fixedRows bool
@@ -89,6 +93,7 @@ func New(opts Options) (*Scheduler, error) {
 		matcher:   batcher.NewMatcher(opts.Config),
 		gate:      opts.Gate,
 		hold:      opts.Hold,
+		started:   opts.Started,
 		log:       opts.Log,
 		fixedRows: batching.GetOldest() == nil,
 		maxIdle:   infer.Microseconds(batching.GetMaxSequenceIdleMicroseconds()),
@@ -133,7 +138,7 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 		s.settle(nil)
 		return err
 	}
-	id := e.sequence.id
+	id, starts := e.sequence.id, r.Sequence.Start
 	if s.overlaps {
 		e.watch()
 	}
@@ -143,6 +148,9 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 	}
 	s.mu.Unlock()
 
+	if starts && s.started != nil {
+		s.started(id)
+	}
 	if restarted {
 		s.log.Warn("a sequence started again before it had ended; check that no two clients share its ID", "sequence", describe(id))
 	}
@@ -179,8 +187,7 @@ func (s *Scheduler) admit(e *entry) (restarted bool, err error) {
 		return false, batcher.Closed(s.model)
 	case r.Context.Err() != nil:
 		if open {
-			q.open = false
-			s.review(q, e.arrived)
+			s.end(q, e.arrived)
 		}
 		return false, batcher.Abandoned(r.Context, s.model)
 	case place.ID == nil:
@@ -221,6 +228,15 @@ func (s *Scheduler) Has(id any) bool {
 	defer s.mu.Unlock()
 	q := s.latest[id]
 	return q != nil && q.open
+}
+
+// End lets no further request join a sequence. Those that it has still run.
+func (s *Scheduler) End(id any) {
+	s.mu.Lock()
+	if q := s.latest[id]; q != nil {
+		s.end(q, s.now())
+	}
+	s.settle(nil)
 }
 
 // Pending implements sched.Scheduler.

@@ -165,16 +165,21 @@ func (s *Scheduler) retire(q *sequence, now time.Duration) {
 	s.fillSlots(now)
 }
 
+func (s *Scheduler) end(q *sequence, now time.Duration) {
+	q.open = false
+	s.review(q, now)
+}
+
 // cut ends a sequence before its from'th queued request, and returns that one and
 // the rest for the caller to reject.
 func (s *Scheduler) cut(q *sequence, from int) []*entry {
 	rest := q.queue[from:]
-	q.queue, q.open = q.queue[:from:from], false
+	q.queue = q.queue[:from:from]
 	for _, e := range rest {
 		e.stage = dropped
 	}
 	s.pending -= len(rest)
-	s.review(q, s.now())
+	s.end(q, s.now())
 	return rest
 }
 
@@ -186,8 +191,7 @@ func (s *Scheduler) expire(now time.Duration) time.Duration {
 		if end := q.since + s.maxIdle; end > now {
 			return end
 		}
-		q.open = false
-		s.review(q, now)
+		s.end(q, now)
 	}
 	return batcher.Never
 }
