@@ -20,10 +20,9 @@ type outputSpec struct {
 
 func outputSpecs(cfg *pb.ModelConfig) []outputSpec {
 	batched := cfg.GetMaxBatchSize() > 0
-	specs := make([]outputSpec, len(cfg.GetOutput()))
-	for i, output := range cfg.GetOutput() {
-		spec := &specs[i]
-		spec.name = output.GetName()
+	var specs []outputSpec
+	for _, output := range cfg.GetOutput() {
+		spec := outputSpec{name: output.GetName()}
 		for _, scatter := range cfg.GetBatchOutput() {
 			if slices.Contains(scatter.GetTargetName(), spec.name) {
 				spec.scatterBy = scatter.GetSourceInput()[0]
@@ -34,6 +33,7 @@ func outputSpecs(cfg *pb.ModelConfig) []outputSpec {
 			}
 		}
 		spec.whole = spec.scatterBy == "" && (!batched || output.GetIsShapeTensor())
+		specs = append(specs, spec)
 	}
 	for _, state := range cfg.GetSequenceBatching().GetState() {
 		if !slices.ContainsFunc(specs, func(spec outputSpec) bool { return spec.name == state.GetOutputName() }) {

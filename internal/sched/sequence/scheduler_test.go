@@ -42,7 +42,7 @@ func TestIdleTimeCountsFromTheLastResponse(t *testing.T) {
 				if !g.Has("a") || g.holds.Load() != 1 {
 					t.Error("the sequence ended early")
 				}
-				time.Sleep(2)
+				time.Sleep(2 * time.Nanosecond)
 				if g.Has("a") || g.holds.Load() != 0 {
 					t.Error("the sequence outlived its idle time")
 				}
