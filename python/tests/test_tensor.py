@@ -34,7 +34,7 @@ def test_numeric_types(number, name):
     assert pb.triton_string_to_numpy(configured) == array.dtype
 
     back = pb.Tensor.from_dlpack("u", tensor.to_dlpack()).as_numpy()
-    np.testing.assert_array_equal(back, array, strict=True)
+    assert (back.dtype, back.tolist()) == (array.dtype, array.tolist())
     assert np.shares_memory(back, array)
     assert back.flags.writeable
 
