@@ -154,13 +154,14 @@ type eventStream struct {
 }
 
 func (s *eventStream) add(response *infer.Response) {
-	events := append(s.exchange.reply, "data: "...)
+	x := s.exchange
+	x.reply = append(x.reply, "data: "...)
 	if response.Err != nil {
-		events = append(events, errorBody(response.Err.Error())...)
+		x.reply = append(x.reply, errorBody(response.Err.Error())...)
 	} else {
-		events = s.flattener.Append(events, s.request, response)
+		x.reply = s.flattener.Append(x.reply, s.request, response)
 	}
-	s.exchange.reply = append(events, "\n\n"...)
+	x.reply = append(x.reply, "\n\n"...)
 	response.Release()
 }
 
