@@ -6,12 +6,14 @@ PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
 ONNXRUNTIME_VERSION        := 1.24.2
 ONNXRUNTIME_CPP_SHA256     := b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c
 
-PYTHON      ?= python3
-TOOLS       ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/neso-dev
-FUZZ_INPUTS ?= 5000
+PYTHON        ?= python3
+TRITON_PYTHON ?= $(PYTHON)
+TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/neso-dev
+FUZZ_INPUTS   ?= 5000
 
 # Each tool's folder is named after its pins, so clones share it and a new pin installs afresh.
 VENV_KEY           := $(firstword $(shell { $(PYTHON) -VV; cat requirements/dev.txt; } 2>&1 | cksum))
+TRITON_KEY         := $(firstword $(shell { $(TRITON_PYTHON) -VV; cat requirements/triton.txt; } 2>&1 | cksum))
 GO_TOOLS           := $(TOOLS)/$(shell go env GOVERSION | cut -d' ' -f1)
 VENV               := $(TOOLS)/python-$(VENV_KEY)
 HEADERS            := $(TOOLS)/onnxruntime-headers-$(ONNXRUNTIME_VERSION)
@@ -20,10 +22,13 @@ BUF                := $(GO_TOOLS)/buf@$(BUF_VERSION)/buf
 PROTOC_GEN_GO      := $(GO_TOOLS)/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
 PROTOC_GEN_GO_GRPC := $(GO_TOOLS)/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC_VERSION)/protoc-gen-go-grpc
 PY                 := $(VENV)/bin/python
+# Triton's wheel is for x86-64 only.
+TRITON             := $(if $(filter x86_64,$(shell uname -m)),$(TOOLS)/triton-$(TRITON_KEY)/.installed)
 
 export ONNXRUNTIME_INCLUDE := $(HEADERS)
+export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e bench format generate pin help runtime
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e bench format generate pin help runtime triton
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -52,10 +57,10 @@ test-go: runtime $(HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
 test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS)
 
-test-e2e: runtime $(VENV)/.installed ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(TRITON) ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest $(ARGS)
 
-bench: runtime $(VENV)/.installed ## Compare Neso with its peers; try ARGS=--help
+bench: runtime $(VENV)/.installed $(TRITON) ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
 
 format: $(GOLANGCI_LINT) $(VENV)/.installed ## Format the Go and Python code
@@ -71,6 +76,9 @@ pin: $(VENV)/.installed ## Update requirements/dev.txt from dev.in; ARGS go to u
 	$(PY) -m uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 		--custom-compile-command 'make pin' requirements/dev.in -o requirements/dev.txt $(ARGS)
 
+triton: $(TRITON) ## Install the real Triton that Neso is compared with, and print where
+	@echo $(TRITON_ENV)
+
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
@@ -84,6 +92,14 @@ $(VENV)/.installed:
 	$(PYTHON) -m venv --clear $(VENV)
 	$(PY) -m pip install --quiet --no-deps --requirement requirements/dev.txt
 	$(PY) -m pip check
+	touch $@
+
+$(TRITON_ENV)/.installed:
+	@$(TRITON_PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 13))' || \
+		{ echo "Triton needs NumPy 1, and so Python 3.12 or earlier; name one with TRITON_PYTHON=python3.N" >&2; exit 1; }
+	$(TRITON_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: --requirement requirements/triton.txt || \
+		{ echo "Triton did not install; its wheel needs glibc 2.35 or later" >&2; exit 1; }
 	touch $@
 
 $(HEADERS)/.installed: | $(VENV)/.installed
