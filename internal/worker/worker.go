@@ -117,11 +117,12 @@ func (e *deathError) Error() string {
 // inquest makes sure that a process whose link has ended is dead, and says why.
 func (w *Worker) inquest(r *run, readErr error) error {
 	var cause error
-	if verdict := r.verdict.Load(); verdict != nil {
+	switch verdict := r.verdict.Load(); {
+	case verdict != nil:
 		cause = *verdict
-	} else if errors.Is(readErr, errMalformed) {
+	case errors.Is(readErr, errMalformed):
 		cause = fmt.Errorf("its worker was killed, as %w", readErr)
-	} else {
+	default:
 		select {
 		case <-r.process.exited:
 			cause = fmt.Errorf("its worker process ended (%w)", cmp.Or(r.process.status, errors.New("exit status 0")))
