@@ -92,6 +92,7 @@ func newServer(opts Options) *server {
 	if s.Threads == 0 {
 		s.Threads = cpu.Limit()
 	}
+	s.HTTP.Spin = min(s.Threads, cpu.Limit()) > 1
 	models := &s.Engine.Models
 	models.Threads, models.Metrics, models.Log = cpu.NewBudget(s.Threads), &s.metrics, s.Log
 	s.stopBackends = s.openBackends(models.Threads)

@@ -37,6 +37,7 @@ type conn struct {
 	// same, nothing has moved: the watcher tells time by that, and requests read no clock.
 	state atomic.Uint64
 
+	spinner   spinner
 	knownHost string    // the last Host header that the policy allowed
 	exchange  *exchange // held until the response is written
 }
@@ -70,6 +71,13 @@ func (c *conn) releaseExchange() {
 		c.exchange.release()
 		c.exchange = nil
 	}
+}
+
+func (c *conn) Read(p []byte) (int, error) {
+	if state := c.state.Load(); state != 0 && phaseOf(state) == idle {
+		c.spinner.await(c.Conn)
+	}
+	return c.Conn.Read(p)
 }
 
 // Write sends p in pieces, so that a slow reader is seen to make progress.

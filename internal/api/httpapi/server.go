@@ -35,7 +35,9 @@ type Options struct {
 	// "https://app.example". AllowedHosts are the names, beyond localhost and IP
 	// addresses, that it answers to. In both, "*" allows all.
 	AllowedOrigins, AllowedHosts []string
-	Log                          *slog.Logger
+	// Spin lets a lone, quick client keep a processor awake between its requests.
+	Spin bool
+	Log  *slog.Logger
 }
 
 // A Server answers HTTP requests from an api.Server.
@@ -48,6 +50,7 @@ type Server struct {
 	options Options
 	http    fasthttp.Server
 	conns   *watcher
+	latest  atomic.Pointer[spinner]
 
 	mu        sync.Mutex // guards listeners and closed
 	listeners []net.Listener
@@ -113,6 +116,9 @@ func outOfResources(err error) bool {
 }
 
 func (s *Server) start(c *conn) {
+	if s.options.Spin {
+		c.spinner.latest = &s.latest
+	}
 	if !s.conns.add(c) {
 		c.abort()
 		return
