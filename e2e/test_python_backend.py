@@ -1,6 +1,7 @@
 """Python models as the server runs them: failures, life cycle, completion and metrics."""
 
 import os
+import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -308,6 +309,27 @@ def test_a_sleeping_model_has_no_worker_and_completes_once(serve, tmp_path):
         assert evaluate(client, "dozy", "os.getpid()") != first
     assert "line=finalized" in server.log()
     assert server.log().count("completing in") == 1
+
+
+def test_pruning_keeps_what_a_python_model_has_stored(serve, neso, tmp_path):
+    repository, store = tmp_path / "models", f"--snapshot-dir={tmp_path / 'store'}"
+    storing = SOURCE.replace(
+        "self.args = args", "__import__('neso').snapshot('k', lambda: np.ones(9))"
+    )
+    write(repository, "kept", storing)
+    gone = write(repository, "gone", storing + "# another\n")
+    assert serve(repository, OWN_PYTHON, store).stop() == 0
+    shutil.rmtree(gone)
+    pruned = neso("snapshot", "prune", store, f"--model-repository={repository}")
+    assert "deleted 1 snapshot;" in pruned.stdout
+    assert "kept/1" in neso("snapshot", "list", store).stdout
+
+
+def test_without_auto_complete_no_model_is_asked(serve, tmp_path):
+    write(tmp_path, "strict", COMPLETING)
+    assert (
+        "completing in" not in serve(tmp_path, OWN_PYTHON, "--disable-auto-complete-config").log()
+    )
 
 
 def test_snapshot_commands_pass_over_python_models_and_ensembles(neso, tmp_path):

@@ -182,6 +182,17 @@ func (c *storeCommand) served(ctx context.Context) (byEntry map[string][]servedV
 }
 
 func (c *storeCommand) entriesOf(ctx context.Context, w lifecycle.Wanted) ([]string, error) {
+	if server.IsPython(w.Backend) {
+		// Only its code knows its keys, so all that this version has made count.
+		infos, err := c.cache.Store().List()
+		var ids []string
+		for _, info := range infos {
+			if info.Key != nil && info.Model == w.Spec.Name && info.Version == w.Spec.Version {
+				ids = append(ids, info.ID)
+			}
+		}
+		return ids, err
+	}
 	b, ok := w.Backend.(*snapshotted.Backend)
 	if !ok {
 		return nil, w.Err

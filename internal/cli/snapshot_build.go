@@ -9,6 +9,7 @@ import (
 	"neso/internal/backend/snapshotted"
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
+	"neso/internal/server"
 	"neso/internal/snapshot"
 )
 
@@ -68,6 +69,9 @@ func (c *storeCommand) toBuild() ([]lifecycle.Wanted, error) {
 }
 
 func (c *storeCommand) bake(baker *snapshotted.Baker, w lifecycle.Wanted) (outcome string, err error) {
+	if server.IsPython(w.Backend) {
+		return "skipped: a Python model builds its own as it loads", nil
+	}
 	b, ok := w.Backend.(*snapshotted.Backend)
 	if !ok {
 		return "skipped: its backend has no snapshots", w.Err

@@ -60,9 +60,9 @@ func (r release) String() string { return r.name + " " + r.version }
 
 // Names lists the runtimes that Neso knows.
 func Names() []string {
-	names := make([]string, len(catalog))
-	for i, r := range catalog {
-		names[i] = r.name
+	var names []string
+	for _, r := range catalog {
+		names = append(names, r.name)
 	}
 	return append(names, Python)
 }

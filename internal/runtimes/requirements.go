@@ -12,6 +12,8 @@ import (
 )
 
 var (
+	// plainText drops byte-order marks, and reads the UTF-16 that PowerShell writes as far as it is ASCII.
+	plainText = strings.NewReplacer("\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "")
 	comment   = regexp.MustCompile(`(^|\s)#.*`)
 	inclusion = regexp.MustCompile(`^(?:-[rc]|--requirement|--constraint)[\s=]*(.+)`)
 	// localSource matches a wheel, a project or a folder of wheels, given by its path.
@@ -34,12 +36,16 @@ func requirementsKey(path string) (string, error) {
 			return err
 		}
 		fmt.Fprintf(hash, "%q\n", content)
-		for line := range strings.Lines(string(content)) {
-			line = strings.TrimSpace(comment.ReplaceAllString(strings.TrimPrefix(line, "\ufeff"), ""))
+		for line := range strings.Lines(plainText.Replace(string(content))) {
+			line = strings.TrimSpace(comment.ReplaceAllString(line, ""))
 			if match := inclusion.FindStringSubmatch(line); match != nil {
 				_ = add(beside(file, match[1])) // pip fetches a URL, and reports a missing file
 			} else if match := localSource.FindStringSubmatch(line); match != nil {
-				describeTree(hash, beside(path, match[1]+match[2]+match[3]))
+				source := beside(path, match[1]+match[2]+match[3])
+				describeTree(hash, source)
+				if strings.HasPrefix(line, "-e") || strings.HasPrefix(line, "--editable") {
+					fmt.Fprintln(hash, source) // it is imported from where it lies
+				}
 			}
 		}
 		return nil

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"neso/internal/backend"
 	"neso/internal/backend/python"
 	"neso/internal/lifecycle"
 	"neso/internal/observe"
@@ -9,6 +10,12 @@ import (
 
 // PythonBackend is the name by which configs and flags know the Python backend.
 const PythonBackend = python.Name
+
+// IsPython reports whether b is the backend that AddPython adds.
+func IsPython(b backend.Backend) bool {
+	_, ok := b.(*python.Backend)
+	return ok
+}
 
 // AddPython adds the Python backend, and those that are based on it, to models.
 // store is nil if snapshots are off. stop follows the closing of the models.
