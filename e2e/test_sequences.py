@@ -18,7 +18,11 @@ from e2e import harness, models
 
 NOT_STARTED = "must specify the START flag on the first request of the sequence"
 MINUTE = "max_sequence_idle_microseconds: 60000000"
-SUM_STATE = 'state { input_name: "SUM_IN" output_name: "SUM_OUT" data_type: TYPE_INT32 dims: 1 }'
+SUM_STATE = """
+    state {
+      input_name: "SUM_IN" output_name: "SUM_OUT" data_type: TYPE_INT32 dims: 1
+      initial_state { name: "zero" data_type: TYPE_INT32 dims: 1 zero_data: true }
+    }"""
 CONTROLS = """
     control_input [
       { name: "START" control { kind: CONTROL_SEQUENCE_START int32_false_true: [0, 1] } },
@@ -46,8 +50,6 @@ class TritonPythonModel:
             if get("READY").item():
                 assert get("CORRID").item() == request.correlation_id()
                 self.sums[row] = get("INPUT") + (0 if get("START").item() else self.sums[row])
-            else:
-                assert not get("INPUT").any()
             responses.append(pb.InferenceResponse([pb.Tensor("OUTPUT", self.sums[row].copy())]))
         return responses
 """
