@@ -78,7 +78,7 @@ type modelHost struct {
 func (h modelHost) during(name string, awakeWillDo bool, call func() error) error {
 	h.m.mu.RLock()
 	other, _ := h.m.modelNamed(h.caller.id.namespace, name)
-	partOfLoad := h.caller.changing && !(awakeWillDo && other != nil && other.awake())
+	partOfLoad := h.caller.changing && (!awakeWillDo || other == nil || !other.awake())
 	h.m.mu.RUnlock()
 	if partOfLoad {
 		done, err := h.m.dependOn(h.caller, name)

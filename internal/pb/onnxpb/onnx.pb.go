@@ -373,15 +373,18 @@ func (x *Node) GetDomain() string {
 }
 
 type Attribute struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	T             *Tensor                `protobuf:"bytes,5,opt,name=t" json:"t,omitempty"`
-	G             *Graph                 `protobuf:"bytes,6,opt,name=g" json:"g,omitempty"`
-	Ints          []int64                `protobuf:"varint,8,rep,name=ints" json:"ints,omitempty"`
-	Strings       [][]byte               `protobuf:"bytes,9,rep,name=strings" json:"strings,omitempty"`
-	Tensors       []*Tensor              `protobuf:"bytes,10,rep,name=tensors" json:"tensors,omitempty"`
-	Graphs        []*Graph               `protobuf:"bytes,11,rep,name=graphs" json:"graphs,omitempty"`
-	SparseTensor  *SparseTensor          `protobuf:"bytes,22,opt,name=sparse_tensor,json=sparseTensor" json:"sparse_tensor,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	I       *int64                 `protobuf:"varint,3,opt,name=i" json:"i,omitempty"`
+	T       *Tensor                `protobuf:"bytes,5,opt,name=t" json:"t,omitempty"`
+	G       *Graph                 `protobuf:"bytes,6,opt,name=g" json:"g,omitempty"`
+	Ints    []int64                `protobuf:"varint,8,rep,name=ints" json:"ints,omitempty"`
+	Strings [][]byte               `protobuf:"bytes,9,rep,name=strings" json:"strings,omitempty"`
+	Tensors []*Tensor              `protobuf:"bytes,10,rep,name=tensors" json:"tensors,omitempty"`
+	Graphs  []*Graph               `protobuf:"bytes,11,rep,name=graphs" json:"graphs,omitempty"`
+	// Set in a function, for a value that the calling node gives.
+	RefAttrName   *string       `protobuf:"bytes,21,opt,name=ref_attr_name,json=refAttrName" json:"ref_attr_name,omitempty"`
+	SparseTensor  *SparseTensor `protobuf:"bytes,22,opt,name=sparse_tensor,json=sparseTensor" json:"sparse_tensor,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -421,6 +424,13 @@ func (x *Attribute) GetName() string {
 		return *x.Name
 	}
 	return ""
+}
+
+func (x *Attribute) GetI() int64 {
+	if x != nil && x.I != nil {
+		return *x.I
+	}
+	return 0
 }
 
 func (x *Attribute) GetT() *Tensor {
@@ -465,6 +475,13 @@ func (x *Attribute) GetGraphs() []*Graph {
 	return nil
 }
 
+func (x *Attribute) GetRefAttrName() string {
+	if x != nil && x.RefAttrName != nil {
+		return *x.RefAttrName
+	}
+	return ""
+}
+
 func (x *Attribute) GetSparseTensor() *SparseTensor {
 	if x != nil {
 		return x.SparseTensor
@@ -473,15 +490,19 @@ func (x *Attribute) GetSparseTensor() *SparseTensor {
 }
 
 type Tensor struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Dims     []int64                `protobuf:"varint,1,rep,name=dims" json:"dims,omitempty"`
-	DataType *int32                 `protobuf:"varint,2,opt,name=data_type,json=dataType" json:"data_type,omitempty"`
-	Name     *string                `protobuf:"bytes,8,opt,name=name" json:"name,omitempty"`
-	RawData  []byte                 `protobuf:"bytes,9,opt,name=raw_data,json=rawData" json:"raw_data,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Dims      []int64                `protobuf:"varint,1,rep,name=dims" json:"dims,omitempty"`
+	DataType  *int32                 `protobuf:"varint,2,opt,name=data_type,json=dataType" json:"data_type,omitempty"`
+	Int32Data []int32                `protobuf:"varint,5,rep,packed,name=int32_data,json=int32Data" json:"int32_data,omitempty"`
+	Int64Data []int64                `protobuf:"varint,7,rep,packed,name=int64_data,json=int64Data" json:"int64_data,omitempty"`
+	Name      *string                `protobuf:"bytes,8,opt,name=name" json:"name,omitempty"`
+	RawData   []byte                 `protobuf:"bytes,9,opt,name=raw_data,json=rawData" json:"raw_data,omitempty"`
 	// Where the elements are if not in this file: location, offset and length.
 	ExternalData []*Tensor_Entry `protobuf:"bytes,13,rep,name=external_data,json=externalData" json:"external_data,omitempty"`
 	// 1 if external_data applies.
-	DataLocation  *int32 `protobuf:"varint,14,opt,name=data_location,json=dataLocation" json:"data_location,omitempty"`
+	DataLocation *int32 `protobuf:"varint,14,opt,name=data_location,json=dataLocation" json:"data_location,omitempty"`
+	// Not in the format: the size of the raw_data that an outline has left out.
+	OmittedBytes  *int64 `protobuf:"varint,1000,opt,name=omitted_bytes,json=omittedBytes" json:"omitted_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -530,6 +551,20 @@ func (x *Tensor) GetDataType() int32 {
 	return 0
 }
 
+func (x *Tensor) GetInt32Data() []int32 {
+	if x != nil {
+		return x.Int32Data
+	}
+	return nil
+}
+
+func (x *Tensor) GetInt64Data() []int64 {
+	if x != nil {
+		return x.Int64Data
+	}
+	return nil
+}
+
 func (x *Tensor) GetName() string {
 	if x != nil && x.Name != nil {
 		return *x.Name
@@ -554,6 +589,13 @@ func (x *Tensor) GetExternalData() []*Tensor_Entry {
 func (x *Tensor) GetDataLocation() int32 {
 	if x != nil && x.DataLocation != nil {
 		return *x.DataLocation
+	}
+	return 0
+}
+
+func (x *Tensor) GetOmittedBytes() int64 {
+	if x != nil && x.OmittedBytes != nil {
+		return *x.OmittedBytes
 	}
 	return 0
 }
@@ -939,24 +981,31 @@ const file_onnx_proto_rawDesc = "" +
 	"\x06output\x18\x02 \x03(\tR\x06output\x12\x17\n" +
 	"\aop_type\x18\x04 \x01(\tR\x06opType\x122\n" +
 	"\tattribute\x18\x05 \x03(\v2\x14.neso.onnx.AttributeR\tattribute\x12\x16\n" +
-	"\x06domain\x18\a \x01(\tR\x06domain\"\xa3\x02\n" +
+	"\x06domain\x18\a \x01(\tR\x06domain\"\xd5\x02\n" +
 	"\tAttribute\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\f\n" +
+	"\x01i\x18\x03 \x01(\x03R\x01i\x12\x1f\n" +
 	"\x01t\x18\x05 \x01(\v2\x11.neso.onnx.TensorR\x01t\x12\x1e\n" +
 	"\x01g\x18\x06 \x01(\v2\x10.neso.onnx.GraphR\x01g\x12\x12\n" +
 	"\x04ints\x18\b \x03(\x03R\x04ints\x12\x18\n" +
 	"\astrings\x18\t \x03(\fR\astrings\x12+\n" +
 	"\atensors\x18\n" +
 	" \x03(\v2\x11.neso.onnx.TensorR\atensors\x12(\n" +
-	"\x06graphs\x18\v \x03(\v2\x10.neso.onnx.GraphR\x06graphs\x12<\n" +
-	"\rsparse_tensor\x18\x16 \x01(\v2\x17.neso.onnx.SparseTensorR\fsparseTensor\"\xfc\x01\n" +
+	"\x06graphs\x18\v \x03(\v2\x10.neso.onnx.GraphR\x06graphs\x12\"\n" +
+	"\rref_attr_name\x18\x15 \x01(\tR\vrefAttrName\x12<\n" +
+	"\rsparse_tensor\x18\x16 \x01(\v2\x17.neso.onnx.SparseTensorR\fsparseTensor\"\xe8\x02\n" +
 	"\x06Tensor\x12\x12\n" +
 	"\x04dims\x18\x01 \x03(\x03R\x04dims\x12\x1b\n" +
-	"\tdata_type\x18\x02 \x01(\x05R\bdataType\x12\x12\n" +
+	"\tdata_type\x18\x02 \x01(\x05R\bdataType\x12!\n" +
+	"\n" +
+	"int32_data\x18\x05 \x03(\x05B\x02\x10\x01R\tint32Data\x12!\n" +
+	"\n" +
+	"int64_data\x18\a \x03(\x03B\x02\x10\x01R\tint64Data\x12\x12\n" +
 	"\x04name\x18\b \x01(\tR\x04name\x12\x19\n" +
 	"\braw_data\x18\t \x01(\fR\arawData\x12<\n" +
 	"\rexternal_data\x18\r \x03(\v2\x17.neso.onnx.Tensor.EntryR\fexternalData\x12#\n" +
-	"\rdata_location\x18\x0e \x01(\x05R\fdataLocation\x1a/\n" +
+	"\rdata_location\x18\x0e \x01(\x05R\fdataLocation\x12$\n" +
+	"\romitted_bytes\x18\xe8\a \x01(\x03R\fomittedBytes\x1a/\n" +
 	"\x05Entry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"f\n" +

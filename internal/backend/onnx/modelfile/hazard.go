@@ -140,7 +140,7 @@ func attributeHazard(node *onnxpb.Node) string {
 		if !bounded {
 			continue
 		}
-		for _, value := range slices.Concat(attribute.GetInts(), varints(attribute, attributeInt)) {
+		for _, value := range slices.Concat(attribute.GetInts(), singleInt(attribute)) {
 			if value < least || value > largestAttribute {
 				return fmt.Sprintf("the attribute %s of its %s is %d", attribute.GetName(), infer.Quote(node.GetOpType()), value)
 			}

@@ -4,9 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-
 	"neso/internal/pb/onnxpb"
 	"neso/internal/tensor"
 )
@@ -19,13 +16,8 @@ func int64s(name string, elements ...int64) *onnxpb.Tensor {
 	return &onnxpb.Tensor{Name: &name, DataType: new(int32(int64Elements)), Dims: []int64{int64(len(elements))}, RawData: tensor.AsBytes(elements)}
 }
 
-func withVarint[M proto.Message](message M, field protowire.Number, value int64) M {
-	message.ProtoReflect().SetUnknown(protowire.AppendVarint(protowire.AppendTag(nil, field, protowire.VarintType), uint64(value)))
-	return message
-}
-
 func number(name string, value int64) *onnxpb.Attribute {
-	return withVarint(&onnxpb.Attribute{Name: &name}, attributeInt, value)
+	return &onnxpb.Attribute{Name: &name, I: &value}
 }
 
 func TestHazard(t *testing.T) {
@@ -81,7 +73,7 @@ func TestHazard(t *testing.T) {
 			Input: []*onnxpb.Value{typed("f", floatElements), typed("n", int64Elements), typed("optional", int64Elements)},
 			Initializer: []*onnxpb.Tensor{
 				int64s("two", 2), int64s("zero", 2, 0), int64s("minus", -1), int64s("optional", 2), int64s("long", long...),
-				withVarint(&onnxpb.Tensor{Name: new("listed"), DataType: new(int32(int32Elements))}, tensorInt32s, 3),
+				{Name: new("listed"), DataType: new(int32(int32Elements)), Int32Data: []int32{3}},
 				{Name: new("w"), DataType: new(int32(floatElements))},
 			},
 		}}
@@ -94,6 +86,17 @@ func TestHazard(t *testing.T) {
 		outline, err := outlineOf(t, encode(t, model))
 		if got := Hazard(outline); err != nil || !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%s: got %q, %v; want %q", c.name, got, err, c.want)
+		}
+	}
+}
+
+func TestALargeIntegerTensorMustFitItsShape(t *testing.T) {
+	for declared, want := range map[int64]bool{100: false, 1 << 30: true} {
+		shape := int64s("shape", make([]int64, 100)...)
+		shape.Dims = []int64{declared}
+		outline, err := outlineOf(t, encode(t, &onnxpb.Model{Graph: &onnxpb.Graph{Initializer: []*onnxpb.Tensor{shape}}}))
+		if err != nil || misshapen(outline.GetGraph().GetInitializer()[0]) != want {
+			t.Errorf("100 elements declared as %d: want misshapen %t; error %v", declared, want, err)
 		}
 	}
 }

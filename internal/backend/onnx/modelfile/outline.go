@@ -30,6 +30,12 @@ var withoutWeights = func() filter {
 	return filter{7: graph}
 }()
 
+// Fields of a tensor.
+const (
+	rawDataField      = 9
+	omittedBytesField = 1000
+)
+
 // maxKept is the size up to which elements are kept, which is enough for shapes and divisors.
 const maxKept = 128
 
@@ -106,11 +112,16 @@ func (r *skipReader) copyField(out []byte, tag uint64, end int64, keep filter) (
 	}
 	inner, filtered := keep[number]
 	switch length := int64(value); {
+	case number == omittedBytesField:
+		return nil, ErrMalformed
 	case wireType == protowire.VarintType:
 		return protowire.AppendVarint(protowire.AppendVarint(out, tag), value), nil
 	case !filtered, inner == nil && length <= maxKept:
 		return r.copyBytes(protowire.AppendVarint(protowire.AppendVarint(out, tag), value), length)
 	case inner == nil:
+		if number == rawDataField {
+			out = protowire.AppendVarint(protowire.AppendTag(out, omittedBytesField, protowire.VarintType), value)
+		}
 		return out, r.skip(length)
 	default:
 		message, err := r.copyMessage(nil, r.offset+length, inner)

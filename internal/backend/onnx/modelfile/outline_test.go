@@ -48,7 +48,11 @@ func outlineOf(t *testing.T, content []byte) (*onnxpb.Model, error) {
 func TestOutlineIsTheModelWithoutWeights(t *testing.T) {
 	for weights, kept := range map[int]int{maxKept: maxKept, maxKept + 1: 0, 1 << 20: 0} {
 		outline, err := outlineOf(t, encode(t, sample(weights)))
-		if err != nil || !proto.Equal(outline, sample(kept)) {
+		want := sample(kept)
+		if kept == 0 {
+			want.Graph.Initializer[0].OmittedBytes = new(int64(weights))
+		}
+		if err != nil || !proto.Equal(outline, want) {
 			t.Errorf("with %d bytes of weights: got %v, %v", weights, outline, err)
 		}
 	}
