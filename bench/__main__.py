@@ -5,12 +5,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import report, serving, starting, swapping, waking
+from bench import python_models, report, serving, starting, swapping, waking
 from bench.compare import BenchError, Row, Run
 from e2e import harness
 
 # A suite is a module with ROWS, its rows by name. The last one's files stay until the end.
-ROWS: dict[str, Row] = {**serving.ROWS, **swapping.ROWS, **waking.ROWS, **starting.ROWS}
+ROWS: dict[str, Row] = {
+    **serving.ROWS,
+    **python_models.ROWS,
+    **swapping.ROWS,
+    **waking.ROWS,
+    **starting.ROWS,
+}
 
 
 def parse_arguments() -> argparse.Namespace:
