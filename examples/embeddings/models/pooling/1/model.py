@@ -12,8 +12,7 @@ class TritonPythonModel:
         return [self.pool(request) for request in requests]
 
     def pool(self, request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
-        states = pb_utils.get_input_tensor_by_name(request, "states").as_numpy()
-        mask = pb_utils.get_input_tensor_by_name(request, "mask").as_numpy()
-        total = states.sum(axis=1, where=mask[..., np.newaxis] != 0)
+        inputs = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
+        total = inputs["states"].sum(axis=1, where=inputs["mask"][..., np.newaxis] != 0)
         embedding = total / np.linalg.norm(total, axis=1, keepdims=True)
         return pb_utils.InferenceResponse([pb_utils.Tensor("embedding", embedding)])

@@ -23,7 +23,7 @@ class TritonPythonModel:
         return [self.tokenize(request) for request in requests]
 
     def tokenize(self, request: pb_utils.InferenceRequest) -> pb_utils.InferenceResponse:
-        texts = pb_utils.get_input_tensor_by_name(request, "text").as_numpy().ravel()
+        texts = request.inputs()[0].as_numpy().ravel()
         rows = self.tokenizer.encode_batch([text.decode(errors="replace") for text in texts])
         outputs = {
             "input_ids": [row.ids for row in rows],
