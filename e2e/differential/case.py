@@ -30,7 +30,7 @@ def each(make: Callable[[str], Ask | Refused], name: str, variants: Any) -> Case
 
 def operands(rows: int = 1) -> Inputs:
     """Returns inputs for addsub, and for the ensembles made of it."""
-    a = np.float32([[0.25, 3, -1, 2]]) * np.arange(1, rows + 1, dtype=np.float32)[:, None]
+    a = np.array([[0.25, 3, -1, 2]], np.float32) * np.arange(1, rows + 1, dtype=np.float32)[:, None]
     return {"A": a, "B": np.ones_like(a)}
 
 

@@ -21,7 +21,7 @@ def actions(name: str, model: str, names: str) -> Cases:
 
 
 def request_seen(via: str) -> Ask:
-    extra = {"EXTRA": np.int16([[1, 2, 3], [4, 5, 6]])}
+    extra = {"EXTRA": np.array([[1, 2, 3], [4, 5, 6]], np.int16)}
     options = {"request_id": "r1", "parameters": PARAMETERS, "timeout": 20_000_000, "priority": 1}
     return act("probe", "request", extra=extra, outputs=["REPORT"], via=via, **options)
 

@@ -57,8 +57,8 @@ def _over(via: str) -> Cases:
     return {
         **{f"type-{name}": echo(via, **{name: array}) for name, array in types.items()},
         "all-types-at-once": echo(via, **{n: a for n, a in types.items() if n != "BF16"}),
-        "not-finite": echo(via, FP32=np.float32([np.nan, np.inf, -np.inf, -0.0])),
-        "empty": echo(via, INT32=np.int32([]), BYTES=text()),
+        "not-finite": echo(via, FP32=np.array([np.nan, np.inf, -np.inf, -0.0], np.float32)),
+        "empty": echo(via, INT32=np.array([], np.int32), BYTES=text()),
         "variable-shape": shapes(via, 3, 2, 5),
         "zero-size": shapes(via, 1, 0, 3),
         "every-output": addsub(via, operands(8), request_id="näme"),
@@ -67,7 +67,7 @@ def _over(via: str) -> Cases:
         "labelled-classes": addsub(via, operands(2), "SUM", classes=3),
         "more-classes-than-elements": addsub(via, operands(), "DIFFERENCE", classes=9),
         "unbatched-classes": lambda c: c.infer(
-            "echo", {"IN_INT8": np.int8([3, -7, 9])}, ["OUT_INT8"], via, classes=2
+            "echo", {"IN_INT8": np.array([3, -7, 9], np.int8)}, ["OUT_INT8"], via, classes=2
         ),
     }
 
@@ -90,16 +90,22 @@ def _mistakes(via: str) -> Cases:
 
 
 def _optional_left_out(client: Client) -> Any:
-    return client.infer("echo", {"IN_INT8": np.int8([1])})
+    return client.infer("echo", {"IN_INT8": np.array([1], np.int8)})
 
 
 CASES: Cases = {
     **{f"{name}/{via}": case for via in PROTOCOLS for name, case in _over(via).items()},
     **{f"{name}/{via}": case for via in PROTOCOLS[:2] for name, case in _mistakes(via).items()},
     **each(lambda via: echo(via, BYTES=text(b"\0\xff\0", b"\0")), "raw-bytes", PROTOCOLS[:2]),
-    **each(lambda via: echo(via, UINT8=np.resize(np.uint8(range(251)), 300_000)), "large", "grpc"),
+    **each(
+        lambda via: echo(via, UINT8=np.resize(np.array(range(251), np.uint8), 300_000)),
+        "large",
+        "grpc",
+    ),
     "optional-inputs-left-out": _optional_left_out,
-    "wanted-output-left-out": lambda c: c.infer("echo", {"IN_INT8": np.int8([1])}, ["OUT_FP32"]),
+    "wanted-output-left-out": lambda c: c.infer(
+        "echo", {"IN_INT8": np.array([1], np.int8)}, ["OUT_FP32"]
+    ),
     "batch-of-single-rows": batch([[1]], [[2]], [[3]], [[4]]),
     "batch-of-uneven-requests": batch([[1, 2]], [[3, 4], [5, 6], [7, 8]]),
     "batch-with-one-error": batch([[1]], [[-1]], [[3], [4]]),

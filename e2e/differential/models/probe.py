@@ -150,6 +150,7 @@ class TritonPythonModel:
             getattr(logger, f"log_{level}")(f"probe: {level}")
 
     def metric(self, name, kind, **options):
+        """No action misuses a metric, as Triton 2.51 often aborts while it reports that."""
         family = pb_utils.MetricFamily(name=name, description=f"About {name}", kind=kind)
         metric = family.Metric(labels={"colour": "red"}, **options)
         # Triton drops a metric with its last reference.
@@ -161,17 +162,15 @@ class TritonPythonModel:
         counter = self.metric("probe_counter", pb_utils.MetricFamily.COUNTER)
         counter.increment(2)
         counter.increment(0.5)
-        wrong = attempt(lambda: counter.increment(-1)), attempt(lambda: counter.set(1))
-        return [wrong, counter.value()]
+        return counter.value()
 
     def gauge(self, request):
         gauge = self.metric("probe_gauge", pb_utils.MetricFamily.GAUGE)
         gauge.set(10)
         gauge.increment(-3)
-        return [attempt(lambda: gauge.observe(1)), gauge.value()]
+        return gauge.value()
 
     def histogram(self, request):
         histogram = self.metric("probe_histogram", pb_utils.MetricFamily.HISTOGRAM, buckets=[1, 5])
         for value in 0.5, 1, 3, 100:
             histogram.observe(value)
-        return [attempt(lambda: histogram.increment(1)), attempt(histogram.value)]
