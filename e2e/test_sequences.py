@@ -465,3 +465,22 @@ def test_sequences_may_finish_during_a_drain(serve, tmp_path):
     assert step(server, "m", 1, 2, "end", grpcclient) == 3
     assert step(server, "m", 2, 3, "end") == 4
     assert server.wait() == 0
+
+
+def test_a_sequence_on_a_stream_may_finish_during_a_drain(serve, tmp_path):
+    models.write(tmp_path, "m", adder(), adder_config())
+    server, replies = serve(tmp_path), queue.Queue()
+    two = grpcclient.InferInput("INPUT", [1, 1], "INT32").set_data_from_numpy(np.int32([[2]]))
+    with (
+        grpcclient.InferenceServerClient(server.grpc) as client,
+        httpclient.InferenceServerClient(server.http) as probe,
+    ):
+        client.start_stream(lambda result, error: replies.put(error or result))
+        client.async_stream_infer("m", [two], sequence_id=1, sequence_start=True)
+        assert replies.get(timeout=30).as_numpy("OUTPUT").item() == 2
+        server.send_signal()
+        harness.wait_until(lambda: not probe.is_server_ready(), "the drain")
+
+        client.async_stream_infer("m", [two], sequence_id=1, sequence_end=True)
+        assert replies.get(timeout=30).as_numpy("OUTPUT").item() == 4
+        assert server.wait() == 0

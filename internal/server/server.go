@@ -164,7 +164,7 @@ func (s *server) drain(ctx context.Context) error {
 	err = cmp.Or(err, closing.Wait())
 
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("accepted requests did not finish in %v; raise --exit-timeout-secs to give them longer", timeout)
+		return fmt.Errorf("accepted requests or sequences did not finish in %v; raise --exit-timeout-secs to give them longer", timeout)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -28,6 +29,8 @@ type stream struct {
 	rpc          grpc.ServerStream
 	outbox       *outbox
 	closeOnError bool
+	// stateful is set once the stream has carried a sequence, whose rest may still come in a drain.
+	stateful atomic.Bool
 }
 
 func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
@@ -40,8 +43,12 @@ func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
 		return strings.EqualFold(value, "true")
 	})
 	context.AfterFunc(ctx, func() { st.outbox.abandon(status.FromContextError(ctx.Err()).Err()) })
-	forgetDrain := context.AfterFunc(s.draining, func() { st.outbox.drain(errShuttingDown) })
-	defer forgetDrain()
+	defer context.AfterFunc(s.draining, func() {
+		if !st.stateful.Load() {
+			st.outbox.drain(errShuttingDown)
+		}
+	})()
+	defer context.AfterFunc(s.stopping, func() { st.outbox.drain(errShuttingDown) })()
 	s.open.Add(1)
 	defer s.open.Add(-1)
 
@@ -78,6 +85,9 @@ func (st *stream) submit(c *streamCall) {
 		// If there is no such model, Submit says so.
 		config, _ := st.server.engine.ModelConfig(c.request.Model, c.request.Version)
 		c.decoupled = config.GetModelTransactionPolicy().GetDecoupled()
+	}
+	if c.request.Sequence.ID != nil {
+		st.stateful.Store(true)
 	}
 	if !st.outbox.admit(c) {
 		return
