@@ -249,7 +249,8 @@ def test_snapshots_off(tmp_path, serve):
     assert (warnings(server), model.store.exists()) == ([], False)
 
 
-def test_servers_build_once_and_recover_from_damage(tmp_path, serve):
+@pytest.mark.parametrize("verify", ["background", "before"])
+def test_servers_build_once_and_recover_from_damage(tmp_path, serve, neso, verify):
     count = 2 << 20  # enough to be verified in the background
     build = f"import time; time.sleep(0.3); return Weights({count})"
     model = Model(tmp_path, build=build, config="instance_group { count: 2 }")
@@ -258,14 +259,19 @@ def test_servers_build_once_and_recover_from_damage(tmp_path, serve):
         list(pool.map(model.load, servers))
     (file,) = {model.check(server, count=count) for server in servers}
     assert model.count("build") == 1
+    assert sum(s.metric("neso_snapshot_builds_total", result="built") for s in servers) == 1
+    assert sum(s.metric("neso_snapshot_hits_total") for s in servers) == 3
     assert [server.stop() for server in servers] == [0, 0]
+    where = f"--snapshot-dir={model.store}", f"--model-repository={model.repository}"
+    assert "deleted 0 snapshots" in neso("snapshot", "prune", *where).stdout
 
     file.chmod(0o600)
     with file.open("r+b") as damaged:
         damaged.seek(4096)
         damaged.write(bytes(4096))
-    server = model.serve(serve)
+    server = model.serve(serve, f"--snapshot-verify={verify}")
     model.load(server)
+    assert verify == "background" or model.count("build") == 2
     intact = "bool((built.values == np.arange(len(built.values))).all())"
     harness.wait_until(lambda: model.ask(server, intact), "a rebuild", 30)
     assert model.check(server, count=count) != file

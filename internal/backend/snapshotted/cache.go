@@ -52,11 +52,13 @@ type Cache struct {
 
 // New returns a cache, without touching the disk or starting anything.
 func New(opts Options) (*Cache, error) {
+	var c *Cache
+	opts.Store.VerifyBefore, opts.Store.Count = opts.VerifyBefore, func(e snapshot.Event) { c.count(e) }
 	store, err := openStore(opts.Store)
 	if err != nil {
 		return nil, err
 	}
-	c := &Cache{
+	c = &Cache{
 		opts: opts, store: store, metrics: newMetrics(store), pace: defaultPace,
 		users: map[string]map[*model]bool{}, notBefore: map[snapshot.Stamp]time.Time{}, explained: map[string]string{},
 	}

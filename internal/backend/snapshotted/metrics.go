@@ -39,6 +39,20 @@ func newMetrics(store *snapshot.Store) metrics {
 	return m
 }
 
+// count is for the store's other users.
+func (m *metrics) count(e snapshot.Event) {
+	switch e {
+	case snapshot.Hit:
+		m.hits.Inc()
+	case snapshot.Missed:
+		m.misses.Inc()
+	case snapshot.Damaged:
+		m.damaged.Inc()
+	default:
+		m.built.WithLabelValues(string(e)).Inc()
+	}
+}
+
 func (m *metrics) all() []prometheus.Collector {
 	return []prometheus.Collector{m.hits, m.misses, m.damaged, m.built, m.bytes}
 }
