@@ -460,13 +460,18 @@ def test_an_ensemble_prefers_its_own_namespace(start, tmp_path):
         assert isinstance(ask(client, "torn"), str)
 
 
-def test_accepted_requests_finish_at_shutdown(start, tmp_path):
+@pytest.mark.parametrize("end", ["shutdown", "unload"])
+def test_accepted_requests_finish(start, tmp_path, end):
     models.write(tmp_path, "slow", models.slow())
     steps = [f"slow: INPUT0={a} -> OUTPUT0={b}" for a, b in ("Xa", "ab", "bY")]
     write_ensemble(tmp_path, "e", "max_batch_size: 1\n" + ports("X", "Y"), *steps)
-    server, client = start("none")
+    server, client = start("explicit", "--load-model=e")
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(client.infer, "e", number(200))
         wait_until(lambda: statistics(client, "slow").execution_count, "the first step")
-        assert server.stop() == 0
+        if end == "shutdown":
+            assert server.stop() == 0
+        else:
+            client.unload_model("e", unload_dependents=True)
+            assert ready(client) == set()
         assert call.result().as_numpy("Y").item() == 200

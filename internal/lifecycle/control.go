@@ -51,7 +51,8 @@ func (m *Manager) loadFiles(ctx context.Context, name string, asked request, fil
 
 // Unload stops new requests to a model, and returns before it has drained. In
 // OnDemand it puts the model to sleep, and returns once its memory is free. With
-// dependents, the members that were loaded only for this ensemble go too.
+// dependents, the members that were loaded only for this ensemble go too, once it
+// has drained.
 func (m *Manager) Unload(ctx context.Context, name string, dependents bool) error {
 	return m.unloadNamed(ctx, name, dependents, true)
 }
@@ -64,26 +65,37 @@ func (m *Manager) unloadNamed(ctx context.Context, name string, dependents, wait
 	doomed := slices.Clone(m.models[name])
 	m.mu.RUnlock()
 	for i := 0; i < len(doomed); i++ {
-		var asleep <-chan struct{}
+		var members []*model
+		var awaited []<-chan struct{}
 		err := m.change(ctx, doomed[i].id, func(e *model) error {
 			m.mu.Lock()
 			defer m.mu.Unlock()
-			members := m.members(e)
-			if asleep = m.unload(e); dependents {
-				doomed = append(doomed, m.orphans(members)...)
+			if dependents {
+				members = m.members(e)
+			}
+			if asleep := m.unload(e); asleep != nil {
+				awaited = append(awaited, asleep)
+			} else if len(members) > 0 {
+				// The requests that an ensemble has accepted still need its members.
+				for _, v := range e.draining {
+					awaited = append(awaited, v.unheld)
+				}
 			}
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		if asleep != nil && wait {
+		for ; wait && len(awaited) > 0; awaited = awaited[1:] {
 			select {
-			case <-asleep:
+			case <-awaited[0]:
 			case <-ctx.Done():
 				return ctx.Err()
 			}
 		}
+		m.mu.RLock()
+		doomed = append(doomed, m.orphans(members)...)
+		m.mu.RUnlock()
 	}
 	return nil
 }
