@@ -3,6 +3,7 @@ package repository
 import (
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -96,9 +97,13 @@ func BeingWritten(modelDir string) (open bool) {
 // them. What cannot be listed is passed over: loading it reports why.
 func walk(dir string, include func(entry) bool, depth int, visit func(entry)) {
 	entries, _ := list(dir)
-	// A Python environment has tens of thousands of files, and is known by this one.
+	// A Python environment has tens of thousands of files, and is known by its packages' records.
 	if at := slices.IndexFunc(entries, func(e entry) bool { return e.name == "pyvenv.cfg" }); at >= 0 && depth < maxDepth {
 		entries = entries[at : at+1]
+		records, _ := fs.Glob(os.DirFS(dir), "lib/*/site-packages/*.dist-info") // the pattern is valid
+		for _, record := range records {
+			entries = append(entries, entry{name: filepath.Base(record), path: filepath.Join(dir, record)})
+		}
 	}
 	for _, e := range entries {
 		if isHousekeeping(e.name) || !include(e) {

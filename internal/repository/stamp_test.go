@@ -28,12 +28,13 @@ func TestStampsChangeWithWhatCounts(t *testing.T) {
 		{mkdir, "m/3.tmp", true, false},
 		{mkdir, "m/incoming-v3", true, false},
 		{mkdir, "m/templates", true, true},
+		{mkdir, "m/env/lib/python3/site-packages/new-1.0.dist-info", true, true},
 		{create, "m/env/lib/module.py", false, false},
 		{replaceKeepingTimes, "m/2/model.onnx", true, false},
 		{mkdir, "m/1/__pycache__", false, false},
 		{mkdir, "m/" + stagingPrefix + "1", false, false},
 	} {
-		lay(t, "m/1/model.onnx", "m/2/model.onnx", "blobs/data", "m/1/data -> ../../blobs/data", "m/2/loop -> .", "m/env/pyvenv.cfg", "m/env/lib/")
+		lay(t, "m/1/model.onnx", "m/2/model.onnx", "blobs/data", "m/1/data -> ../../blobs/data", "m/2/loop -> .", "m/env/pyvenv.cfg", "m/env/lib/python3/site-packages/")
 		model, version := StampModel("m"), StampVersion("m", 1)
 		if err := c.change(c.path); err != nil {
 			t.Fatal(err)
