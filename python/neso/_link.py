@@ -10,6 +10,7 @@ import array
 import itertools
 import json
 import os
+import select
 import socket
 import sys
 import threading
@@ -25,8 +26,7 @@ from neso._frames import CALL, HEADER, RETURN, frame, to_json
 _READ_SIZE = 96 << 10  # below the size for which malloc maps fresh pages
 _CONTROL_SIZE = 256
 # Plain integers: arithmetic on the socket module's enums is slow.
-_WAIT = int(socket.MSG_CMSG_CLOEXEC)
-_DONT_WAIT = _WAIT | int(socket.MSG_DONTWAIT)
+_CLOSE_ON_EXEC = int(socket.MSG_CMSG_CLOEXEC)
 _NO_SIGNAL = int(socket.MSG_NOSIGNAL)
 
 
@@ -37,7 +37,10 @@ class Link:
         # They run on the reading thread, own the body that they get, and must not wait.
         self.handlers: dict[int, Callable[[bytearray], None]] = {RETURN: self._on_return}
 
-        self._reading = threading.Lock()  # guards the next two
+        self._reading = threading.Lock()  # guards the next three
+        # A thread asleep in recv would also be woken, for nothing, each time the server reads.
+        self._readable = select.poll()
+        self._readable.register(connection, select.POLLIN)
         self._unread = bytearray()
         self.descriptors: deque[int] = deque()
         # The threads that wait while another reads: each one's gate, and what it waits for.
@@ -113,7 +116,8 @@ class Link:
                     continue
                 try:
                     while not ready():
-                        self._read(_WAIT)
+                        self._readable.poll()
+                        self._read()
                 finally:
                     self._reading.release()
         finally:
@@ -125,10 +129,8 @@ class Link:
         if self._forked or not self._reading.acquire(False):
             return
         try:
-            while True:
-                self._read(_DONT_WAIT)
-        except BlockingIOError:
-            pass
+            while self._readable.poll(0):
+                self._read()
         finally:
             self._reading.release()
             self._hand_over()
@@ -149,9 +151,9 @@ class Link:
             with suppress(KeyError):
                 self._followers.popitem()[0].release()
 
-    def _read(self, flags: int) -> None:
+    def _read(self) -> None:
         try:
-            data, control, _, _ = self._socket.recvmsg(_READ_SIZE, _CONTROL_SIZE, flags)
+            data, control, _, _ = self._socket.recvmsg(_READ_SIZE, _CONTROL_SIZE, _CLOSE_ON_EXEC)
         except ConnectionError:
             leave(0)
         if not data:
