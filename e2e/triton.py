@@ -23,6 +23,7 @@ PROTOCOLS = "http", "grpc", "metrics"
 SHARED_MEMORY = Path("/dev/shm")
 # Triton cannot choose its own ports, and one that was free may be taken before its models load.
 ATTEMPTS = 3
+TCP_LISTEN = "0A"  # as /proc/net/tcp spells it
 
 _DESCRIBE_PYTHON = """
 import json, sysconfig
@@ -141,15 +142,34 @@ def _running(
 
 
 def _wait_for_start(server: harness.Server) -> bool:
-    def started() -> bool:
-        # The last of the listeners to open.
-        return "Started Metrics Service" in server.log()
+    """Triton listens once its models are loaded. It logs a listener before it has the port."""
+    ports = {int(address.rpartition(":")[2]) for address in server.addresses.values()}
+
+    def listening() -> bool:
+        return "Started Metrics" in server.log() and ports <= _listening_ports(server.process.pid)
 
     with suppress(TimeoutError):
         harness.wait_until(
-            lambda: started() or server.process.poll() is not None, "Triton", harness.START_TIMEOUT
+            lambda: server.process.poll() is not None or listening(),
+            "Triton",
+            harness.START_TIMEOUT,
         )
-    return started()
+    return server.process.poll() is None and listening()
+
+
+def _listening_ports(pid: int) -> set[int]:
+    held, rows = set(), []
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                held.add(str(descriptor.readlink()))
+        for table in Path(f"/proc/{pid}/net").glob("tcp*"):
+            rows += [line.split() for line in table.read_text().splitlines()[1:]]
+    return {
+        int(local.rpartition(":")[2], 16)
+        for _, local, _, state, _, _, _, _, _, inode, *_ in rows
+        if state == TCP_LISTEN and f"socket:[{inode}]" in held
+    }
 
 
 def _free_ports(count: int) -> list[int]:
