@@ -345,3 +345,19 @@ def test_snapshot_commands_pass_over_python_models_and_ensembles(neso, tmp_path)
     for command in "list", "verify", "prune":
         result = neso("snapshot", command, f"--model-repository={tmp_path}")
         assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_restart_from_edited_files_reloads_every_instance(serve, tmp_path):
+    write(tmp_path, "m", config=CONFIG + "\ninstance_group { count: 2 }")
+    server = serve(tmp_path, OWN_PYTHON)
+    client = grpcclient.InferenceServerClient(server.grpc)
+    with (tmp_path / "m/1/model.py").open("a") as source:
+        source.write("\nEDITED = True\n")
+
+    def edited():
+        return {evaluate(client, "m", "'EDITED' in globals()") for _ in range(4)}
+
+    assert edited() == {False}
+    with pytest.raises(InferenceServerException, match="exit status 1"):
+        evaluate(client, "m", "os._exit(1)")
+    harness.wait_until(lambda: edited() == {True}, "the reload")

@@ -484,3 +484,35 @@ def test_a_sequence_on_a_stream_may_finish_during_a_drain(serve, tmp_path):
         client.async_stream_infer("m", [two], sequence_id=1, sequence_end=True)
         assert replies.get(timeout=30).as_numpy("OUTPUT").item() == 4
         assert server.wait() == 0
+
+
+def test_a_crash_ends_the_sequences_whose_state_it_lost(serve, tmp_path):
+    source = """
+import os
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    sums = {}
+
+    def execute(self, requests):
+        (request,) = requests
+        value = pb.get_input_tensor_by_name(request, "INPUT").as_numpy()
+        key = request.correlation_id()
+        if value.item() < 0:
+            os._exit(1)
+        self.sums[key] = self.sums.get(key, 0) + value
+        return [pb.InferenceResponse([pb.Tensor("OUTPUT", self.sums[key])])]
+"""
+    (tmp_path / "m/1").mkdir(parents=True)
+    (tmp_path / "m/1/model.py").write_text(source)
+    oldest = f"sequence_batching {{ {MINUTE} oldest {{ max_candidate_sequences: 3 }} }}"
+    (tmp_path / "m/config.pbtxt").write_text(f"{PYTHON_TENSORS}\n{oldest}")
+    server = serve(tmp_path, f"--python={sys.executable}")
+
+    assert step(server, "m", 1, 5, "start") == 5
+    with pytest.raises(InferenceServerException, match="exit status 1"):
+        step(server, "m", 2, -1, "start")
+    with pytest.raises(InferenceServerException, match="when its worker dies"):
+        step(server, "m", 1, 5)
+    assert step(server, "m", 1, 2, "start") == 2
+    assert step(server, "m", 1, 3, "end") == 5

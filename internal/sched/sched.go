@@ -53,3 +53,10 @@ type Stateful interface {
 	// the life cycle's lock.
 	Has(id any) bool
 }
+
+// A Forgetful executor can lose what it keeps between batches, as a worker does
+// when it dies.
+type Forgetful interface {
+	// Losses counts the times that it has. It rises before the requests in flight fail.
+	Losses() uint64
+}

@@ -233,14 +233,14 @@ func (a *asked) forward(response infer.Response) error {
 	defer a.mu.Unlock()
 	if a.queue = append(a.queue, response); !a.forwarding {
 		a.forwarding = true
-		a.link.streaming.Add(1)
+		a.link.owed.Add(1)
 		go a.forwardQueue()
 	}
 	return nil
 }
 
 func (a *asked) forwardQueue() {
-	defer a.link.streaming.Add(-1)
+	defer a.link.owed.Add(-1)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for len(a.queue) > 0 {

@@ -104,7 +104,9 @@ func (l *Link) receiveCall(body []byte) error {
 		_, _ = method(l.life, c.Args) // nobody is waiting to hear
 		return nil
 	}
+	l.owed.Add(1)
 	go func() {
+		defer l.owed.Add(-1)
 		r := returned{ID: c.ID}
 		result, err := method(l.life, c.Args)
 		if err == nil {

@@ -19,6 +19,7 @@ const (
 	frameReturn
 	frameSegment
 	frameRelease
+	frameRetire
 	frameForget
 )
 

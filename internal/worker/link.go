@@ -24,7 +24,7 @@ type Link struct {
 	// lastHeard is when either side last made progress, as a time.Duration since born.
 	lastHeard atomic.Int64
 	born      time.Time
-	streaming atomic.Int32 // our requests whose sinks have yet to take a response
+	owed      atomic.Int32 // streams and calls in which the other side waits for us
 
 	mu       sync.Mutex // never held while a sink or a method runs
 	lastID   uint64
@@ -88,6 +88,8 @@ func (l *Link) handle(kind frameKind, body []byte) error {
 		return l.inbox.add(id, c.uint64(), l.socket.takeAttachment())
 	case frameRelease:
 		l.outbox.release(id)
+	case frameRetire:
+		l.outbox.retire(id)
 	default:
 		l.inbox.forget(id)
 	}
@@ -110,8 +112,10 @@ func (l *Link) end(cause error) {
 	l.asked, l.batches, l.serving = nil, nil, nil
 	l.mu.Unlock()
 
-	l.endLife(cause)
 	l.socket.close()
+	l.outbox.close()
+	l.inbox.close()
+	l.endLife(cause)
 	for _, a := range outstanding {
 		a.fail(cause)
 	}
@@ -121,8 +125,6 @@ func (l *Link) end(cause error) {
 	for _, s := range serving {
 		s.cancel()
 	}
-	l.outbox.close()
-	l.inbox.close()
 }
 
 // buffers holds frames while they are built.

@@ -12,8 +12,13 @@ import (
 	"neso/internal/tensor"
 )
 
-// maxIdleBytes of segments are kept for reuse, since fresh pages cost more than the copy.
-const maxIdleBytes = 128 << 20
+const (
+	// maxIdleBytes of segments are kept for reuse, since fresh pages cost more than the copy.
+	maxIdleBytes = 128 << 20
+	// maxLent segments stay mapped here while the other side has them. A model may keep
+	// its inputs for ever, and the kernel limits a process's mappings.
+	maxLent = 512
+)
 
 type segment struct {
 	id     uint64
@@ -30,8 +35,8 @@ type outbox struct {
 
 	mu        sync.Mutex
 	lastID    uint64
-	all       map[uint64]*segment
-	idle      []*segment // least recently used first
+	all       map[uint64]*segment // those that are mapped
+	idle      []*segment          // least recently used first
 	idleBytes int
 }
 
@@ -47,7 +52,27 @@ func (o *outbox) put(data []byte) (uint64, error) {
 		return 0, fmt.Errorf("cannot share %d bytes with the worker: %w", len(data), err)
 	}
 	copy(s.memory, data)
+	o.lend(s)
 	return s.id, nil
+}
+
+// lend follows the copy, so that no frame can unmap a segment during it.
+func (o *outbox) lend(s *segment) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if len(o.all)-len(o.idle) > maxLent {
+		for _, lent := range o.all {
+			if lent.inUse {
+				o.drop(lent)
+			}
+		}
+	}
+	s.inUse = true
+}
+
+func (o *outbox) drop(s *segment) {
+	delete(o.all, s.id)
+	_ = unix.Munmap(s.memory)
 }
 
 func (o *outbox) take(size int) (*segment, error) {
@@ -55,7 +80,7 @@ func (o *outbox) take(size int) (*segment, error) {
 	defer o.mu.Unlock()
 	for i, s := range slices.Backward(o.idle) {
 		if len(s.memory) == size {
-			o.idle, o.idleBytes, s.inUse = slices.Delete(o.idle, i, i+1), o.idleBytes-size, true
+			o.idle, o.idleBytes = slices.Delete(o.idle, i, i+1), o.idleBytes-size
 			return s, nil
 		}
 	}
@@ -64,7 +89,7 @@ func (o *outbox) take(size int) (*segment, error) {
 		return nil, err
 	}
 	o.lastID++
-	s := &segment{id: o.lastID, memory: memory, inUse: true}
+	s := &segment{id: o.lastID, memory: memory}
 	o.all[s.id] = s
 	o.socket.send(appendNumbers(nil, frameSegment, s.id, uint64(size)), file)
 	return s, nil
@@ -88,11 +113,14 @@ func createSegment(size int) (_ *os.File, memory []byte, err error) {
 	return os.NewFile(uintptr(fd), "segment"), memory, nil
 }
 
-// release takes a segment back. An id that is not out is ignored.
+// release takes a segment back. One that is no longer mapped here cannot be used again.
 func (o *outbox) release(id uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	s := o.all[id]
+	if s == nil && id != 0 && id <= o.lastID {
+		o.socket.send(appendNumbers(nil, frameForget, id), nil)
+	}
 	if s == nil || !s.inUse {
 		return
 	}
@@ -100,9 +128,17 @@ func (o *outbox) release(id uint64) {
 	for o.idleBytes > maxIdleBytes {
 		oldest := o.idle[0]
 		o.idle, o.idleBytes = slices.Delete(o.idle, 0, 1), o.idleBytes-len(oldest.memory)
-		delete(o.all, oldest.id)
-		_ = unix.Munmap(oldest.memory)
+		o.drop(oldest)
 		o.socket.send(appendNumbers(nil, frameForget, oldest.id), nil)
+	}
+}
+
+// retire gives up a segment that a process forked by the other side may still read.
+func (o *outbox) retire(id uint64) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if s := o.all[id]; s != nil && s.inUse {
+		o.drop(s)
 	}
 }
 

@@ -32,7 +32,9 @@ func (w *Worker) watch(r *run) bool {
 		case <-measures.C:
 			w.measure(r)
 		case <-hangs.C:
-			if err := r.hung(w.hangTimeout); err != nil {
+			if err := r.hung(w.hangTimeout, w.patience); err != nil {
+				// Or a model that is slow only while cold would be killed cold for ever.
+				w.patience = min(2*w.patience, max(w.hangTimeout, abandonedGrace))
 				r.stop(err)
 			}
 		}
@@ -42,14 +44,14 @@ func (w *Worker) watch(r *run) bool {
 func (w *Worker) measure(r *run) { w.memory.Store(new(r.process.memory())) }
 
 // hung says why the other side should be given up on, or returns nil.
-func (l *Link) hung(timeout time.Duration) error {
+func (l *Link) hung(timeout, patience time.Duration) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.serving) > 0 || l.streaming.Load() > 0 {
+	if len(l.serving) > 0 || l.owed.Load() > 0 {
 		l.progress() // it may be waiting for us
 	}
 	now, heard := l.now(), time.Duration(l.lastHeard.Load())
-	grace := max(abandonedGrace, abandonedFactor*l.longest)
+	grace := max(patience, abandonedFactor*l.longest)
 	for _, b := range l.batches {
 		switch silent := now - max(b.began, heard); {
 		case !b.executing || timeout == 0:

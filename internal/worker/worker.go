@@ -38,7 +38,10 @@ type Worker struct {
 	life        context.Context // ends at Close
 	endLife     context.CancelFunc
 	supervised  chan struct{} // closed when the supervisor has returned
-	memory      atomic.Pointer[backend.Memory]
+	losses      atomic.Uint64
+	// patience is what a batch gets once nobody wants it. Only the supervisor uses it.
+	patience time.Duration
+	memory   atomic.Pointer[backend.Memory]
 
 	mu      sync.Mutex
 	current *run          // nil while there is none
@@ -59,15 +62,16 @@ type run struct {
 func Start(ctx context.Context, opts Options) (*Worker, error) {
 	w := &Worker{
 		opts: opts, hangTimeout: config.OwnSettings(opts.Spec.Config).HangTimeout,
-		supervised: make(chan struct{}), changed: make(chan struct{}),
+		patience: abandonedGrace, supervised: make(chan struct{}), changed: make(chan struct{}),
 	}
+	began := time.Now()
 	r, err := w.start(ctx)
 	if err != nil {
 		return nil, err
 	}
 	w.replace(nil, r, nil)
 	w.life, w.endLife = context.WithCancel(context.Background())
-	go w.supervise(r)
+	go w.supervise(r, time.Since(began))
 	return w, nil
 }
 
@@ -146,6 +150,9 @@ func (w *Worker) replace(old, next *run, failure error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.current == old {
+		if old != nil {
+			w.losses.Add(1)
+		}
 		w.current, w.failure = next, failure
 		close(w.changed)
 		w.changed = make(chan struct{})
@@ -153,7 +160,7 @@ func (w *Worker) replace(old, next *run, failure error) {
 }
 
 // supervise watches one run after another, until Close.
-func (w *Worker) supervise(r *run) {
+func (w *Worker) supervise(r *run, firstStart time.Duration) {
 	defer close(w.supervised)
 	var pause time.Duration
 	for w.watch(r) {
@@ -168,7 +175,7 @@ func (w *Worker) supervise(r *run) {
 				return
 			}
 			var err error
-			if r, err = w.start(w.life); err == nil {
+			if r, err = w.restart(firstStart); err == nil {
 				w.opts.Spec.Log.Info("a worker was restarted", "pid", r.process.pid)
 			} else if w.life.Err() == nil {
 				w.opts.Spec.Log.Error("a worker failed to restart", "error", err)
@@ -183,6 +190,21 @@ func (w *Worker) supervise(r *run) {
 		w.opts.Spec.Log.Warn("a worker did not close cleanly", "error", err)
 	}
 	r.stop(errClosed)
+}
+
+// restart gives up on a start that hangs, which no load call is there to do.
+func (w *Worker) restart(firstStart time.Duration) (*run, error) {
+	if w.hangTimeout == 0 {
+		return w.start(w.life)
+	}
+	limit := max(w.hangTimeout, abandonedGrace, abandonedFactor*firstStart)
+	ctx, cancel := context.WithTimeout(w.life, limit)
+	defer cancel()
+	r, err := w.start(ctx)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("it had not started after %v", limit.Round(time.Second))
+	}
+	return r, err
 }
 
 // await returns the live run, waiting out a restart unless the last one failed.
@@ -239,6 +261,9 @@ func (w *Worker) Alive() bool {
 	defer w.mu.Unlock()
 	return w.current != nil && w.current.life.Err() == nil
 }
+
+// Losses counts the processes that have died.
+func (w *Worker) Losses() uint64 { return w.losses.Load() }
 
 // Memory returns what the process held when it was last measured.
 func (w *Worker) Memory() backend.Memory { return *w.memory.Load() }

@@ -225,7 +225,7 @@ func TestAnAbandonedBatchGetsAGraceThatFitsTheModel(t *testing.T) {
 		hung           bool
 	}{{0, 9 * time.Second, 0, false}, {0, 11 * time.Second, 0, true}, {0, time.Minute, 1, false}, {20 * time.Second, time.Minute, 0, false}} {
 		l := &Link{born: time.Now().Add(-c.since), longest: c.longest, batches: map[uint64]*batch{1: {executing: true, wanted: c.wanted}}}
-		if err := l.hung(time.Hour); (err != nil) != c.hung {
+		if err := l.hung(time.Hour, abandonedGrace); (err != nil) != c.hung {
 			t.Errorf("%+v: got %v", c, err)
 		}
 	}

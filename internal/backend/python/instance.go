@@ -40,6 +40,7 @@ func (m *model) startInstance(ctx context.Context, spec backend.InstanceSpec) (_
 	own.Config, own.Log = spec.Config, own.Log.With("instance", spec.Name)
 	i := &instance{model: m}
 	i.worker, err = m.startWorker(ctx, own, func(ctx context.Context, l *worker.Link) error {
+		m.checkUnedited()
 		var initialized struct {
 			HasIsReady bool `json:"has_is_ready"`
 		}
@@ -54,6 +55,9 @@ func (m *model) startInstance(ctx context.Context, spec backend.InstanceSpec) (_
 }
 
 func (i *instance) Execute(b *infer.Batch) { i.worker.Execute(0, b) }
+
+// Losses implements sched.Forgetful.
+func (i *instance) Losses() uint64 { return i.worker.Losses() }
 
 // Ready implements backend.Prober.
 func (i *instance) Ready(ctx context.Context) bool {

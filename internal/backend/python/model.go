@@ -15,6 +15,7 @@ import (
 	"neso/internal/backend/python/parking"
 	"neso/internal/config"
 	"neso/internal/observe"
+	"neso/internal/repository"
 	"neso/internal/worker"
 )
 
@@ -31,6 +32,7 @@ type model struct {
 
 	mu        sync.Mutex
 	instances []*instance
+	started   repository.Stamp // of its files once it had instances, which may write some
 	// spares were started along with another, and have not been asked for yet.
 	spares map[backend.InstanceSpec]*instance
 }
@@ -85,11 +87,22 @@ func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (bac
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.instances = append(m.instances, started...)
+	m.instances, m.started = append(m.instances, started...), repository.StampOwnFiles(m.spec.Dir, m.spec.Version)
 	for n := 1; n < len(specs); n++ {
 		m.spares[specs[n]] = started[n]
 	}
 	return started[0], nil
+}
+
+// checkUnedited has the whole version loaded again if a worker is about to start from
+// other code than its fellows have.
+func (m *model) checkUnedited() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.instances) > 0 && m.spec.Unfit != nil && m.started != repository.StampOwnFiles(m.spec.Dir, m.spec.Version) {
+		m.spec.Log.Warn("a worker is restarting from files that have changed, so the version is loaded again")
+		m.spec.Unfit()
+	}
 }
 
 // startedWith returns spec, and the rest of its configuration's instances if it is the first.

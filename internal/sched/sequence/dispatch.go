@@ -29,6 +29,7 @@ func (s *Scheduler) settle(keep func() bool) job {
 // alarm. The first job for which keep reports true is left for the caller to run;
 // a nil keep takes none. The lock must be held.
 func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job) {
+	s.endForgotten()
 	next := s.expire(now)
 	resting := s.resting[:0]
 	for _, l := range s.resting {

@@ -24,7 +24,7 @@ func (s *Scheduler) errNoID() error {
 func (s *Scheduler) errNotStarted(id any) error {
 	return infer.Errorf(infer.InvalidArgument,
 		"inference request for sequence %s to model %s must specify the START flag on the first request of the sequence; "+
-			"set sequence_start. A sequence also ends when one of its requests is cancelled, and after %v idle (max_sequence_idle_microseconds)",
+			"set sequence_start. A sequence also ends when one of its requests is cancelled, when its worker dies, and after %v idle (max_sequence_idle_microseconds)",
 		describe(id), s.model, s.maxIdle)
 }
 
@@ -36,6 +36,10 @@ func (s *Scheduler) errTimedOut(id any, timeout time.Duration) error {
 
 func (s *Scheduler) errCutShort(id any) error {
 	return infer.Errorf(infer.Cancelled, "model %s: sequence %s ended when an earlier request in it was cancelled; start it again", s.model, describe(id))
+}
+
+func (s *Scheduler) errForgotten(id any) error {
+	return infer.Errorf(infer.Unavailable, "model %s: sequence %s ended when its worker died; start it again", s.model, describe(id))
 }
 
 // describe writes an ID escaped, but without quotation marks, as clients expect it.

@@ -133,6 +133,7 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 
 	s.mu.Lock()
 	e.arrived = s.now()
+	s.endForgotten()
 	restarted, err := s.admit(e)
 	if err != nil {
 		s.settle(nil)
@@ -228,6 +229,13 @@ func (s *Scheduler) Has(id any) bool {
 	defer s.mu.Unlock()
 	q := s.latest[id]
 	return q != nil && q.open
+}
+
+// Live reports whether any sequence has started and not finished.
+func (s *Scheduler) Live() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.latest) > 0
 }
 
 // End lets no further request join a sequence. Those that it has still run.

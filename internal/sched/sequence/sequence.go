@@ -46,6 +46,7 @@ type sequence struct {
 type lane struct {
 	instance sched.Executor
 	order    *batcher.Order // nil without preserve_ordering
+	losses   uint64         // of its instance, as last seen
 	seated   int
 	taken    []bool // by row, for the direct strategy; grows on demand
 	// ready lists the sequences whose next request could run, longest so first.
@@ -194,6 +195,34 @@ func (s *Scheduler) expire(now time.Duration) time.Duration {
 		s.end(q, now)
 	}
 	return batcher.Never
+}
+
+// endForgotten ends the sequences whose instance has lost what it kept for them, and
+// would answer from nothing. Implicit state is here, and survives.
+func (s *Scheduler) endForgotten() {
+	for _, l := range s.lanes {
+		instance, ok := l.instance.(sched.Forgetful)
+		if !ok || len(s.feed.states) > 0 || instance.Losses() == l.losses {
+			continue
+		}
+		l.losses = instance.Losses()
+		var forgotten []*sequence
+		for _, q := range s.latest {
+			for ; q != nil; q = q.earlier {
+				if q.lane == l && (len(q.queue) == 0 || !q.queue[0].fed.Sequence.Start) {
+					forgotten = append(forgotten, q)
+				}
+			}
+		}
+		for _, q := range forgotten {
+			failed := s.cut(q, 0)
+			go func() {
+				for _, e := range failed {
+					e.reject(s.errForgotten(q.id))
+				}
+			}()
+		}
+	}
 }
 
 // limitWait fails a whole sequence unless it has a slot within timeout.
