@@ -1,6 +1,13 @@
 package grpcapi
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
 
 const (
 	// A stream's next request is not read while it has this many open, or while
@@ -11,7 +18,12 @@ const (
 
 	// A model waits to send more once a request has this many replies unsent.
 	maxUnsentReplies = 16
+	// stallTimeout is how long it waits for a client that reads nothing, as its other
+	// callers may be waiting too.
+	stallTimeout = time.Minute
 )
+
+var errStalled = status.Error(codes.ResourceExhausted, "the client read no reply for a minute while a model waited to send; read while you write")
 
 // An outbox puts one stream's replies in order and bounds what the stream holds.
 // Calls to decoupled models are answered as their responses come. The others are
@@ -20,6 +32,9 @@ type outbox struct {
 	mu   sync.Mutex // never held while reading, writing or running a model
 	work sync.Cond  // the writer waits for replies or the end
 	room sync.Cond  // the reader and streaming models wait for replies to be written
+
+	written atomic.Uint64 // counts the replies that the writer has sent
+	stalled func()        // if set, cancels the stream's requests
 
 	ready   []reply
 	ordered []*streamCall // oldest first; only the first one's replies become ready
@@ -71,8 +86,8 @@ func (o *outbox) put(r reply) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for !r.Final && !o.abandoned && c.unsent >= maxUnsentReplies {
-		o.room.Wait()
+	if !r.Final && c.unsent >= maxUnsentReplies {
+		o.awaitReader(c)
 	}
 	if o.abandoned {
 		r.Release()
@@ -89,6 +104,25 @@ func (o *outbox) put(r reply) {
 		o.advance()
 	}
 	o.work.Signal()
+}
+
+// awaitReader waits, with the lock, until c may send again or the stream is abandoned.
+func (o *outbox) awaitReader(c *streamCall) {
+	for !o.abandoned && c.unsent >= maxUnsentReplies {
+		before := o.written.Load()
+		timer := time.AfterFunc(stallTimeout, func() {
+			if o.written.Load() == before {
+				if o.abandon(errStalled); o.stalled != nil {
+					o.stalled()
+				}
+			}
+			o.mu.Lock()
+			defer o.mu.Unlock()
+			o.room.Broadcast()
+		})
+		o.room.Wait()
+		timer.Stop()
+	}
 }
 
 // advance passes the turn from the oldest ordered call, which has ended, to the

@@ -2,9 +2,11 @@ package grpcapi
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"neso/internal/infer"
 	"neso/internal/tensor"
@@ -93,4 +95,21 @@ func TestOutboxHoldsBackAllButFinalReplies(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReaderThatStopsIsGivenUpOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		o, cancelled := newOutbox(), make(chan time.Time, 1)
+		o.stalled = func() { cancelled <- time.Now() }
+		c := &streamCall{outbox: o, decoupled: true}
+		o.admit(c)
+		began := time.Now()
+		time.AfterFunc(time.Second, func() { o.written.Add(1) })
+		for range maxUnsentReplies + 1 {
+			c.Send(infer.Response{})
+		}
+		if _, end := o.take(nil); !errors.Is(end, errStalled) || (<-cancelled).Sub(began) != 2*stallTimeout {
+			t.Errorf("the stream ended with %v after %v", end, time.Since(began))
+		}
+	})
 }

@@ -27,6 +27,7 @@ const closeOnErrorKey = "triton_grpc_error"
 type stream struct {
 	server       *Server
 	rpc          grpc.ServerStream
+	ctx          context.Context
 	outbox       *outbox
 	closeOnError bool
 	// stateful is set once the stream has carried a sequence, whose rest may still come in a drain.
@@ -34,11 +35,13 @@ type stream struct {
 }
 
 func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
-	ctx := rpc.Context() // ends when we return, which cancels the open requests
+	ctx, cancel := context.WithCancel(rpc.Context())
+	defer cancel() // and with it the open requests
 	if err := replyUncompressed(ctx); err != nil {
 		return err
 	}
-	st := &stream{server: s, rpc: rpc, outbox: newOutbox()}
+	st := &stream{server: s, rpc: rpc, ctx: ctx, outbox: newOutbox()}
+	st.outbox.stalled = cancel
 	st.closeOnError = slices.ContainsFunc(metadata.ValueFromIncomingContext(ctx, closeOnErrorKey), func(value string) bool {
 		return strings.EqualFold(value, "true")
 	})
@@ -78,7 +81,7 @@ func (st *stream) read() (err error) {
 }
 
 func (st *stream) submit(c *streamCall) {
-	c.request = infer.Request{Context: st.rpc.Context(), Sink: c}
+	c.request = infer.Request{Context: st.ctx, Sink: c}
 	c.size = proto.Size(&c.in.ModelInferRequest)
 	err := c.in.decode(&c.request)
 	if err == nil {
@@ -114,6 +117,7 @@ func (st *stream) write() error {
 				return err
 			}
 			replies[i].Release()
+			st.outbox.written.Add(1)
 		}
 	}
 }

@@ -22,6 +22,34 @@ type Ticket struct {
 	sink  infer.Sink
 	next  *Ticket
 	held  []infer.Response
+	// early is what a stream has sent before its turn. Making it wait could stop the
+	// thread that the earlier request needs, so past maxEarly it fails instead.
+	early int
+}
+
+const (
+	maxEarly = 64 << 20
+	// responseOverhead is counted for each response, besides its tensors.
+	responseOverhead = 1 << 10
+)
+
+var errTooEarly = infer.Errorf(infer.Unavailable,
+	"the model streamed over 64 MiB for this request while an earlier one was unanswered; remove preserve_ordering, or read that one sooner")
+
+// admit reports whether to keep a response, which it may replace.
+func (t *Ticket) admit(response *infer.Response) bool {
+	if t.early <= maxEarly && !response.Final && t.order.head != t {
+		t.early += responseOverhead
+		for i := range response.Outputs {
+			t.early += len(response.Outputs[i].Data)
+		}
+	}
+	if t.early <= maxEarly {
+		return true
+	}
+	response.Release()
+	*response = infer.Response{Err: errTooEarly, Final: response.Final}
+	return response.Final
 }
 
 // NewOrder returns an order that nobody has joined.
@@ -52,6 +80,10 @@ func (t *Ticket) Send(response infer.Response) {
 	// Once a stream's turn has come, it goes no faster than its own reader.
 	for !response.Final && o.head == t && o.delivering {
 		o.delivered.Wait()
+	}
+	if !t.admit(&response) {
+		o.mu.Unlock()
+		return
 	}
 	t.held = append(t.held, response)
 	start := o.head == t && !o.delivering
