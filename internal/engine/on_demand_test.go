@@ -351,3 +351,23 @@ func TestARollbackOutlastsAnOutageButNotAMendedVersion(t *testing.T) {
 		f.equal(sleepAndAsk(), "two, mended")
 	})
 }
+
+func TestAModelWithALiveSequenceGoesOnTakingNewOnes(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("a", "sequence_batching { max_sequence_idle_microseconds: 60000000 oldest { max_candidate_sequences: 4 } }", "a 8")
+		f.startOnDemand(10, "b 8")
+		step := func(sequence infer.Sequence) {
+			r := f.request("a", infer.Latest, 0)
+			r.Sequence = sequence
+			began := time.Now()
+			f.equal(f.answer(r), "a 8")
+			f.equal(time.Since(began), time.Duration(0))
+		}
+		step(infer.Sequence{ID: "one", Start: true})
+		other := f.askSlowly("b", 0)
+		time.Sleep(3 * time.Second)
+		step(infer.Sequence{ID: "two", Start: true, End: true})
+		step(infer.Sequence{ID: "one", End: true})
+		f.equal(<-other, "b 8")
+	})
+}

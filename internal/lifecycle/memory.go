@@ -28,7 +28,7 @@ type resident struct {
 	size     int64
 	lastUsed time.Duration
 	busy     bool // it has requests
-	held     bool // it is loading, or has just woken for requests that have yet to run
+	held     bool // it is loading, has just woken for requests that have yet to run, or has live sequences
 	pinned   bool
 	// bloated is set in place of pinned for a pinned model whose working memory has
 	// outgrown it. Only opening it again gives that back.
@@ -75,6 +75,9 @@ func (m *Manager) residents() (all []resident, total int64) {
 			atLoad += v.size.Load()
 			r.size += v.weights.Memory().Total()
 			r.busy = r.busy || v.busy()
+			if sequences, ok := v.Scheduler.(interface{ Live() bool }); ok && sequences.Live() {
+				r.held = true
+			}
 		}
 		if r.pinned && r.size > 2*atLoad+minBloat {
 			r.pinned, r.bloated, r.lastUsed = false, true, math.MaxInt64
@@ -84,18 +87,41 @@ func (m *Manager) residents() (all []resident, total int64) {
 	return all, total
 }
 
-// reserve makes room for what a plan has yet to load, and adds that to inTransit.
-// It runs in the model's turn.
+// reserve makes room for what a plan has yet to load, adds that to inTransit, and
+// marks the model as changing. It runs in the model's turn.
 func (m *Manager) reserve(e *model, p *plan, keys map[int64]key) (int64, error) {
 	if m.opts.MemoryBudget == 0 {
 		return 0, nil
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for {
+		wasAwake := e.awake()
+		m.mu.Unlock()
+		reserved, err := m.makeRoom(e, p, keys)
+		if m.mu.Lock(); err != nil {
+			return 0, err
+		}
+		if e.awake() == wasAwake {
+			e.changing = true
+			return reserved, nil
+		}
+		m.inTransit -= reserved // it was evicted meanwhile, and so needs room for more
+	}
+}
+
+func (m *Manager) makeRoom(e *model, p *plan, keys map[int64]key) (int64, error) {
 	need := m.estimate(e, p, keys)
 	if need == 0 {
 		return 0, nil
 	}
 	// Only a load that has to wait joins the line, so that it holds up none that need not.
-	inLine := false
+	inLine, leave := false, func() {}
+	defer func() {
+		if inLine {
+			leave()
+		}
+	}()
 	for began := time.Now(); ; {
 		done, evict, err := m.tryReserve(e, need, inLine && time.Since(began) >= patience)
 		switch {
@@ -106,13 +132,16 @@ func (m *Manager) reserve(e *model, p *plan, keys map[int64]key) (int64, error) 
 		case evict != nil:
 			evict()
 		case !inLine:
-			leave, err := m.enter(m.roomTurn, e)
-			if err != nil {
+			if leave, err = m.enter(m.roomTurn, e); err != nil {
 				return 0, err
 			}
-			defer leave()
 			inLine = true
 		default:
+			if time.Since(began) >= patience && !m.isPromised(e) {
+				// Nothing can be made to give way, so the next in line may as well try.
+				leave()
+				inLine = false
+			}
 			select {
 			case <-time.After(recheckRoom):
 			case <-m.life.Done():
@@ -126,6 +155,12 @@ func (m *Manager) reserve(e *model, p *plan, keys map[int64]key) (int64, error) 
 type promise struct {
 	to    *model
 	bytes int64
+}
+
+func (m *Manager) isPromised(e *model) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.promised.to == e
 }
 
 // tryReserve takes the room if it is there. If not, evict may say how to make it.
@@ -155,8 +190,10 @@ func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, e
 	shortfall := used + need - m.opts.MemoryBudget
 	victims, enough := chooseVictims(residents, shortfall+max(m.inTransit, m.promised.bytes), false)
 	if !enough && e.urgers == 0 && impatient {
-		m.promised = promise{e, need}
-		if victims, enough = chooseVictims(residents, shortfall, true); !enough || len(victims) == 0 {
+		if victims, enough = chooseVictims(residents, shortfall, true); enough {
+			m.promised = promise{e, need}
+		}
+		if !enough || len(victims) == 0 {
 			return false, nil, nil
 		}
 	}
