@@ -41,7 +41,9 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 			return nil, nil, err
 		}
 	}
-	c.completePinnedMemory()
+	if c.cfg.GetEnsembleScheduling() == nil {
+		c.completePinnedMemory()
+	}
 	c.warnOfIdleFields()
 	c.warnOfMissingVersions()
 	return c.cfg, c.warnings, nil
@@ -162,7 +164,7 @@ func (c *completion) completeTensors() {
 	}
 }
 
-// completePinnedMemory adds the defaults that Triton reports for every model.
+// completePinnedMemory adds the defaults that Triton reports for all but ensembles.
 func (c *completion) completePinnedMemory() {
 	if c.cfg.GetOptimization() == nil {
 		c.cfg.Optimization = &pb.ModelOptimizationPolicy{}

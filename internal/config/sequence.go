@@ -69,6 +69,14 @@ func (c *completion) checkSequenceTensors() error {
 	if err := c.checkControls(); err != nil {
 		return err
 	}
+	// Triton has room for one under input too, if no client need send it.
+	c.cfg.Input = slices.DeleteFunc(c.cfg.Input, func(input *pb.ModelInput) bool {
+		t, fed := c.fedInput(input.GetName())
+		if fed = fed && input.GetOptional(); fed {
+			c.warnf(t.path, "%v is also declared as an optional input, which has no effect: the server makes this tensor", t)
+		}
+		return fed
+	})
 	all := c.fedTensors()
 	for i, t := range all {
 		path := t.path + "." + t.nameField

@@ -130,5 +130,7 @@ def checked_tensors(tensors: Any, what: str) -> list[Tensor]:
     checked = list(tensors)
     for tensor in checked:
         if not isinstance(tensor, Tensor):
-            raise TypeError(f"{what} must hold only Tensor objects, not {type(tensor).__name__}")
+            raise TritonModelException(
+                f"{what} must hold only Tensor objects, not {type(tensor).__name__}"
+            )
     return checked
