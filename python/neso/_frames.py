@@ -3,7 +3,8 @@
 import json
 import struct
 
-REQUESTS, RESPONSE, DONE, CANCEL, CREDIT, CALL, RETURN, SEGMENT, RELEASE, FORGET = range(1, 11)
+REQUESTS, RESPONSE, DONE, CANCEL, CREDIT, CALL, RETURN = range(1, 8)
+SEGMENT, RELEASE, RETIRE, FORGET = range(8, 12)
 
 HEADER = struct.Struct("<II")
 BATCH = struct.Struct("<QII")

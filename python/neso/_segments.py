@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from neso._datatypes import Array
-from neso._frames import FORGET, RELEASE, SEGMENT, U64, U64_PAIR, frame
+from neso._frames import FORGET, RELEASE, RETIRE, SEGMENT, U64, U64_PAIR, frame
 
 if TYPE_CHECKING:
     from neso._link import Link
@@ -57,10 +57,10 @@ class _Segment:
 class _Lease:
     """The base of every array that views one tensor. Its end gives the segment back."""
 
-    __slots__ = ("__array_interface__", "_link", "_segment")
+    __slots__ = ("__array_interface__", "_forks", "_inbox", "_segment")
 
-    def __init__(self, link: Link, segment: _Segment, size: int) -> None:
-        self._link, self._segment = link, segment
+    def __init__(self, inbox: Inbox, segment: _Segment, size: int) -> None:
+        self._inbox, self._segment, self._forks = inbox, segment, inbox.forks
         self.__array_interface__ = {
             "version": 3,
             "typestr": "|u1",
@@ -69,17 +69,23 @@ class _Lease:
         }
 
     def __del__(self) -> None:
-        self._link.post(frame(RELEASE, U64.pack(self._segment.number)))
+        self._inbox.give_back(self._segment.number, inherited=self._forks != self._inbox.forks)
 
 
 class Inbox:
-    """The server's segments. Only the link's reader uses it."""
+    """The server's segments. Only the link's reader borrows them."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
         self._segments: dict[int, _Segment] = {}
         link.handlers[SEGMENT] = self._add
         link.handlers[FORGET] = self._forget
+        self.forks = 0
+        # On both sides of a fork, as other threads begin and end leases between the hooks.
+        os.register_at_fork(before=self._count_fork, after_in_parent=self._count_fork)
+
+    def _count_fork(self) -> None:
+        self.forks += 1
 
     def _add(self, body: bytearray) -> None:
         number, size = U64_PAIR.unpack(body)
@@ -93,7 +99,13 @@ class Inbox:
         del self._segments[U64.unpack(body)[0]]
 
     def borrow(self, number: int, size: int) -> Array:
-        return np.asarray(_Lease(self._link, self._segments[number], size))
+        return np.asarray(_Lease(self, self._segments[number], size))
+
+    def give_back(self, number: int, *, inherited: bool) -> None:
+        """A child that inherited the tensor shares its pages, so no other may be put there."""
+        if inherited:
+            del self._segments[number]
+        self._link.post(frame(RETIRE if inherited else RELEASE, U64.pack(number)))
 
 
 class Outbox:
