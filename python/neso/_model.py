@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import threading
+import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from neso import _link
 from neso._config import Config, ModelConfig, using_decoupled_model_transaction_policy
 from neso._errors import TritonModelException, describe
 from neso._request import SEQUENCE_START, InferenceRequest, Recipient
@@ -53,6 +55,7 @@ class Instance:
         self._name = args["model_instance_name"]
         self._not_starting = dict(_start_controls(sequences))
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._finalized = False
         self._running: set[object] = set()  # the loop holds its tasks only weakly
         self.model = model_class()
         if hasattr(self.model, "initialize"):
@@ -75,6 +78,7 @@ class Instance:
             if hasattr(self.model, "finalize"):
                 self.model.finalize()
         finally:
+            self._finalized = True
             if self._loop is not None:
                 self._loop.call_soon_threadsafe(self._loop.stop)
 
@@ -86,9 +90,6 @@ class Instance:
                 returned = self.model.execute(requests.copy())
                 if type(returned) is list or not isinstance(returned, Coroutine):
                     requests = self._answer(requests, returned)
-                elif self.recipient.decoupled:
-                    self._start(self._await(returned, requests, lambda: None))
-                    break
                 else:
                     self._start(self._await(returned, requests, done))
                     return
@@ -102,12 +103,16 @@ class Instance:
         requests: list[InferenceRequest],
         done: Callable[[], None],
     ) -> None:
+        # From the loop, so that one that is blocked leaves a batch executing, and counts as hung.
+        if self.recipient.decoupled:
+            done()
         try:
             while requests := self._answer(requests, await execution):
                 execution = self.model.execute(requests.copy())
         except BaseException as error:
             self._fail(requests, error)
-        done()
+        if not self.recipient.decoupled:
+            done()
 
     def _start(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
         """Runs it on a loop that has its own thread, so that tasks go on between batches."""
@@ -117,12 +122,24 @@ class Instance:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
                 threading.Thread(
-                    target=_run_loop, args=(self._loop,), name="neso-asyncio", daemon=True
+                    target=self._run_loop, args=(self._loop,), name="neso-asyncio", daemon=True
                 ).start()
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
         self._running.add(future)
         future.add_done_callback(self._running.discard)
         return future
+
+    def _run_loop(self, loop: asyncio.AbstractEventLoop) -> None:
+        try:
+            loop.run_forever()
+            if not self._finalized:
+                raise TritonModelException(f"Python model '{self._name}' stopped its event loop.")
+        except BaseException:  # such as sys.exit in a task
+            traceback.print_exc()
+            if _link.connected():
+                _link.leave(1)  # nothing could be answered again, so have the worker replaced
+        finally:
+            loop.close()
 
     def _answer(self, requests: list[InferenceRequest], returned: Any) -> list[InferenceRequest]:
         """Sends what execute returned, and returns the requests that it wants again."""
@@ -200,10 +217,3 @@ def _start_controls(sequences: Config) -> Iterator[tuple[str, float]]:
 
 
 _starting_loop = threading.Lock()
-
-
-def _run_loop(loop: asyncio.AbstractEventLoop) -> None:
-    try:
-        loop.run_forever()
-    finally:
-        loop.close()
