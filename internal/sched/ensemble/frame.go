@@ -1,6 +1,7 @@
 package ensemble
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -159,7 +160,8 @@ func (e *edge) carry(t tensor.Tensor) (tensor.Tensor, error) {
 func (f *frame) respond(exit *node) {
 	r := f.run
 	defer f.order.pass()
-	response := infer.Response{Outputs: f.inputsOf(exit), Parameters: parametersOf(f.nodes[exit.index].sequence.Load())}
+	sequence := cmp.Or(f.nodes[exit.index].sequence.Load(), &r.request.Sequence)
+	response := infer.Response{Outputs: f.inputsOf(exit), Parameters: parametersOf(sequence)}
 	if f.isLast {
 		r.answer = response
 		return

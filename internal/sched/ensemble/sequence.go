@@ -83,17 +83,16 @@ func sequenceAfter(inherited, call *infer.Sequence, parameters infer.Parameters)
 			return nil, fmt.Errorf("in its response, %w", err)
 		}
 	}
-	if chosen == nil {
+	// A nested ensemble that only repeats the call's sequence has chosen nothing.
+	if chosen == nil || chosen.Sequence == *call {
 		return inherited, nil
 	}
 	return &chosen.Sequence, nil
 }
 
-// parametersOf passes a member's choice on to the caller, which may be an ensemble too.
+// parametersOf reports a member's choice, or else the request's own sequence, to the
+// caller, which may be an ensemble too. As in Triton, no sequence is the id 0.
 func parametersOf(chosen *infer.Sequence) infer.Parameters {
-	if chosen == nil {
-		return nil
-	}
 	var id any = uint64(0)
 	switch known := chosen.ID.(type) {
 	case uint64:
