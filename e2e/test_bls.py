@@ -38,6 +38,20 @@ def collect(self, request):
     assert responses.pop().output_tensors() == []
     return answer([y_of(response)[0] for response in responses])
 
+def pair(self, request):
+    streams = [call("counter", x_of(request), "count").exec(decoupled=True) for _ in range(2)]
+    return answer([y_of(a)[0] + y_of(b)[0] for a, b in list(zip(*streams))[:-1]])
+
+def overflow(self, request):
+    endless = call("counter", 0, "flood").exec(decoupled=True)
+    list(call("counter", [1, 0], "count").exec(decoupled=True))
+    return list(endless)[-1]
+
+def lag(self, request):
+    endless = call("counter", 0, "flood").exec(decoupled=True)
+    call("callee", 1, "nap").exec()
+    return answer([y_of(next(endless))[0] for _ in range(150)])
+
 def cancel(self, request):
     responses = call("counter", [10**9, 1], "count").exec(decoupled=True)
     next(responses)
@@ -75,6 +89,10 @@ def await_cancel(self, request):
         time.sleep(0.005)
     note(f"cancelled-{x_of(request)[0]}")
 
+def nap(self, request):
+    time.sleep(x_of(request)[0])
+    return answer(1)
+
 def pong(self, request):
     return call("caller", 0, "ping").exec()
 """
@@ -88,6 +106,16 @@ async def gather(self, request):
     counted = await call("counter", [2, 0], "count").async_exec(decoupled=True)
     responses = [*await asyncio.gather(*calls), *list(counted)[:-1]]
     return answer([y_of(response)[0] for response in responses])
+
+async def in_turn(self, request):
+    calls = [call("ticker", x_of(request)).async_exec(decoupled=True) for _ in range(2)]
+    streams = await asyncio.gather(*calls)
+    return answer([y_of(response)[0] for stream in streams for response in list(stream)[:-1]])
+
+async def behind_stream(self, request):
+    unread = await call("counter", [100, 0], "count").async_exec(decoupled=True)
+    await call("counter", [0, 0], "count").async_exec()
+    return answer(len(list(unread)))
 
 async def wait(self, request):
     return await call("callee", x_of(request), "await_cancel").async_exec()
@@ -107,6 +135,39 @@ def count(self, request):
             return note(f"stopped-{label}")
         sender.send(answer(step))
     sender.send(flags=FINAL)
+
+def flood(self, request):
+    step = 0
+    while not request.is_cancelled():
+        request.get_response_sender().send(answer(np.full(1 << 17, step)))
+        step += 1
+"""
+
+TICKER = """
+async def execute(self, requests):
+    sender = requests[0].get_response_sender()
+    for step in range(x_of(requests[0])[0]):
+        sender.send(answer(step))
+        await asyncio.sleep(0.001)
+    sender.send(flags=FINAL)
+"""
+
+BACKGROUND = """
+def initialize(self, args):
+    import contextvars
+    self.go, context = threading.Event(), contextvars.copy_context()
+    threading.Thread(target=self.refresh, args=("thread",), daemon=True).start()
+    self.later = threading.Thread(target=context.run, args=(self.refresh, "context"))
+
+def refresh(self, label):
+    self.go.wait()
+    note(f"{label}-failed-{call('callee', 1, 'nap').exec().has_error()}")
+
+def echo(self, request):
+    self.go.set()
+    self.later.start()
+    while not request.is_cancelled():
+        time.sleep(0.005)
 """
 
 # It blocks no instance, so only the limit on depth can end it.
@@ -130,6 +191,8 @@ def server(serve_module, tmp_path_factory):
     write(root, "callee", CALLEE)
     write(root, "async_caller", ASYNC_CALLER)
     write(root, "counter", COUNTER, DECOUPLED)
+    write(root, "ticker", TICKER, DECOUPLED)
+    write(root, "background", BACKGROUND)
     write(root, "spiral", SPIRAL, DECOUPLED)
     write(root, "batcher", BATCHER, BATCHING)
     return serve_module(root, f"--python={sys.executable}")
@@ -178,6 +241,21 @@ def test_a_stream_longer_than_the_window(client):
     assert ask(client, "caller", "collect", [100, 0]) == list(range(100))
 
 
+def test_an_unread_stream_does_not_block_the_call_that_is_awaited(client):
+    assert ask(client, "caller", "pair", [100, 0]) == list(range(0, 200, 2))
+    assert ask(client, "async_caller", "in_turn", 100) == [*range(100)] * 2
+    assert ask(client, "async_caller", "behind_stream") == [101]
+
+
+def test_an_endless_unread_stream_fails_rather_than_deadlock(client):
+    with pytest.raises(InferenceServerException, match="64 MiB of responses from model 'counter'"):
+        ask(client, "caller", "overflow")
+
+
+def test_a_stream_waits_for_a_reader_who_calls_another_model(client):
+    assert ask(client, "caller", "lag") == list(range(150))
+
+
 def test_cancelling_or_dropping_an_iterator_stops_its_model(client, server):
     with pytest.raises(InferenceServerException) as failure:
         ask(client, "caller", "cancel")
@@ -201,6 +279,13 @@ def test_a_call_ends_with_its_caller(client, server, label, model, act):
     with pytest.raises(InferenceServerException, match=r"(?i)deadline"):
         ask(client, model, act, label, timeout=0.5)
     noted(server, f"cancelled-{label}")
+
+
+def test_a_call_from_the_background_outlives_a_stranger(client, server):
+    with pytest.raises(InferenceServerException, match=r"(?i)deadline"):
+        ask(client, "background", timeout=0.5)
+    noted(server, "thread-failed-False")
+    noted(server, "context-failed-False")
 
 
 def test_cancelling_a_future_cancels_its_call(client, server):

@@ -50,6 +50,25 @@ def mappings(self, request):
     with open("/proc/self/maps") as maps:
         return answer(maps.read().count("neso-tensor"))
 
+def hoard(self, request):
+    self.kept = [*self.kept, x_of(request)[:1]] if x_of(request)[0] >= 0 else []
+    return answer(sum(view[0] for view in self.kept))
+
+def bequeath(self, request):
+    import multiprocessing
+    forking, x = multiprocessing.get_context("fork"), x_of(request)
+    self.heir, pipe = forking.Pipe()
+    forking.Process(target=lambda: (pipe.recv(), pipe.send(x[0]))).start()
+    return answer(0)
+
+def collect(self, request):
+    import gc
+    return answer(gc.collect())
+
+def ask_heir(self, request):
+    self.heir.send(None)
+    return answer(self.heir.recv())
+
 def crash(self, request):
     return 1 // 0
 
@@ -111,6 +130,13 @@ def crash(self, request):
     request.get_response_sender().send(answer(1))
     raise KeyError("midway")
 
+def drop_in_cycle(self, request):
+    import gc
+    gc.disable()  # or a chance collection would do
+    cycle = [request]
+    cycle.append(cycle)
+    request.get_response_sender().send(answer(1))
+
 def flood(self, request):
     sender, self.sent = request.get_response_sender(), 0
     def produce():
@@ -137,6 +163,30 @@ async def execute(self, requests):
         self.waiting.set_result(x_of(requests[0]))
         sender.send(flags=FINAL)
 """
+
+LOOPED = """
+async def execute(self, requests):
+    await asyncio.gather(*map(self.act, requests))
+
+async def echo(self, request):
+    request.get_response_sender().send(answer(os.getpid()), FINAL)
+
+async def block(self, request):
+    request.get_response_sender().send(answer(0))
+    time.sleep(1000)
+
+async def exit(self, request):
+    sys.exit("a task gave up")
+
+async def stop(self, request):
+    asyncio.get_running_loop().stop()
+    await asyncio.sleep(1000)
+
+async def flood(self, request):
+    while not request.is_cancelled():
+        request.get_response_sender().send(answer(np.zeros(1 << 17)))
+"""
+IMPATIENT = 'parameters { key: "neso.hang_timeout" value { string_value: "1s" } }'
 
 ITERATIVE = """
 def step(self, request):
@@ -201,6 +251,7 @@ def repository(tmp_path_factory):
     (plain / "shared.py").write_text("NAME = 'shared'")
     write(root, "streams", STREAMS, DECOUPLED)
     write(root, "rendezvous", RENDEZVOUS, DECOUPLED)
+    write(root, "looped", LOOPED, DECOUPLED + IMPATIENT)
     write(root, "iterative", ITERATIVE, DECOUPLED + ITERATIVE_CONFIG)
     (root / "typed/1").mkdir(parents=True)
     (root / "typed/1/model.py").write_text(TYPED)
@@ -269,6 +320,26 @@ def test_shared_memory_is_reused_but_not_while_a_view_lasts(client):
     assert ask(client, "plain", "mappings")[0] <= before + 4
 
 
+def test_a_forked_child_never_sees_a_later_input(client):
+    ask(client, "plain", "bequeath", np.full(5000, 111))
+    ask(client, "plain", "collect")  # a first import may leave its caller's frame in a cycle
+    for _ in range(3):
+        ask(client, "plain", x=np.full(5000, 222))
+    assert ask(client, "plain", "ask_heir", np.full(5000, 222)) == [111]
+
+
+def test_kept_inputs_do_not_use_up_the_servers_mappings(serve, tmp_path):
+    write(tmp_path, "plain", PLAIN)
+    server = serve(tmp_path, f"--python={sys.executable}")
+    with grpcclient.InferenceServerClient(server.grpc) as client:
+        for fill in range(600):
+            total = ask(client, "plain", "hoard", np.full(5000, fill))
+        assert total == [sum(range(600))]
+        assert Path(f"/proc/{server.process.pid}/maps").read_text().count("neso-tensor") <= 512
+        ask(client, "plain", "hoard", -1)
+        wait_until(lambda: ask(client, "plain", "mappings")[0] < 100, "the worker to unmap them")
+
+
 @pytest.mark.parametrize(
     ("act", "status", "message"),
     [
@@ -324,6 +395,10 @@ def test_a_dropped_sender_ends_its_stream(server):
         stream(server.grpc, "streams", "drop", 0)
 
 
+def test_a_sender_dropped_in_a_cycle_ends_its_stream(server):
+    assert stream(server.grpc, "streams", "drop_in_cycle") == [[1]]
+
+
 def test_an_exception_ends_a_stream(server):
     with streaming(server.grpc, "streams", "crash") as outputs:
         assert next(outputs) == [1]
@@ -331,10 +406,15 @@ def test_an_exception_ends_a_stream(server):
             next(outputs)
 
 
-def test_a_slow_reader_holds_back_only_its_own_stream(server):
-    request = service_pb2.ModelInferRequest(model_name="streams", raw_input_contents=[bytes(8)])
+def flood(channel, model):
+    # tritonclient reads eagerly, so this uses its stubs.
+    request = service_pb2.ModelInferRequest(model_name=model, raw_input_contents=[bytes(8)])
     request.inputs.add(name="x", datatype="INT64", shape=[1])
     request.parameters["act"].string_param = "flood"
+    return service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(iter([request]))
+
+
+def test_a_slow_reader_holds_back_only_its_own_stream(server):
     counts = []
 
     def stalled():
@@ -342,11 +422,8 @@ def test_a_slow_reader_holds_back_only_its_own_stream(server):
         counts.append(stream(server.grpc, "streams", "progress")[0][0])
         return counts[-2:] == counts[-1:] * 2
 
-    # tritonclient reads eagerly, so this uses its stubs.
     with grpc.insecure_channel(server.grpc) as channel:
-        responses = service_pb2_grpc.GRPCInferenceServiceStub(channel).ModelStreamInfer(
-            iter([request])
-        )
+        responses = flood(channel, "streams")
         next(responses)
         wait_until(stalled, "the model to be held back")
         assert counts[-1] < 100  # of 2000, a mebibyte each
@@ -359,6 +436,37 @@ def test_a_decoupled_async_execute_overlaps_the_next(server):
         assert next(first) == [0]
         assert stream(server.grpc, "rendezvous", "", 7) == []
         assert list(first) == [[7]]
+
+
+def test_a_blocked_event_loop_counts_as_hung(server):
+    before = stream(server.grpc, "looped", "echo")
+    with streaming(server.grpc, "looped", "block") as blocked:
+        next(blocked)
+        with pytest.raises(InferenceServerException, match="hang_timeout"):
+            stream(server.grpc, "looped", "echo")
+    assert stream(server.grpc, "looped", "echo") != before
+
+
+def test_an_event_loop_that_waits_for_a_reader_is_not_hung(server):
+    before = stream(server.grpc, "looped", "echo")
+    with grpc.insecure_channel(server.grpc) as channel, ThreadPoolExecutor(1) as pool:
+        responses = flood(channel, "looped")
+        next(responses)
+        behind = pool.submit(stream, server.grpc, "looped", "echo")
+        time.sleep(2)
+        responses.cancel()
+        assert behind.result() == before
+
+
+@pytest.mark.parametrize(
+    ("act", "cause"), [("exit", "a task gave up"), ("stop", "stopped its event loop")]
+)
+def test_a_worker_whose_event_loop_ends_is_replaced(server, act, cause):
+    before = stream(server.grpc, "looped", "echo")
+    with pytest.raises(InferenceServerException, match="worker process ended"):
+        stream(server.grpc, "looped", act)
+    wait_until(lambda: cause in server.log(), "the traceback")
+    assert stream(server.grpc, "looped", "echo") != before
 
 
 def test_a_rescheduled_request_runs_again(server):
