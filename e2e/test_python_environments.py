@@ -89,7 +89,20 @@ def test_requirements_are_built_once(serve, server, client, repository, cache):
     with grpcclient.InferenceServerClient(offline.grpc) as later:
         later.load_model("old")
         assert evaluate(later, "old", "sys.prefix") == evaluate(client, "twin", "sys.prefix")
+        later.load_model("new")
+        assert evaluate(later, "new", "sys.prefix") == sys.prefix
+    assert offline.log().count("running on --python, as --offline forbids") == 1
+
+    bare = serve(repository, EXPLICIT, "--offline", env={"NESO_PYTHON": ""})
+    with grpcclient.InferenceServerClient(bare.grpc) as later:
         assert "--offline forbids fetching it; load the model once" in refusal(later, "new")
+
+
+def test_requirements_can_be_ignored(serve, tmp_path):
+    (write(tmp_path, "stray") / "requirements.txt").write_text("not a requirement")
+    server = serve(tmp_path, OWN_PYTHON, "--python-requirements=false")
+    with grpcclient.InferenceServerClient(server.grpc) as client:
+        assert evaluate(client, "stray", "sys.prefix") == sys.prefix
 
 
 def test_requirements_get_numpy_and_only_their_own_packages(client, repository):

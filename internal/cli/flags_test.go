@@ -146,6 +146,9 @@ func TestTritonDefaults(t *testing.T) {
 	if want := []string{"triton", "0.0.0.0", "0.0.0.0", "0.0.0.0"}; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
+	if !s.Runtimes.IgnoreRequirements {
+		t.Error("a requirements.txt would be installed, which Triton ignores")
+	}
 }
 
 func TestRefusedAndMalformedFlags(t *testing.T) {

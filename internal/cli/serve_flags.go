@@ -8,7 +8,7 @@ import (
 )
 
 // tritonDefaults are the defaults that differ under [tritonName].
-var tritonDefaults = map[string]string{"id": "triton", "host": "0.0.0.0", "grpc-max-input-size": "2GiB"}
+var tritonDefaults = map[string]string{"id": "triton", "host": "0.0.0.0", "grpc-max-input-size": "2GiB", "python-requirements": "false"}
 
 // mostThreads is far beyond any machine, and catches a size given by mistake.
 const mostThreads = 1 << 16
@@ -38,6 +38,7 @@ func (s *settings) modelFlags() []flag {
 		{name: "strict-model-config", set: boolean(&s.strictConfig)},
 		{name: "backend-config", arg: "[BACKEND,]KEY=VALUE", repeatable: true, set: s.addBackendConfig, help: "a backend setting", completions: []string{defaultMaxBatchSize + "="}},
 		{name: "backend-directory", arg: "DIR", initial: "/opt/tritonserver/backends", set: text(&s.BackendDir), help: "Python-based backends"},
+		{name: "python-requirements", own: true, initial: "true", set: negated(&s.Runtimes.IgnoreRequirements), help: "install a Python model's requirements.txt"},
 		{name: "model-load-thread-count", arg: "N", initial: "4", set: integer(&models.LoadThreads, 1, mostThreads), help: "models that load at once"},
 		{name: "model-load-retry-count", arg: "N", initial: "0", set: integer(&models.LoadRetries, 0, math.MaxInt32), help: "further tries after a failed load"},
 	}

@@ -30,6 +30,8 @@ type Finder struct {
 	Libraries map[string]string
 	// Python is the user's own interpreter for models, or empty.
 	Python string
+	// IgnoreRequirements has a model's requirements.txt count for nothing, as on Triton.
+	IgnoreRequirements bool
 	// Progress, if set, is told how an install goes: with a bar if it is a terminal,
 	// and otherwise with one line to each Write.
 	Progress io.Writer

@@ -50,7 +50,7 @@ func (s slot) pythonWithPip(ctx context.Context, staging string) (string, error)
 	if err != nil {
 		return "", fmt.Errorf("it comes through pip, and there is no python3 on the PATH; install Python 3, %s", orNameLibrary(s.name))
 	}
-	if runPython(ctx, staging, python, "-c", "import pip") == nil {
+	if runPython(ctx, staging, python, "-c", withoutWorkingDir+"import pip") == nil {
 		return python, nil
 	}
 	venv := filepath.Join(staging, "venv")
@@ -65,12 +65,24 @@ func (s slot) pythonWithPip(ctx context.Context, staging string) (string, error)
 	return filepath.Join(venv, "bin", "python"), nil
 }
 
+// withoutWorkingDir begins a program for -c. Python 3.10 lacks PYTHONSAFEPATH.
+const withoutWorkingDir = "import sys; sys.path[:] = filter(None, sys.path); "
+
+// pythonCommand runs "-m MODULE" without importing from the working directory.
+func pythonCommand(ctx context.Context, python string, args ...string) *exec.Cmd {
+	if args[0] == "-m" {
+		const run = "import runpy; runpy.run_module(sys.argv.pop(1), run_name='__main__', alter_sys=True)"
+		args = append([]string{"-c", withoutWorkingDir + run}, args[1:]...)
+	}
+	return exec.CommandContext(ctx, python, args...)
+}
+
 // runPython returns the end of the output as its error.
 func runPython(ctx context.Context, staging, python string, args ...string) error {
-	cmd := exec.CommandContext(ctx, python, args...)
+	cmd := pythonCommand(ctx, python, args...)
 	cmd.Env = append(os.Environ(),
 		"TMPDIR="+staging,              // where wheelBytes sees the download grow
-		"PYTHONSAFEPATH=1",             // import nothing from the working directory
+		"PYTHONSAFEPATH=1",             // for the Pythons that it starts in turn
 		"PIP_REQUIRE_VIRTUALENV=false", // nothing is installed into Python
 	)
 	cmd.WaitDelay = time.Second

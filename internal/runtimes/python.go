@@ -62,7 +62,7 @@ func (f *Finder) DefaultPython(ctx context.Context) (string, error) {
 	v := defaultVenv(base)
 	python, err := f.venv(ctx, v)
 	switch {
-	case errors.Is(err, errOffline):
+	case errors.Is(err, ErrOffline):
 		return "", fmt.Errorf("%w; run 'neso runtime install python' with a network, %s", err, orOwn)
 	case err != nil:
 		return "", fmt.Errorf("%w\nCheck the network and pip's index settings ('python3 -m pip config list'), %s", err, orOwn)

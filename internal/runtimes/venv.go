@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -16,7 +15,8 @@ import (
 	"neso/internal/infer"
 )
 
-var errOffline = errors.New("--offline forbids fetching it")
+// ErrOffline is an environment that has not been built, and may not be.
+var ErrOffline = errors.New("--offline forbids fetching it")
 
 // A venv is a virtual environment that Neso builds. It always has NumPy.
 type venv struct {
@@ -40,7 +40,7 @@ func (f *Finder) PythonWith(ctx context.Context, requirements string) (string, e
 		base: base, kind: "requirements", key: key, requirements: requirements,
 		what: fmt.Sprintf("%s for %v", infer.Quote(requirements), base),
 	})
-	if errors.Is(err, errOffline) {
+	if errors.Is(err, ErrOffline) {
 		err = fmt.Errorf("%w; load the model once with a network and without --offline, or give it a virtualenv of its own", err)
 	}
 	return python, err
@@ -58,7 +58,7 @@ func (f *Finder) venv(ctx context.Context, v venv) (python string, err error) {
 		return "", err
 	}
 	if _, ok := folder.Find(); !ok && f.Offline {
-		return "", fmt.Errorf("%s is not installed, and %w", v.what, errOffline)
+		return "", fmt.Errorf("%s is not installed, and %w", v.what, ErrOffline)
 	}
 	dir, err := folder.Fill(ctx, func(dir string) error {
 		folder.progress.say("Installing %s in %s", v.what, dir)
@@ -119,7 +119,7 @@ func (v venv) lendPip(ctx context.Context, dir, scratch string) error {
 // pipInstall shows pip's steps as progress, and returns its last words as the error.
 func (v venv) pipInstall(ctx context.Context, dir, scratch string, p progress, args ...string) error {
 	args = append([]string{"-m", "pip", "install", "--no-input", "--disable-pip-version-check", "--progress-bar=off", "--no-warn-script-location"}, args...)
-	cmd := exec.CommandContext(ctx, pythonIn(dir), args...)
+	cmd := pythonCommand(ctx, pythonIn(dir), args...)
 	cmd.Dir = scratch
 	if v.requirements != "" {
 		cmd.Dir = filepath.Dir(v.requirements) // pip finds local wheels from here

@@ -4,6 +4,7 @@ package environment
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -46,18 +47,31 @@ func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (Envir
 			return inFolder(ctx, dir)
 		}
 	}
-	prepare := finder.DefaultPython
-	for _, folder := range folders {
-		if file := filepath.Join(folder, "requirements.txt"); exists(file) {
-			prepare = func(ctx context.Context) (string, error) { return finder.PythonWith(ctx, file) }
-			break
-		}
-	}
-	python, err := prepare(ctx)
+	python, err := shared(ctx, finder, spec)
 	if err != nil {
 		return Environment{}, err
 	}
 	return of(ctx, python)
+}
+
+// shared returns the Python of a model that brings none.
+func shared(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (string, error) {
+	file := filepath.Join(spec.VersionDir, "requirements.txt")
+	if !exists(file) {
+		file = filepath.Join(spec.Dir, "requirements.txt")
+	}
+	switch {
+	case !exists(file):
+	case finder.IgnoreRequirements:
+		spec.Log.Info("not installing a model's requirements, as --python-requirements is false", "file", file)
+	default:
+		python, err := finder.PythonWith(ctx, file)
+		if !errors.Is(err, runtimes.ErrOffline) || finder.Python == "" {
+			return python, err
+		}
+		spec.Log.Warn("running on --python, as --offline forbids installing the model's requirements; if it has them, set --python-requirements=false", "file", file)
+	}
+	return finder.DefaultPython(ctx)
 }
 
 // exists is true of a dangling link too, which is better reported than passed over.
