@@ -1,5 +1,7 @@
 """neso.snapshot and parked processes, as a model's author and a server's operator meet them."""
 
+import contextlib
+import gzip
 import json
 import os
 import signal
@@ -240,6 +242,118 @@ def test_what_is_not_stored_is_still_served(root, server, name, build, config, w
     model.reload(server)
     model.check(server, mapped=False)
     assert (model.count("build"), len(warnings(server)) - before) == (4, warned)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_change_to_shared_code_rebuilds(root, server, inside):
+    name = f"sharing_{inside}"
+    shared = root / "models" / f"{name}_common"
+    (shared / "prep").mkdir(parents=True)
+    found = f"import sys; sys.path.append({str(shared)!r}); import prep.sizes"
+    build = f"{found if inside else 'pass'}; return Weights(prep.sizes.COUNT)"
+    model = Model(root, name, build, "" if inside else found)
+    for count, builds in (1000, 1), (1000, 1), (2000, 2), (2000, 2), (3000, 3), (1000, 3):
+        (shared / "prep/sizes.py").write_text(f"COUNT = {count}")
+        model.reload(server)
+        model.check(server, count=count)
+        assert model.count("build") == builds
+    assert not list(shared.rglob("__pycache__"))
+
+    if not inside:  # the worker's code is now older than the file
+        (shared / "prep/sizes.py").write_text("COUNT = 4000")
+        late = "neso.snapshot('late', lambda: prep.sizes.COUNT)"
+        assert model.ask(server, late) == 1000
+        model.reload(server)
+        assert model.ask(server, late) == 4000
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    return tmp_path_factory.mktemp("libraries")
+
+
+@pytest.fixture(scope="module")
+def library_server(root, libraries, serve_module):
+    """Has libraries on its PYTHONPATH, and a working directory that must not be imported from."""
+    (root / "models").mkdir(exist_ok=True)
+    (root / "cwd").mkdir()
+    for name in "json", "tokenize", "numpy":
+        (root / f"cwd/{name}.py").write_text("raise SystemExit('the working directory was used')")
+    flags = f"--python={sys.executable}", f"--snapshot-dir={root / 'store'}"
+    with contextlib.chdir(root / "cwd"):
+        env = {"PYTHONPATH": str(libraries)}
+        return serve_module(root / "models", *flags, "--model-control-mode=explicit", env=env)
+
+
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [
+        ("counts", "pb.MetricFamily('team_total', 'd', pb.MetricFamily.COUNTER).Metric({})"),
+        ("looks", "pb.get_model_dir()"),
+        ("keeps", "neso.snapshot('k', list)"),
+    ],
+)
+def test_a_library_that_uses_the_server_starts_plainly(root, libraries, library_server, name, use):
+    code = "import neso, c_python_backend_utils as pb\n"
+    (libraries / f"{name}.py").write_text(f"{code}try: got = {use}\nexcept Exception: pass")
+    model = Model(root, name, imports=f"import {name}").load(library_server)
+    state = model.ask(library_server, f"os.getppid(), hasattr({name}, 'got')")
+    assert state == [library_server.process.pid, True]
+    assert f"importing {name} uses the server" in library_server.log()
+    if name == "counts":
+        model.ask(library_server, "counts.got.increment(3) or counts.got.value()")
+        assert library_server.metric("team_total") == 3
+
+
+UNTIDY = """
+import atexit, gzip, tempfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import shared_memory
+
+def litter(out):
+    global kept
+    os.chdir(out)  # the tracker of shared memory is a new interpreter, which imports from here
+    pool = ProcessPoolExecutor(1)
+    pool.submit(int).result()
+    folder, memory = tempfile.TemporaryDirectory(dir=out), shared_memory.SharedMemory(None, True, 8)
+    files = open(f"{out}/plain", "w"), gzip.open(f"{out}/packed", "wt")
+    for file in files:
+        file.write("row")
+    atexit.register(os.mkdir, f"{out}/hook")
+    kept = pool, folder, memory, files
+    return memory.name, os.getppid()
+"""
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_an_unload_runs_exit_handling(root, libraries, library_server, tmp_path, forked):
+    name = f"untidy_{forked}"
+    (libraries / f"{name}.py").write_text(
+        "import atexit, multiprocessing.util, os, tempfile\n"
+        f"folder = tempfile.TemporaryDirectory(prefix='library', dir={str(tmp_path)!r})\n"
+        f"atexit.register(os.mkdir, {str(tmp_path / 'library_hook')!r})"
+    )
+    imports = f"{'' if forked else 'id(0); '}import {name}{UNTIDY}"
+    model = Model(root, name, imports=imports).load(library_server)
+    memory, parent = model.ask(library_server, f"litter({str(tmp_path)!r})")
+    assert (parent != library_server.process.pid) == forked
+    worker, folder = model.ask(library_server, f"os.getpid(), {name}.folder.name")
+    model.post(library_server, "repository/models/{}/unload", {})
+    harness.wait_until(lambda: not is_running(worker), "the worker's end")
+
+    library = Path(folder).name if forked else "library_hook"
+    assert {path.name for path in tmp_path.iterdir()} == {"plain", "packed", "hook", library}
+    assert (tmp_path / "plain").read_text() == "row"
+    assert gzip.decompress((tmp_path / "packed").read_bytes()) == b"row"
+    assert not Path("/dev/shm", memory).exists()
+    assert "cut short" not in library_server.log()
+
+
+def test_exit_handling_that_hangs_is_cut_short(root, server):
+    model = Model(root, "lingering", imports="import atexit").load(server)
+    model.ask(server, "bool(atexit.register(threading.Event().wait))")
+    model.post(server, "repository/models/{}/unload", {})
+    harness.wait_until(lambda: "exit handling was cut short" in server.log(), "the warning")
 
 
 def test_snapshots_off(tmp_path, serve):

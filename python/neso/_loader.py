@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from neso._errors import TritonModelException
+from neso._sources import is_installed
 
 
 class _UncachedLoader(machinery.SourceFileLoader):
@@ -17,7 +18,7 @@ class _UncachedLoader(machinery.SourceFileLoader):
         pass
 
 
-def _uncached_finder(folders: list[str]) -> Callable[[str], machinery.FileFinder]:
+def _uncached_finder(folders: list[str], repository: str) -> Callable[[str], machinery.FileFinder]:
     make_finder = machinery.FileFinder.path_hook(
         (machinery.ExtensionFileLoader, machinery.EXTENSION_SUFFIXES),
         (_UncachedLoader, machinery.SOURCE_SUFFIXES),
@@ -25,8 +26,9 @@ def _uncached_finder(folders: list[str]) -> Callable[[str], machinery.FileFinder
     )
 
     def hook(path: str) -> Any:
-        if not _is_within(path, folders):
-            raise ImportError("not a model's folder")
+        shared = not is_installed(path) and _is_within(path, [repository])
+        if not shared and not _is_within(path, folders):
+            raise ImportError("not a repository's folder")
         return make_finder(path)
 
     return hook
@@ -43,7 +45,7 @@ class ModelCode:
     def __init__(self, model_file: str, model_dir: str, version_dir: str) -> None:
         self._file = Path(model_file)
         self._folders = list(dict.fromkeys([version_dir, model_dir, str(self._file.parent)]))
-        self._hook = _uncached_finder(self._folders)
+        self._hook = _uncached_finder(self._folders, str(Path(model_dir).parent))
         sys.path_hooks.insert(0, self._hook)
         for folder in self._folders:
             sys.path_importer_cache.pop(folder, None)

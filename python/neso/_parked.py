@@ -19,7 +19,9 @@ import threading
 import time
 import warnings
 from pathlib import Path
+from typing import Any, NoReturn
 
+from neso import _exit, _host, _link, _sources
 from neso._import_plan import UNSAFE_LIBRARIES, Import
 
 _CONTROL = 3
@@ -33,7 +35,6 @@ def main() -> None:
     from neso import _worker  # first, as in a plain start
 
     # As a worker does before it imports a model.
-    sys.path[:] = filter(None, sys.path)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _carry_on)
 
@@ -50,7 +51,8 @@ def main() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     hazard = _hazard(inherited)
-    reply = {"hazard": hazard, "missing": sorted(misses.names), "sources": _sources()}
+    sources = [*sys.path, *_sources.loaded().values()]  # what could change under this process
+    reply = {"hazard": hazard, "missing": sorted(misses.names), "sources": sources}
     control.sendall(json.dumps(reply).encode() + b"\n")
     files = _receive(control) if hazard else _fork_on_request(control)
     if files:
@@ -75,30 +77,35 @@ class _Misses:
             self.names.add(name)
 
 
+class _AbsentServer:
+    """Stands in for the host and the link, to catch a library that needs them at import."""
+
+    def __init__(self) -> None:
+        self.needed = False
+        self.notify = _host.current.notify  # for the log, which gets standard error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        self.needed = True  # the library may catch what is raised
+        raise RuntimeError("a parked process has no server")
+
+
 def _import_all(imports: list[Import]) -> str:
+    host = _host.current
+    server: Any = _AbsentServer()
+    _host.current = _link.current = server
     for wanted in imports:
+        failure = ""
         try:
             __import__(wanted["module"], fromlist=wanted["names"])
         except Exception as error:
             if not wanted["optional"]:
-                return f"importing {wanted['module']} raised {type(error).__name__}"
+                failure = f"raised {type(error).__name__}"
+        if server.needed:
+            failure = "uses the server"
+        if failure:
+            return f"importing {wanted['module']} {failure}"
+    _host.current, _link.current = host, None
     return ""
-
-
-def _sources() -> list[str]:
-    """Lists what could change under this process: where packages go, and code outside them."""
-    installed = (sys.prefix + os.sep, sys.base_prefix + os.sep, sys.path[0] + os.sep)
-    # Not getattr, which would wake lazy modules.
-    files = (_file_of(module) for module in list(sys.modules.values()))
-    loose = [file for file in files if file.startswith(os.sep) and not file.startswith(installed)]
-    return [*sys.path, *loose]
-
-
-def _file_of(module: object) -> str:
-    try:
-        return str(object.__getattribute__(module, "__dict__").get("__file__"))
-    except AttributeError:
-        return ""
 
 
 def _descriptors() -> dict[str, str]:
@@ -188,6 +195,7 @@ def _fork_on_request(control: socket.socket) -> list[int]:
             signal.signal(signal.SIGCHLD, handler or signal.SIG_DFL)
             _close(woken, wake, *reports.values())
             _reseed()
+            _exit.disinherit()
             return files
         *passed_on, reports[pid] = files
         _close(*passed_on)

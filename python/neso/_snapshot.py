@@ -2,25 +2,31 @@
 
 import contextlib
 import inspect
+import json
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
 
-from neso import _link, _mapped
+from neso import _link, _mapped, _sources
 
 T = TypeVar("T")
 
 # The thread and key of each build under way, which must not wait for itself.
 _building: set[tuple[int, str]] = set()
+# The modules that were loaded when a result was built: each one's file and digest, by name.
+_SOURCES = "sources.json"
+# When the worker began. A file that has changed since may not be what its module runs.
+started_ns = time.time_ns()
 
 
 def snapshot(key: str, build: Callable[[], T]) -> T:
     """Returns the result of build(), which runs only if the server has not stored it.
 
     The result's NumPy arrays and torch tensors are mapped from the store, copy-on-write. It is
-    built again when key, or the model's files, config or environment change. With no server, or
-    if the result cannot be stored, this is just build().
+    built again when key, or the model's files, config, environment or other code change. With no
+    server, or if the result cannot be stored, this is just build().
     """
     if not isinstance(key, str) or not callable(build):
         raise TypeError(
@@ -29,17 +35,42 @@ def snapshot(key: str, build: Callable[[], T]) -> T:
         )
     if not _link.connected() or (threading.get_ident(), key) in _building:
         return build()
-    for _ in range(2):  # an entry that does not load is replaced, once
-        place = _link.call("snapshot_open", {"key": key, "code": _defining_file(build)})
-        if not place:
+    # What a build imports is known only afterwards, so it cannot name the first entry. An entry
+    # whose code has changed leads on to another, which is named by those changes too.
+    changes: dict[str, list[str]] = {}
+    rejections = 0
+    while rejections < 2:  # an entry that does not load is replaced, once
+        args = {"key": key, "code": _defining_file(build), "changes": changes}
+        if not (place := _link.call("snapshot_open", args)):
             break
         if place["build"]:
             return _build(key, build, place["dir"])
         try:
-            return cast(T, _mapped.load(Path(place["dir"])))
+            known, changes = changes, _changes(Path(place["dir"])) | changes
+            if changes == known:
+                return cast(T, _mapped.load(Path(place["dir"])))
         except Exception as error:
+            rejections += 1
             _link.call("snapshot_reject", {"dir": place["dir"], **_failure(error)})
     return build()
+
+
+def _changes(folder: Path) -> dict[str, list[str]]:
+    """Returns the digests of the modules that are not as an entry's build had them."""
+    return {
+        name: sorted(now)
+        for name, (file, digest) in json.loads((folder / _SOURCES).read_bytes()).items()
+        if (now := _sources.digests_now(name, file)) - {digest}
+    }
+
+
+def _record_sources(folder: Path, before: dict[str, str], began_ns: int) -> None:
+    sources = {}
+    for name, file in _sources.loaded().items():
+        sources[name] = str(Path(file).absolute()), _sources.digest(file)
+        if Path(file).stat().st_ctime_ns > (started_ns if name in before else began_ns):
+            raise OSError(f"{file} has changed since it may have been imported")
+    (folder / _SOURCES).write_text(json.dumps(sources))
 
 
 def _build(key: str, build: Callable[[], T], folder: str) -> T:
@@ -48,8 +79,10 @@ def _build(key: str, build: Callable[[], T], folder: str) -> T:
     _building.add(mark)
     outcome: dict[str, object] = {"abandoned": True}
     try:
+        before, began_ns = _sources.loaded(), time.time_ns()
         built = build()
         try:
+            _record_sources(Path(folder), before, began_ns)
             _mapped.dump(built, Path(folder))
             # Before the commit, so that what cannot be loaded is never stored. The mapping
             # follows the file when it is renamed.

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from neso import _host, _process
+from neso import _exit, _host, _process, _snapshot
 from neso._errors import TritonError, describe, error_to_wire
 from neso._frames import CALL, REQUESTS, RETURN, frame, to_json
 from neso._link import Link, flush_output
@@ -17,9 +17,12 @@ from neso._loader import ModelCode
 from neso._model import Instance, complete_config
 from neso._remote import Batch, Server
 from neso._request import InferenceRequest
+from neso._telemetry import Logger
 
 # How long a readiness probe may lie unread while the model executes.
 _PROBE_SECONDS = 0.1
+# How long exit handling may take, as it can wait for work that never ends.
+_EXIT_SECONDS = 5
 
 
 class _Worker:
@@ -68,6 +71,11 @@ class _Worker:
             returned["result"] = self._methods[call["method"]](call.get("args"))
         except BaseException as error:
             returned["error"] = error_to_wire(TritonError(describe(error)))
+        if call["method"] == "close":
+            self._tidy(returned)
+        self._return(returned)
+
+    def _return(self, returned: dict[str, Any]) -> None:
         flush_output()  # the server may end the process as soon as it hears
         self._link.send(frame(RETURN, to_json(returned)))
 
@@ -95,7 +103,24 @@ class _Worker:
         if hasattr(self, "_instance"):
             self._instance.finalize()
 
+    def _tidy(self, returned: dict[str, Any]) -> None:
+        answering = threading.Lock()
+
+        def give_up() -> None:
+            if answering.acquire(False):
+                Logger.log_warn(f"exit handling was cut short after {_EXIT_SECONDS} s")
+                self._return(returned)
+
+        timer = threading.Timer(_EXIT_SECONDS, give_up)
+        timer.daemon = True
+        timer.start()
+        _exit.run_hooks()
+        vars(self).pop("_instance", None)
+        _exit.release()
+        answering.acquire()
+
 
 def main() -> NoReturn:
     """Speaks docs/workers.md on descriptor 3, until the server closes it."""
+    _snapshot.started_ns = time.time_ns()
     _Worker(_process.connect()).run()

@@ -60,6 +60,9 @@ type openArgs struct {
 	Key string `json:"key"`
 	// Code is the file that defines the build function, if there is one.
 	Code string `json:"code"`
+	// Changes are the digests, by module, of code outside the model that differs from
+	// what an earlier entry was built with.
+	Changes map[string][]string `json:"changes"`
 }
 
 // A place is a folder to load from or, with Build, to fill and then commit.

@@ -16,8 +16,8 @@ import (
 	"neso/internal/snapshot"
 )
 
-// layout numbers the format of python/neso/_mapped.py.
-const layout = "1"
+// layout numbers the format of python/neso/_mapped.py and _snapshot.py.
+const layout = "2"
 
 // recipe lists what the result of a build may depend on.
 func (m *model) recipe(args openArgs) (snapshot.Recipe, error) {
@@ -30,7 +30,7 @@ func (m *model) recipe(args openArgs) (snapshot.Recipe, error) {
 		files["code"] = args.Code
 	}
 	return snapshot.Recipe{Files: files, Facts: map[string]string{
-		"backend": "python", "layout": layout, "environment": m.environmentID, "key": args.Key,
+		"backend": "python", "layout": layout, "environment": m.environmentID, "key": args.Key, "changes": fmt.Sprintf("%q", args.Changes),
 		"version": strconv.FormatInt(m.spec.Version, 10), "config": fmt.Sprintf("%x", sha256.Sum256(config)),
 	}}, errors.Join(files.add("model", m.spec.Dir, nil), files.add("version", m.spec.VersionDir, nil))
 }

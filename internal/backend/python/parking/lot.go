@@ -39,8 +39,8 @@ type Program struct {
 
 // command runs the main function of one of the package's modules.
 func (p Program) command(module string) *exec.Cmd {
-	// Go's escapes for a string are Python's too.
-	code := fmt.Sprintf("import sys; sys.path.insert(0, %s); from neso.%s import main; main()", strconv.Quote(p.PackageDir), module)
+	// Go's escapes for a string are Python's too. The empty entry is the working directory.
+	code := fmt.Sprintf("import sys; sys.path[:] = [%s, *filter(None, sys.path)]; from neso.%s import main; main()", strconv.Quote(p.PackageDir), module)
 	cmd := exec.Command(p.Python, "-c", code)
 	cmd.Env = p.Env
 	return cmd

@@ -27,7 +27,6 @@ const probe = `
 import json, os, random, runpy, signal, sys
 
 def main():
-    sys.path[:] = filter(None, sys.path)
     signal.signal(signal.SIGINT, print), signal.signal(signal.SIGTERM, print)
     link = open(3, closefd=False)
     model = json.loads(link.readline())
@@ -85,12 +84,14 @@ func newFixture(t *testing.T, root string) *fixture {
 			t.Log(f.logs.String())
 		}
 	})
-	for _, name := range []string{"_parked.py", "_import_plan.py"} {
+	for _, name := range []string{"_parked.py", "_import_plan.py", "_exit.py", "_sources.py"} {
 		code, err := os.ReadFile(filepath.Join("../../../../python/neso", name))
 		f.must(err)
 		f.write("package/neso/"+name, string(code))
 	}
 	f.write("package/neso/__init__.py", "")
+	f.write("package/neso/_link.py", "")
+	f.write("package/neso/_host.py", "class current: notify = print")
 	f.write("package/neso/_worker.py", probe)
 	f.library("heavy", "")
 	return f
