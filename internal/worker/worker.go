@@ -208,7 +208,7 @@ func (w *Worker) restart(firstStart time.Duration) (*run, error) {
 }
 
 // await returns the live run, waiting out a restart unless the last one failed.
-func (w *Worker) await(ctx context.Context) (*run, error) {
+func (w *Worker) await() (*run, error) {
 	for {
 		w.mu.Lock()
 		r, failure, changed := w.current, w.failure, w.changed
@@ -221,8 +221,6 @@ func (w *Worker) await(ctx context.Context) (*run, error) {
 		}
 		select {
 		case <-changed:
-		case <-ctx.Done():
-			return nil, ctx.Err()
 		case <-w.life.Done():
 			return nil, errClosed
 		}
@@ -231,16 +229,16 @@ func (w *Worker) await(ctx context.Context) (*run, error) {
 
 // Execute is backend.Instance's, for one of the instances in the process.
 func (w *Worker) Execute(instance int, b *infer.Batch) {
-	for requests := b.Requests; len(requests) > 0; {
-		r, err := w.await(requests[0].Context)
+	for {
+		r, err := w.await()
 		if err != nil {
-			requests[0].Fail(err)
-			requests = requests[1:]
-		} else if r.execute(instance, requests) {
+			b.Fail(err)
 			return
-		} else {
-			<-r.life.Done()
 		}
+		if r.execute(instance, b.Requests) {
+			return
+		}
+		<-r.life.Done()
 	}
 }
 
