@@ -11,6 +11,7 @@ import (
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/sched/ensemble"
 )
 
 // noBackend opens an ensemble, which has no weights and no instances.
@@ -72,7 +73,7 @@ func digestWithMembers(cfg *pb.ModelConfig, members []*Offer) [sha256.Size]byte 
 			Platform: theirs.GetPlatform(), MaxBatchSize: theirs.GetMaxBatchSize(), Input: theirs.GetInput(), Output: theirs.GetOutput(),
 			ModelTransactionPolicy: theirs.GetModelTransactionPolicy(),
 		})
-		all = fmt.Appendf(all, "%x%q", face, member.labels)
+		all = fmt.Appendf(all, "%x%q%d%q", face, member.labels, member.traits.MaxIdle, member.traits.Streamers)
 	}
 	return sha256.Sum256(all)
 }
@@ -110,9 +111,9 @@ func (m *Manager) requireMember(e *model, name string, version int64) (*Offer, e
 
 // loadMember brings a member up to date in Explicit, as loading it would. In the
 // other modes it only gets ahead of the start or the poller.
-func (m *Manager) loadMember(ensemble *model, f folder) error {
+func (m *Manager) loadMember(outer *model, f folder) error {
 	m.register(f.id)
-	done, err := m.dependOn(ensemble, f.Name)
+	done, err := m.dependOn(outer, f.Name)
 	if err != nil {
 		return err
 	}
@@ -127,6 +128,13 @@ func (m *Manager) loadMember(ensemble *model, f folder) error {
 			return nil
 		}
 	})
+}
+
+func asMembers(offers []*Offer) (members []ensemble.Member) {
+	for _, offer := range offers {
+		members = append(members, ensemble.Member{Config: offer.Config, Traits: offer.traits})
+	}
+	return members
 }
 
 // inheritLabels gives an ensemble's outputs that have no labels those of their producers.

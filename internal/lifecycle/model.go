@@ -10,6 +10,7 @@ import (
 	"neso/internal/observe"
 	"neso/internal/pb"
 	"neso/internal/repository"
+	"neso/internal/sched/ensemble"
 	"neso/internal/signature"
 )
 
@@ -56,7 +57,8 @@ type Offer struct {
 
 	key    key
 	labels map[string][]string // by output, for ensembles to inherit
-	size   atomic.Int64        // the bytes that it took just after its last load
+	traits ensemble.Traits
+	size   atomic.Int64 // the bytes that it took just after its last load
 	// loaded is nil while the model sleeps. It is under the manager's lock.
 	loaded *Version
 }

@@ -18,17 +18,15 @@ func (m *Manager) newScheduler(e *model, v *Version, members []*Offer) (sched.Sc
 	if v.weights.Describe().ComputeBound {
 		gate = m.opts.Threads.NewShare()
 	}
+	started := func(id any) { m.supersedeSequence(e, v, id) }
 	switch {
 	case v.Config.GetEnsembleScheduling() != nil:
-		opts := ensemble.Options{Config: v.Config, Namespace: e.id.namespace, Invoker: m.host}
-		for _, member := range members {
-			opts.Members = append(opts.Members, member.Config)
-		}
-		return ensemble.New(opts)
+		return ensemble.New(ensemble.Options{
+			Config: v.Config, Members: asMembers(members), Namespace: e.id.namespace, Invoker: m.host, Hold: v.hold, Started: started,
+		})
 	case v.Config.GetSequenceBatching() != nil:
 		return sequence.New(sequence.Options{
-			Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Hold: v.hold, Log: v.log,
-			Started: func(id any) { m.supersedeSequence(e, v, id) },
+			Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Hold: v.hold, Log: v.log, Started: started,
 		})
 	default:
 		return dynamic.New(v.Config, v.active, gate), nil
@@ -75,7 +73,7 @@ func (m *Manager) supersedeSequence(e *model, v *Version, id any) {
 		if old == v {
 			return // it has just been displaced itself, and the rest are newer
 		}
-		if scheduler, ok := old.Scheduler.(*sequence.Scheduler); ok {
+		if scheduler, ok := old.Scheduler.(interface{ End(id any) }); ok {
 			scheduler.End(id)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"neso/internal/observe"
 	"neso/internal/repository"
 	"neso/internal/sched"
+	"neso/internal/sched/ensemble"
 	"neso/internal/signature"
 )
 
@@ -138,7 +139,10 @@ func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts c
 		return err
 	}
 	inheritLabels(labels, cfg, members)
-	v.Offer = &Offer{Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels), key: k, labels: labels}
+	v.Offer = &Offer{
+		Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels),
+		key: k, labels: labels, traits: ensemble.TraitsOf(cfg, asMembers(members)),
+	}
 	return nil
 }
 

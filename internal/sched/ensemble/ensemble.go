@@ -18,11 +18,15 @@ import (
 type Options struct {
 	Config *pb.ModelConfig
 	// Members has each step's model as it is at the load. Any of them may be swapped later.
-	Members []*pb.ModelConfig
+	Members []Member
 	// Namespace is for the steps' Origin.
 	Namespace string
 	// Invoker takes the steps. Its Submit waits if a member has to wake.
 	Invoker infer.Invoker
+	// Hold keeps the version loaded until release is called, and Started is told of each
+	// sequence that starts. Both are called during Submit, if a member is stateful.
+	Hold    func() (release func())
+	Started func(id any)
 }
 
 type scheduler struct {
@@ -31,6 +35,8 @@ type scheduler struct {
 	invoker   infer.Invoker
 	graph     *graph
 	lanes     lanes
+	sessions  sessions
+	started   func(id any)
 
 	mu      sync.RWMutex // orders closed with additions to running
 	closed  bool
@@ -44,7 +50,8 @@ var _ sched.Stateful = (*scheduler)(nil)
 func New(opts Options) (sched.Scheduler, error) {
 	return &scheduler{
 		model: infer.Quote(opts.Config.GetName()), namespace: opts.Namespace,
-		invoker: opts.Invoker, graph: compile(opts.Config, opts.Members),
+		invoker: opts.Invoker, graph: compile(opts.Config, opts.Members), started: opts.Started,
+		sessions: sessions{hold: opts.Hold, maxIdle: TraitsOf(opts.Config, opts.Members).MaxIdle, open: map[any]*session{}},
 	}, nil
 }
 
@@ -60,6 +67,12 @@ func (s *scheduler) Submit(r *infer.Request) error {
 
 	// The frame takes its place in its sequence here, in the order of arrival.
 	root := s.newRun(r).firstFrame()
+	if s.graph.keeps(r.Sequence) {
+		root.run.session = s.sessions.enter(r.Sequence)
+		if r.Sequence.Start {
+			s.started(r.Sequence.ID)
+		}
+	}
 	if r.Blocking {
 		s.serve(root)
 	} else {
@@ -74,9 +87,12 @@ func (s *scheduler) serve(root *frame) {
 	root.run.finish()
 }
 
-// Has implements sched.Stateful. The members keep a sequence's state, so it is bound
-// to this version only while it has requests here, which later ones must not overtake.
-func (s *scheduler) Has(id any) bool { return s.lanes.has(s.graph.first, id) }
+// Has implements sched.Stateful. Even with no session, a sequence is bound to this
+// version while it has requests here, which later ones must not overtake.
+func (s *scheduler) Has(id any) bool { return s.sessions.has(id) || s.lanes.has(s.graph.first, id) }
+
+// End forgets a sequence that has started again elsewhere.
+func (s *scheduler) End(id any) { s.sessions.end(id) }
 
 // Pending implements sched.Scheduler. Requests wait in the members' queues.
 func (*scheduler) Pending() int { return 0 }

@@ -73,7 +73,8 @@ func (f *frame) call(n *node) []*node {
 	inputs, state := f.inputsOf(n), &f.nodes[n.index]
 	sequence := state.sequence.Load()
 	var response infer.Response
-	if len(f.run.demand.outputs[n.id]) > 0 && f.admit(n) {
+	places := f.placesAt(n)
+	if len(f.run.demand.outputs[n.id]) > 0 && f.admit(n, places) {
 		request := f.run.stepRequest(n, sequence)
 		request.Inputs = inputs
 		var err error
@@ -83,7 +84,7 @@ func (f *frame) call(n *node) []*node {
 		if err != nil {
 			f.run.fail(n, err)
 		}
-		n.inflight.release()
+		places.release()
 	}
 	state.turn.pass()
 	tensor.ReleaseAll(inputs)
@@ -91,17 +92,30 @@ func (f *frame) call(n *node) []*node {
 	return f.distribute(n.outputs, response.Outputs, sequence)
 }
 
+// placesAt returns the limit on a step's calls. There is none for the rest of a sequence,
+// since the places may be taken by others that wait for it to end and free its slot.
+func (f *frame) placesAt(n *node) limiter {
+	sequence := cmp.Or(f.nodes[n.index].sequence.Load(), &f.run.request.Sequence)
+	if f.run.graph.keeps(*sequence) && !sequence.Start {
+		return nil
+	}
+	return n.inflight
+}
+
 // admit waits until a step may be called. If it reports true, the caller has one of
-// the step's places in flight.
-func (f *frame) admit(n *node) bool {
+// the places.
+func (f *frame) admit(n *node, places limiter) bool {
 	ctx := f.run.ctx
 	f.nodes[n.index].turn.wait(ctx)
-	hasPlace := n.inflight.acquire(ctx)
+	hasPlace := places.acquire(ctx)
 	if f.run.reaches(n) {
+		if n.stateful {
+			f.run.reachedState.Store(true)
+		}
 		return true
 	}
 	if hasPlace {
-		n.inflight.release()
+		places.release()
 	}
 	return false
 }

@@ -14,6 +14,10 @@ import (
 // and the reader after it, without max_inflight_requests.
 const defaultWindow = 32
 
+// maxBacklog is how many responses a member that cannot be held back may be ahead
+// before the request fails.
+const maxBacklog = 4096
+
 // A graph is an ensemble's steps, laid out for running. Only its limiters change.
 type graph struct {
 	first *stage
@@ -23,7 +27,12 @@ type graph struct {
 	forks bool
 	// everything is the demand of a request for all outputs.
 	everything *demand
+	// firstStateful is the first node whose member has sequences, or nil.
+	firstStateful *node
 }
+
+// keeps reports whether a member may keep state for the sequence.
+func (g *graph) keeps(s infer.Sequence) bool { return g.firstStateful != nil && s.ID != nil }
 
 // A stage is a part of the graph in which each tensor has one value.
 type stage struct {
@@ -47,14 +56,18 @@ type node struct {
 	label    string // for messages
 	model    string
 	version  int64
+	stateful bool
 	outputs  []source
 	inflight limiter // shared by all requests
 
 	// For a decoupled step: the stage that each response starts, and the most
-	// responses that may be in it, or 0 for no limit.
-	next   *stage
-	window int
+	// responses that may be in it. One more waits or, with neverWaits, fails the run.
+	next       *stage
+	window     int
+	neverWaits bool
 }
+
+func (n *node) keeps(s infer.Sequence) bool { return n.stateful && s.ID != nil }
 
 // A source is a tensor under its producer's name, and where it goes.
 type source struct {
@@ -79,10 +92,10 @@ type edge struct {
 type compiler struct {
 	*graph
 	cfg       *pb.ModelConfig
-	members   []*pb.ModelConfig
+	members   []Member
 	producers map[string]int // a step's position, by the tensors that it writes
 	outlets   map[string]outlet
-	streams   map[*node]*pb.ModelConfig // the decoupled steps so far, and their models
+	streams   map[*node]Traits // the decoupled steps so far, and their models
 }
 
 // An outlet is a source, with what an edge from it needs to know.
@@ -93,10 +106,10 @@ type outlet struct {
 	batched  bool
 }
 
-func compile(cfg *pb.ModelConfig, members []*pb.ModelConfig) *graph {
+func compile(cfg *pb.ModelConfig, members []Member) *graph {
 	c := &compiler{
 		graph: &graph{first: &stage{sources: make([]source, len(cfg.GetInput()))}}, cfg: cfg, members: members,
-		producers: map[string]int{}, outlets: map[string]outlet{}, streams: map[*node]*pb.ModelConfig{},
+		producers: map[string]int{}, outlets: map[string]outlet{}, streams: map[*node]Traits{},
 	}
 	for i, input := range cfg.GetInput() {
 		name := input.GetName()
@@ -148,18 +161,21 @@ func (c *compiler) add(n *node, inputs map[string]string, portOf func(string) co
 }
 
 func (c *compiler) addStep(position int) {
-	scheduling, member := c.cfg.GetEnsembleScheduling(), c.members[position]
+	scheduling, member, traits := c.cfg.GetEnsembleScheduling(), c.members[position].Config, c.members[position].Traits
 	step, limit := scheduling.GetStep()[position], int(scheduling.GetMaxInflightRequests())
 	n := &node{
 		label: fmt.Sprintf("step %d (model %s)", position+1, infer.Quote(step.GetModelName())),
-		model: step.GetModelName(), version: step.GetModelVersion(),
+		model: step.GetModelName(), version: step.GetModelVersion(), stateful: traits.MaxIdle > 0,
 		outputs: make([]source, len(step.GetOutputMap())), inflight: newLimiter(limit),
 	}
 	c.add(n, step.GetInputMap(), func(name string) config.Port { return config.MemberPort(member, true, name) })
+	if n.stateful && c.firstStateful == nil {
+		c.firstStateful = n
+	}
 
 	destination := n.stage
 	if member.GetModelTransactionPolicy().GetDecoupled() {
-		c.openStream(n, member, limit)
+		c.openStream(n, traits, limit)
 		destination = n.next
 	}
 	for i, name := range slices.Sorted(maps.Keys(step.GetOutputMap())) {
@@ -168,19 +184,19 @@ func (c *compiler) addStep(position int) {
 	}
 }
 
-func (c *compiler) openStream(n *node, member *pb.ModelConfig, limit int) {
+func (c *compiler) openStream(n *node, traits Traits, limit int) {
 	c.forks = true
 	n.next, n.window = &stage{sources: n.outputs}, defaultWindow
 	if limit > 0 {
 		n.window = limit
 	}
 	// An instance that is held back cannot serve the later step that would let it go on.
-	for earlier, model := range c.streams {
-		if earlier.model == n.model || model.GetEnsembleScheduling() != nil || member.GetEnsembleScheduling() != nil {
-			earlier.window = 0
+	for earlier, theirs := range c.streams {
+		if traits.sharesStreamer(theirs) {
+			earlier.window, earlier.neverWaits = max(earlier.window, maxBacklog), true
 		}
 	}
-	c.streams[n] = member
+	c.streams[n] = traits
 }
 
 // A demand is the part of a graph that a request's outputs need.

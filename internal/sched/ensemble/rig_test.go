@@ -38,6 +38,8 @@ type model struct {
 	wake      time.Duration // how long Submit waits
 	refusal   error
 	calls     atomic.Int64
+	members   []Member     // for an ensemble
+	holds     atomic.Int64 // on an ensemble's version
 }
 
 // onFakeTime runs a test, and checks that it leaves no block and no goroutine behind.
@@ -138,18 +140,24 @@ func (g *rig) ensemble(name, text string) *model {
 	draft, err := config.Load(dir, "")
 	g.must(err)
 	g.must(draft.Resolve(name, config.Options{}))
-	opts := Options{Namespace: "home", Invoker: g}
+	m := &model{}
+	var configs []*pb.ModelConfig
 	for _, step := range draft.Config().GetEnsembleScheduling().GetStep() {
-		opts.Members = append(opts.Members, g.models[step.GetModelName()].cfg)
+		member := g.models[step.GetModelName()]
+		configs, m.members = append(configs, member.cfg), append(m.members, Member{member.cfg, TraitsOf(member.cfg, member.members)})
 	}
-	draft, err = draft.WithMembers(opts.Members)
+	draft, err = draft.WithMembers(configs)
 	g.must(err)
-	opts.Config, _, err = draft.Complete(config.Description{}, config.Options{})
+	m.cfg, _, err = draft.Complete(config.Description{}, config.Options{})
 	g.must(err)
-	scheduler, err := New(opts)
+	hold := func() func() {
+		m.holds.Add(1)
+		return func() { m.holds.Add(-1) }
+	}
+	m.scheduler, err = New(Options{Config: m.cfg, Members: m.members, Namespace: "home", Invoker: g, Hold: hold, Started: func(any) {}})
 	g.must(err)
-	g.models[name] = &model{cfg: opts.Config, signature: signature.New(opts.Config, nil), scheduler: scheduler}
-	return g.models[name]
+	m.signature, g.models[name] = signature.New(m.cfg, nil), m
+	return m
 }
 
 func (g *rig) must(err error) {

@@ -16,8 +16,11 @@ type run struct {
 	// ctx is the steps'. It ends at the first failure, if others may then be running.
 	ctx    context.Context
 	cancel context.CancelFunc
-	// origin is for the first stage, and streamOrigin for the rest.
-	origin, streamOrigin *infer.Origin
+	// heldOrigin is for the steps that a member waits for in memory, and origin for the rest.
+	origin, heldOrigin *infer.Origin
+
+	session      *session    // nil unless the request leaves a sequence open
+	reachedState atomic.Bool // a stateful member has been called
 
 	sending limiter // keeps the responses of parallel streams apart
 	failure atomic.Pointer[error]
@@ -34,11 +37,14 @@ func (s *scheduler) newRun(r *infer.Request) *run {
 	if g.forks {
 		run.ctx, run.cancel = context.WithCancel(r.Context)
 	}
-	if g.first.exit().next != nil {
-		// A member that is held back stays in memory until the later steps have run.
+	streams := g.first.exit().next != nil
+	if streams {
+		run.sending = newLimiter(1)
+	}
+	if streams || g.keeps(r.Sequence) {
 		held := *run.origin
 		held.HoldsMemory = true
-		run.streamOrigin, run.sending = &held, newLimiter(1)
+		run.heldOrigin = &held
 	}
 	// To the statistics, each request is one execution that lasts as long as its steps.
 	infer.NewBatch([]*infer.Request{r})
@@ -63,10 +69,21 @@ func (r *run) stepRequest(n *node, sequence *infer.Sequence) *infer.Request {
 	if sequence != nil {
 		inner.Sequence = *sequence
 	}
-	if n.stage != r.graph.first {
-		inner.Origin = r.streamOrigin
+	if n.keeps(inner.Sequence) {
+		inner.Context = outer.Context // another step's failure must not end the sequence
+	}
+	if r.holdsMemoryAt(n) {
+		inner.Origin = r.heldOrigin
 	}
 	return inner
+}
+
+// holdsMemoryAt reports whether a member may be unable to sleep until a step has run:
+// one that streams to it, or one that has the sequence. Only the step that starts a
+// sequence can wait for room without losing it.
+func (r *run) holdsMemoryAt(n *node) bool {
+	g, sequence := r.graph, r.request.Sequence
+	return n.stage != g.first || g.keeps(sequence) && (!sequence.Start || n != g.firstStateful)
 }
 
 // fail keeps the first error, since the later ones follow from it. The message
@@ -96,6 +113,10 @@ func (r *run) finish() {
 	if err := r.failure.Load(); err != nil {
 		r.answer.Release()
 		r.answer = infer.Response{Err: *err}
+	}
+	if r.session != nil {
+		reached := r.reachedState.Load()
+		r.sessions.leave(r.session, reached, reached && r.answer.Err != nil && r.request.Context.Err() != nil)
 	}
 	r.answer.Final = true
 	r.request.Sink.Send(r.answer)

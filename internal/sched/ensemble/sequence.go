@@ -2,7 +2,6 @@ package ensemble
 
 import (
 	"fmt"
-	"strings"
 	"sync"
 
 	"neso/internal/infer"
@@ -31,13 +30,10 @@ func (ls *lanes) join(f *frame, id any) {
 	defer ls.mu.Unlock()
 	l := ls.open[laneKey{f.stage, id}]
 	if l == nil {
-		if text, ok := id.(string); ok {
-			id = strings.Clone(text) // the lane may outlast the request
-		}
 		if ls.open == nil {
 			ls.open = map[laneKey]*lane{}
 		}
-		l = &lane{key: laneKey{f.stage, id}, latest: make([]turn, len(f.nodes))}
+		l = &lane{key: laneKey{f.stage, ownID(id)}, latest: make([]turn, len(f.nodes))}
 		ls.open[l.key] = l
 	}
 	f.lane = l
@@ -93,12 +89,9 @@ func sequenceAfter(inherited, call *infer.Sequence, parameters infer.Parameters)
 // parametersOf reports a member's choice, or else the request's own sequence, to the
 // caller, which may be an ensemble too. As in Triton, no sequence is the id 0.
 func parametersOf(chosen *infer.Sequence) infer.Parameters {
-	var id any = uint64(0)
-	switch known := chosen.ID.(type) {
-	case uint64:
-		id = known
-	case string:
-		id = strings.Clone(known) // it may be the request's
+	id := ownID(chosen.ID)
+	if id == nil {
+		id = uint64(0)
 	}
 	return infer.Parameters{{Key: sequenceID, Value: id}, {Key: sequenceStart, Value: chosen.Start}, {Key: sequenceEnd, Value: chosen.End}}
 }

@@ -18,8 +18,8 @@ type stream struct {
 	window   limiter
 	frames   sync.WaitGroup
 	latest   turn // the newest frame's
-	// The member's first error stops it at once, but ends the run only when the
-	// responses before it have been delivered.
+	// The member's first error stops it at once, unless that would end its sequence,
+	// but ends the run only when the responses before it have been delivered.
 	err  error
 	stop context.CancelFunc
 	// ended gets the final response's frame, or nil if it had no outputs. Playing it
@@ -37,7 +37,8 @@ func (f *frame) stream(n *node) {
 	defer s.stop()
 
 	f.order.wait(f.run.ctx)
-	admitted := f.admit(n)
+	places := f.placesAt(n)
+	admitted := f.admit(n, places)
 	if !admitted {
 		s.ended <- nil
 	} else if err := f.run.invoker.Submit(request); err != nil {
@@ -48,7 +49,7 @@ func (f *frame) stream(n *node) {
 
 	last := <-s.ended
 	if admitted {
-		n.inflight.release()
+		places.release()
 	}
 	tensor.ReleaseAll(inputs)
 	if last != nil {
@@ -66,7 +67,12 @@ func (s *stream) Send(response infer.Response) {
 		s.ended <- s.frameFor(response)
 		return
 	}
-	hasRoom := s.window.acquire(s.parent.run.ctx)
+	r := s.parent.run
+	if s.step.neverWaits && len(s.window) == cap(s.window) {
+		r.fail(s.step, infer.Errorf(infer.Unavailable,
+			"it is %d responses ahead, and cannot wait, as a later step needs the same model; read faster, or give that step a copy of the model", cap(s.window)))
+	}
+	hasRoom := s.window.acquire(r.ctx)
 	f := s.frameFor(response)
 	play := func() {
 		if f != nil {
@@ -89,7 +95,9 @@ func (s *stream) frameFor(response infer.Response) *frame {
 	r := s.parent.run
 	chosen, err := sequenceAfter(s.parent.nodes[s.step.index].sequence.Load(), &s.sequence, response.Parameters)
 	if s.err = cmp.Or(s.err, response.Err, err); s.err != nil {
-		s.stop()
+		if !s.step.keeps(s.sequence) {
+			s.stop()
+		}
 		return nil
 	}
 	if len(response.Outputs) == 0 || !r.reaches(s.step) {

@@ -128,3 +128,30 @@ func TestAResponseMayChooseTheSequenceOfLaterSteps(t *testing.T) {
 		expectEqual(t, "sequences", fmt.Sprint(seen), "[{7 true false} {7 false false} {7 false true}]")
 	})
 }
+
+func TestASlowReaderHoldsBackAMemberThatFeedsAnEnsemble(t *testing.T) {
+	onFakeTime(t, func(t *testing.T, g *rig) {
+		sent := g.counter("count")
+		g.member("echo", ports("in", "out")+decoupled, func(r *infer.Request) { r.Answer(g.tensors("out", 1)) })
+		g.ensemble("inner", ports("x", "y")+steps("", "echo: in=x -> out=y"))
+		g.ensemble("e", ports("x", "y")+steps("", "count: in=x -> out=a", "inner: x=a -> y=y"))
+		c := g.caller("e", values{"x": 1000})
+		c.pace = time.Hour
+		c.start()
+		time.Sleep(time.Second)
+		expectEqual(t, "responses sent", sent.Load(), defaultWindow)
+		c.cancel()
+		c.wait()
+	})
+}
+
+func TestAMemberThatCannotBeHeldBackFailsAtTheCap(t *testing.T) {
+	onFakeTime(t, func(t *testing.T, g *rig) {
+		sent := g.counter("count")
+		g.ensemble("inner", ports("x", "y")+steps("", "count: in=x -> out=y"))
+		g.ensemble("e", ports("x", "y")+steps("", "count: in=x -> out=a", "inner: x=a -> y=y"))
+		g.models["inner"].wake = time.Second
+		g.caller("e", values{"x": 1 << 40}).start().expectError(infer.Unavailable, "step 1 (model 'count'): it is 4096 responses ahead")
+		expectEqual(t, "responses sent", sent.Load(), maxBacklog+1)
+	})
+}
