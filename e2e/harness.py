@@ -21,6 +21,9 @@ START_TIMEOUT = 180.0
 # Longer than the server's own limit on draining.
 STOP_TIMEOUT = 45.0
 
+# How a gRPC call ends at its deadline. If the server's timer fires first, it resets the stream.
+TIMED_OUT = r"DEADLINE_EXCEEDED|CANCELLED"
+
 _LISTENING = re.compile(r"\bmsg=listening protocol=(\w+) address=(\S+)\s")
 _SERVING = re.compile(r"\bmsg=serving\s")
 _SAMPLE = re.compile(r"^(\w+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)

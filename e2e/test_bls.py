@@ -7,7 +7,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 from tritonclient.utils import InferenceServerException
 
-from e2e.harness import wait_until
+from e2e.harness import TIMED_OUT, wait_until
 from e2e.scripted import DECOUPLED, ask, write
 
 CALLER = """
@@ -276,13 +276,13 @@ def test_a_plain_call_to_a_decoupled_model_is_refused(client, server):
     [(1, "caller", "wait"), (2, "caller", "wait_in_thread"), (3, "async_caller", "wait")],
 )
 def test_a_call_ends_with_its_caller(client, server, label, model, act):
-    with pytest.raises(InferenceServerException, match=r"(?i)deadline"):
+    with pytest.raises(InferenceServerException, match=TIMED_OUT):
         ask(client, model, act, label, timeout=0.5)
     noted(server, f"cancelled-{label}")
 
 
 def test_a_call_from_the_background_outlives_a_stranger(client, server):
-    with pytest.raises(InferenceServerException, match=r"(?i)deadline"):
+    with pytest.raises(InferenceServerException, match=TIMED_OUT):
         ask(client, "background", timeout=0.5)
     noted(server, "thread-failed-False")
     noted(server, "context-failed-False")

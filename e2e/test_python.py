@@ -15,7 +15,7 @@ import tritonclient.grpc as grpcclient
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonclient.utils import InferenceServerException
 
-from e2e.harness import wait_until
+from e2e.harness import TIMED_OUT, wait_until
 from e2e.scripted import DECOUPLED, arguments, ask, stream, streaming, tensor, write
 
 PLAIN = """
@@ -362,7 +362,7 @@ def test_metrics(client, server):
 
 
 def test_a_running_execute_sees_cancellation(client, server):
-    with pytest.raises(InferenceServerException, match=r"(?i)deadline"):
+    with pytest.raises(InferenceServerException, match=TIMED_OUT):
         ask(client, "plain", "await_cancel", timeout=0.3)
     wait_until(lambda: "note:plain-cancelled" in server.log(), "the model to notice")
 

@@ -353,7 +353,7 @@ def test_giving_up_in_the_backlog_ends_the_sequence(server):
         call(server, "transcript", sequence, "x", "start")
     with pytest.raises(InferenceServerException, match="timeout of the corresponding sequence"):
         call(server, "transcript", "c", "x", "start", timeout=1000)
-    with pytest.raises(InferenceServerException, match=r"(?i)deadline"):
+    with pytest.raises(InferenceServerException, match=harness.TIMED_OUT):
         call(server, "transcript", "d", "x", "start", grpcclient, client_timeout=0.3)
     pending = "nv_inference_pending_request_count"
     harness.wait_until(lambda: server.metric(pending, model="transcript") == 0, "an empty queue")
