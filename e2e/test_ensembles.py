@@ -475,3 +475,76 @@ def test_accepted_requests_finish(start, tmp_path, end):
             client.unload_model("e", unload_dependents=True)
             assert ready(client) == set()
         assert call.result().as_numpy("Y").item() == 200
+
+
+def test_ensembles_follow_a_members_labels(start, tmp_path):
+    def write_member(version, label):
+        config = 'max_batch_size: 0 output { name: "OUTPUT0" label_filename: "labels.txt" }'
+        models.write(tmp_path, "m", models.identity(shape=(1,)), config, version=version)
+        (tmp_path / "m" / "labels.txt").write_text(label)
+
+    def label():
+        wanted = [grpcclient.InferRequestedOutput("Y", class_count=1)]
+        result = client.infer("outer", inputs(X=np.ones(1, "f4")), outputs=wanted)
+        return result.as_numpy("Y").item().split(b":")[-1]
+
+    write_member(1, "cat")
+    models.write(tmp_path, "other", models.identity(shape=(1,)))
+    head = ports("X", "Y", "FP32")
+    steps = "other: INPUT0=X -> OUTPUT0=a", "m: INPUT0=a -> OUTPUT0=Y"
+    write_ensemble(tmp_path, "inner", head, *steps)
+    write_ensemble(tmp_path, "outer", head, "inner: X=X -> Y=Y")
+    _, client = start("explicit", "--load-model=outer")
+    assert label() == b"cat"
+
+    # Nobody asks for these two changes to be loaded.
+    models.write(tmp_path, "other", models.identity(shape=(1,)), version=2)
+    (tmp_path / "inner" / "config.pbtxt").write_text("half written")
+    write_member(2, "dog")
+    client.load_model("m")
+    wait_until(lambda: label() == b"dog", "the new labels")
+    assert client.get_model_metadata("other").versions == ["1"]
+
+
+def write_total(repository, version=1):
+    """Writes the model "total", which sums a sequence's inputs."""
+    nodes = [
+        helper.make_node("Add", ["INPUT0", "BEFORE"], ["AFTER"]),
+        helper.make_node("Identity", ["AFTER"], ["OUTPUT0"]),
+    ]
+    ins, outs = (
+        [models.value(name, "FP32", (-1, 1)) for name in names]
+        for names in (("INPUT0", "BEFORE"), ("OUTPUT0", "AFTER"))
+    )
+    config = """max_batch_size: 2 sequence_batching { max_sequence_idle_microseconds: 60000000
+        state { input_name: "BEFORE" output_name: "AFTER" data_type: TYPE_FP32 dims: 1 } }"""
+    models.write(repository, "total", models.build(nodes, ins, outs), config, version=version)
+
+
+def add_up(client, sequence, flag=""):
+    flags = {"sequence_start": flag == "start", "sequence_end": flag == "end"}
+    one = inputs(INPUT0=np.ones((1, 1), "f4"))
+    return client.infer("outer", one, sequence_id=sequence, **flags).as_numpy("OUTPUT0").item()
+
+
+def test_a_sequence_outlives_a_swap_of_its_ensemble_and_a_shutdown(start, tmp_path):
+    def write(version):
+        write_total(tmp_path, version)
+        head = "max_batch_size: 1\n" + ports("INPUT0", "OUTPUT0", "FP32")
+        maps = "INPUT0=INPUT0 -> OUTPUT0=OUTPUT0"
+        pinned = f"model_version: {version}"
+        write_ensemble(tmp_path, "inner", head, f"total: {maps}", version=pinned)
+        write_ensemble(tmp_path, "outer", head, f"inner: {maps}")
+
+    write(1)
+    server, client = start("explicit", "--load-model=outer")
+    assert [add_up(client, 1, "start"), add_up(client, 2, "start")] == [1, 1]
+    write(2)
+    client.load_model("outer")
+    assert [add_up(client, 1), add_up(client, 1, "end")] == [2, 3]
+    assert add_up(client, 2, "start") == 1  # on the new versions, which frees the old
+
+    server.send_signal()
+    wait_until(lambda: not client.is_server_ready(), "the shutdown to begin")
+    assert [add_up(client, 2), add_up(client, 2, "end")] == [2, 3]
+    assert server.wait(20) == 0

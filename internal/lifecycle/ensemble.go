@@ -43,23 +43,31 @@ func (m *Manager) requireMembers(e *model, p *plan) ([]*Offer, error) {
 		return nil, nil
 	}
 	var members []*Offer
-	var configs []*pb.ModelConfig
 	for i, step := range p.steps() {
 		member, err := m.requireMember(e, step.GetModelName(), step.GetModelVersion())
 		if err != nil {
 			return nil, infer.Errorf(infer.InvalidArgument, "step %d needs model %s: %w", i+1, infer.Quote(step.GetModelName()), err)
 		}
-		members, configs = append(members, member), append(configs, member.Config)
+		members = append(members, member)
+	}
+	return members, m.fit(p, members)
+}
+
+// fit checks a plan against its members, and makes it take from them.
+func (m *Manager) fit(p *plan, members []*Offer) error {
+	var configs []*pb.ModelConfig
+	for _, member := range members {
+		configs = append(configs, member.Config)
 	}
 	draft, err := p.draft.WithMembers(configs)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	whole := digestWithMembers(draft.Config(), members)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	p.draft, p.whole = draft, whole
-	return members, nil
+	return nil
 }
 
 // digestWithMembers covers all that an ensemble takes from its members, so that a

@@ -77,6 +77,9 @@ func (m *Manager) apply(e *model, p *plan) error {
 	}
 	if err == nil {
 		m.swap(e, p, opened)
+		if !slices.Equal(members, m.offeredMembers(e)) {
+			m.refitSoon(e) // a member was swapped meanwhile
+		}
 	}
 	m.mu.Unlock()
 	if err != nil {
@@ -140,6 +143,9 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 	// Or the index would grow by a row for each version that ever served.
 	maps.DeleteFunc(e.notes, func(number int64, _ Status) bool { return !slices.Contains(p.onDisk, number) })
 	e.proven = p
+	if !slices.Equal(offers, e.offers) { // a plain wake has the same
+		m.refitUsers(e)
+	}
 	m.setOffers(e, p, offers)
 	m.endWake(e)
 }
