@@ -4,17 +4,21 @@ import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
-from huggingface_hub import hf_hub_download
 from onnx import helper
-from tritonclient.utils import InferenceServerException
+from skl2onnx import to_onnx
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from e2e import harness, models
-from e2e.test_onnx import assert_answers, expected, infer, parameter, reasons
+from e2e.test_onnx import assert_answers, expected, infer, ones, parameter, reasons
+from e2e.test_onnx_snapshots import resnet, transformer, transformer_int8
 
 LOWEST = np.iinfo(np.int64).min
 
@@ -106,11 +110,85 @@ def test_the_parameter_overrides_the_graph(serve, tmp_path):
     assert log.count("unheard_of") == 1
 
 
-def test_a_transformer_stays_in_the_server(serve, tmp_path):
-    (tmp_path / "minilm").mkdir()
-    source = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    (tmp_path / "minilm" / "1").symlink_to(source.parent)
-    assert not workers(serve(tmp_path))
+def hostile_cases():
+    """Yields nodes, their weights, the result's rank and a request."""
+
+    def node(operator, inputs, outputs="y", **attributes):
+        return helper.make_node(operator, inputs.split(","), outputs.split(","), **attributes)
+
+    def fused(operator, inputs, **attributes):
+        return node(operator, inputs, domain="com.microsoft", **attributes)
+
+    masked = {"x": ones(1, 2, 4), "m": np.int32([-2_000_000_000])}
+    yield [fused("Attention", "x,w,b,m", num_heads=1)], {"w": ones(4, 12), "b": ones(12)}, 3, masked
+    yield [fused("MultiHeadAttention", "x,x,x,,m", num_heads=1)], {}, 3, masked
+    split = node("Split", "x,s", "y,b")
+    yield [split], {}, 1, {"x": ones(4), "s": np.array([20_000_000, -19_999_996])}
+    top = [node("Split", "x,s", "a,b"), node("TopK", "a,k", "y,i")]
+    yield top, {"k": np.array([1])}, 2, {"x": ones(1, 4), "s": np.array([0, 1])}
+    gather = node("GatherND", "x,i", batch_dims=1)
+    yield [gather], {}, 1, {"x": ones(2, 2), "i": np.array([[0]])}
+    boxes = {"x": ones(1, 1, 2, 2), "r": ones(1, 4)}
+    crop = fused("CropAndResize", "x,r,i,c")
+    yield [crop], {"c": np.int32([1, 1])}, 4, boxes | {"i": np.int32([2_000_000_000])}
+    lstm = node("LSTM", "x,w,r", hidden_size=2)
+    yield [lstm], {"w": ones(1, 8, 4), "r": ones(1, 8, 2)}, 4, {"x": ones(3, 2, 100_000)}
+    yield [node("MatMul", "x,w")], {"w": ones(4)}, 0, {"x": ones(300_000)}
+    pool = [node("Squeeze", "x", "a"), node("AveragePool", "a", kernel_shape=[3, 3])]
+    yield pool, {}, 4, {"x": ones(1, 4, 6, 6)}
+
+    # A request sets the memory of the rest, so these are mild.
+    yield [node("RoiAlign", "x,r,i")], {"i": np.array([0])}, 4, boxes
+    yield [node("Resize", "x,s")], {}, 4, {"x": ones(1, 1, 2, 2), "s": ones(4)}
+    going, step = models.value("going", "BOOL", ()), models.value("step", "INT64", ())
+    body = helper.make_graph(
+        [node("Identity", "going", "still"), node("Identity", "x", "row")],
+        "body",
+        [step, going],
+        [models.value("still", "BOOL", ()), models.value("row", "FP32", [-1])],
+    )
+    yield [node("Loop", "m,", body=body)], {}, 2, {"m": np.array([3]), "x": ones(4)}
+
+
+def test_no_hostile_request_ends_the_server(serve, tmp_path):
+    requests = {}
+    for nodes, weights, rank, request in hostile_cases():
+        name = nodes[-1].op_type
+        inputs = [
+            models.value(key, np_to_triton_dtype(array.dtype), [-1] * array.ndim)
+            for key, array in request.items()
+        ]
+        model = models.build(nodes, inputs, [models.value("y", "FP32", [-1] * rank)], weights)
+        model.opset_import[0].version = 10 if name == "Resize" else 17
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        models.write(tmp_path, name, model, parameter("neso.snapshot", "false"))
+        requests[name] = request
+    plain = models.write(tmp_path, "plain", models.blocks(1, 64))
+    server = serve(tmp_path, "--backend-config=default-max-batch-size=0")
+    assert len(workers(server)) == len(requests)
+
+    for name, request in requests.items():
+        assert re.search(rf"runs in a worker.* model={name} .*reason=", server.log())
+        with suppress(InferenceServerException):  # reading out of bounds need not crash
+            infer(server, name, **request)
+        assert_answers(server, "plain", expected(plain))
+    assert "a worker died" in server.log()
+
+
+def test_common_models_stay_in_the_server(serve, tmp_path):
+    repository = tmp_path / "models"
+    models.write(repository, "slow", models.slow())
+    models.write(repository, "blocks", models.tiny())
+    rows, classes = np.eye(6, dtype=np.float32), np.arange(6) % 3
+    for estimator in (LogisticRegression(), RandomForestClassifier(3), GradientBoostingRegressor()):
+        opsets = {"": models.OPSET, "ai.onnx.ml": 3}
+        exported = to_onnx(estimator.fit(rows, classes), rows[:1], target_opset=opsets)
+        models.write(repository, type(estimator).__name__, exported)
+    for write in (transformer, transformer_int8, resnet):
+        write(repository)
+        (repository / "m").rename(repository / write.__name__)
+    server = serve(repository)
+    assert not workers(server), server.log()
 
 
 def test_a_worker_loads_from_a_snapshot_and_leaves_a_damaged_one(serve, tmp_path):

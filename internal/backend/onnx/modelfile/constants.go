@@ -45,19 +45,19 @@ func intAttribute(node *onnxpb.Node, name string) int64 {
 
 func constantNodeFacts(node *onnxpb.Node) facts {
 	if len(node.GetAttribute()) != 1 || isReference(node.GetAttribute()[0]) {
-		return facts{settled: true}
+		return facts{constant: true, settled: true}
 	}
 	switch attribute := node.GetAttribute()[0]; attribute.GetName() {
 	case "value":
 		return constantFacts(attribute.GetT())
 	case "value_float", "value_floats":
-		return facts{settled: true, float: true}
+		return facts{constant: true, settled: true, float: true}
 	case "value_int":
-		return facts{settled: true, divisor: areDivisors(singleInt(attribute))}
+		return facts{constant: true, settled: true, divisor: areDivisors(singleInt(attribute))}
 	case "value_ints":
-		return facts{settled: true, divisor: areDivisors(attribute.GetInts())}
+		return facts{constant: true, settled: true, divisor: areDivisors(attribute.GetInts())}
 	default:
-		return facts{settled: true}
+		return facts{constant: true, settled: true}
 	}
 }
 
@@ -65,7 +65,10 @@ func constantFacts(t *onnxpb.Tensor) facts {
 	elements := integers(t)
 	count, _ := tensor.Shape(t.GetDims()).Elements()
 	whole := int64(len(elements)) == count && !isExternal(t)
-	return facts{settled: true, float: isFloat(int64(t.GetDataType())), divisor: whole && areDivisors(elements)}
+	return facts{
+		constant: true, settled: true, matrix: len(t.GetDims()) >= 2,
+		float: isFloat(int64(t.GetDataType())), divisor: whole && areDivisors(elements),
+	}
 }
 
 // misshapen reports whether t's shape is impossible, or at odds with the data that an

@@ -5,24 +5,26 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"neso/internal/infer"
 	"neso/internal/pb/onnxpb"
 )
 
-// Hazard says how loading or running a model could end the process, or returns ""
-// if it knows of no way. It needs only the outline. Snapshots record the answer, so a
-// change to these rules needs a new layout version.
+// Hazard says how loading or running a model could end the process, or returns "" if all
+// its operators are trusted as it uses them. It needs only the outline. Snapshots record
+// the answer, so a change to these rules needs a new layout version.
 func Hazard(model *onnxpb.Model) string {
 	s := survey{functions: map[string]bool{}, overridable: model.GetIrVersion() >= 4}
 	for _, function := range model.GetFunctions() {
 		s.functions[function.GetName()] = true
 	}
-	hazard := s.graph(model.GetGraph(), scope{})
+	hazard := s.graph(model.GetGraph(), scope{}, "")
 	// A function is examined once, for whatever it may be called with.
 	for _, function := range model.GetFunctions() {
 		defaults := &onnxpb.Node{OpType: function.Name, Attribute: function.GetAttributeProto()}
-		hazard = cmp.Or(hazard, s.graph(&onnxpb.Graph{Node: append(slices.Clip(function.GetNode()), defaults)}, scope{}))
+		hazard = cmp.Or(hazard, s.graph(&onnxpb.Graph{Node: function.GetNode()}, scope{}, "a function's caller"),
+			attributeHazard(defaults), s.bodies(defaults, scope{}))
 	}
 	for _, t := range slices.Concat(model.GetGraph().GetInitializer(), innerTensors(model)) {
 		if t != nil && misshapen(t) {
@@ -40,11 +42,20 @@ type facts struct {
 	float bool
 	// divisor says that it is a constant with neither 0 nor -1 among its elements.
 	divisor bool
+	// matrix says that it has two dimensions or more.
+	matrix bool
+	// constant says that a request has no say in it at all.
+	constant bool
 	// settled says that a request can choose it only through its shapes, or within them.
 	settled bool
 	// emptiedBy is an operator upstream that may leave no elements.
 	emptiedBy string
+	// rankedBy is an operator upstream at which a request may choose the number of dimensions.
+	rankedBy string
 }
+
+// unforeseen are the facts of a value from a source that is not followed.
+func unforeseen(source string) facts { return facts{emptiedBy: source, rankedBy: source} }
 
 // A scope holds the facts of the values that a node can name.
 type scope map[string]facts
@@ -55,14 +66,16 @@ type survey struct {
 	overridable bool
 }
 
-func (s *survey) graph(graph *onnxpb.Graph, values scope) string {
+// graph examines the nodes in order. What comes from caller, if there is one, may have any shape.
+func (s *survey) graph(graph *onnxpb.Graph, values scope, caller string) string {
 	declaredFloat := map[string]bool{}
 	for _, value := range slices.Concat(graph.GetValueInfo(), graph.GetOutput(), graph.GetInput()) {
 		declaredFloat[value.GetName()] = isFloat(int64(value.GetType().GetTensorType().GetElemType()))
 	}
 	inputs, initialized := map[string]bool{}, map[string]bool{}
 	for _, input := range graph.GetInput() {
-		inputs[input.GetName()], values[input.GetName()] = true, facts{float: declaredFloat[input.GetName()]}
+		name, rank := input.GetName(), len(input.GetType().GetTensorType().GetShape().GetDim())
+		inputs[name], values[name] = true, facts{float: declaredFloat[name], matrix: rank >= 2, emptiedBy: caller, rankedBy: caller}
 	}
 	for _, t := range graph.GetInitializer() {
 		if name := t.GetName(); initialized[name] {
@@ -73,13 +86,14 @@ func (s *survey) graph(graph *onnxpb.Graph, values scope) string {
 	}
 
 	for _, node := range graph.GetNode() {
-		result, hazard := s.node(node, values)
+		result, hazard := s.node(node, values, caller)
 		if hazard != "" {
 			return hazard
 		}
 		for i, output := range node.GetOutput() {
 			own := result
 			own.float = result.float && (i == 0 || node.GetOpType() == "Split") || declaredFloat[output]
+			own.matrix = result.matrix && (i == 0 || node.GetOpType() == "Split")
 			values[output] = own
 		}
 	}
@@ -87,55 +101,92 @@ func (s *survey) graph(graph *onnxpb.Graph, values scope) string {
 }
 
 // node returns the facts of a node's first output.
-func (s *survey) node(node *onnxpb.Node, values scope) (result facts, hazard string) {
+func (s *survey) node(node *onnxpb.Node, values scope, caller string) (result facts, hazard string) {
 	operator := node.GetOpType()
+	if s.functions[operator] && !mayBeBuiltIn(node.GetDomain()) {
+		return unforeseen("a function"), cmp.Or(attributeHazard(node), s.bodies(node, values))
+	}
+	if !isTrusted(node) {
+		name := strings.TrimPrefix(node.GetDomain()+"."+operator, ".")
+		return result, fmt.Sprintf("its operator %s is not known to check its inputs", infer.Quote(name))
+	}
 	operands := make([]facts, len(node.GetInput()))
 	for i, name := range node.GetInput() {
-		if operands[i] = values[name]; name == "" {
-			operands[i] = facts{settled: true}
+		switch known, found := values[name]; {
+		case name == "":
+			operands[i] = facts{constant: true, settled: true}
+		case found:
+			operands[i] = known
+		default:
+			operands[i] = unforeseen(caller)
 		}
 	}
-	if hazard = cmp.Or(attributeHazard(node), operandHazard(operator, operands)); hazard != "" {
-		return result, hazard
+	hazard = cmp.Or(attributeHazard(node), operandHazard(operator, operands), s.bodies(node, values))
+	if operator == "Loop" && s.mayGrow(node, operands) {
+		hazard = cmp.Or(hazard, "a request's values may set how much memory its Loop takes")
 	}
+	// The runtime may run a function in place of a standard operator of that name.
+	if operator == "If" || operator == "Loop" || s.functions[operator] {
+		return unforeseen(operator), hazard
+	}
+	return follow(node, operands), hazard
+}
 
-	// What another library or a function computes under a standard name is unknown.
-	opaque := s.functions[operator] || !slices.Contains(knownDomains, node.GetDomain())
+// bodies examines a node's subgraphs.
+func (s *survey) bodies(node *onnxpb.Node, values scope) (hazard string) {
 	for _, attribute := range node.GetAttribute() {
 		for _, body := range append(slices.Clip(attribute.GetGraphs()), attribute.GetG()) {
 			if body != nil {
-				opaque, hazard = true, cmp.Or(hazard, s.graph(body, maps.Clone(values)))
+				hazard = cmp.Or(hazard, s.graph(body, maps.Clone(values), "an enclosing graph"))
 			}
 		}
 	}
-	if result = follow(node, operands); opaque {
-		result = facts{emptiedBy: result.emptiedBy}
+	return hazard
+}
+
+// mayGrow reports whether a request may choose how many steps a Loop takes, while each
+// step adds to a scan output or may enlarge a carried value.
+func (s *survey) mayGrow(loop *onnxpb.Node, operands []facts) bool {
+	if len(operands) > 0 && loop.GetInput()[0] != "" && operands[0].settled {
+		return false
 	}
-	return result, hazard
+	for operator := range Operators(&onnxpb.Model{Graph: &onnxpb.Graph{Node: []*onnxpb.Node{loop}}}) {
+		if operator == "Concat" || sizeOperands[operator] != nil || s.functions[operator] {
+			return true
+		}
+	}
+	carried := len(operands) - 2
+	return len(loop.GetOutput()) > carried || slices.ContainsFunc(loop.GetAttribute(), isReference)
 }
 
 func operandHazard(operator string, operands []facts) string {
 	if (operator == "Div" || operator == "Mod") && len(operands) == 2 && !operands[0].float && !operands[1].float && !operands[1].divisor {
 		return fmt.Sprintf("its %s may divide an integer by zero", operator)
 	}
+	if second, ok := secondFactor[operator]; ok && second < len(operands) && !operands[0].matrix && !operands[second].matrix {
+		return fmt.Sprintf("its %s may multiply vectors of different lengths", operator)
+	}
 	for i, operand := range operands {
 		switch {
 		case !operand.settled && slices.Contains(sizeOperands[operator], i):
 			return fmt.Sprintf("a request's values may set how much memory its %s takes", operator)
-		case !operand.settled && slices.Contains(uncheckedOperands[operator], i):
+		case !operand.settled && slices.Contains(uncheckedOperands[operator], i),
+			!operand.constant && slices.Contains(constantOperands[operator], i):
 			return fmt.Sprintf("its %s does not check an operand that a request may set", operator)
-		case operand.emptiedBy != "" && slices.Contains(crashOnEmpty, operator) && !slices.Contains(absorbing[operator], i):
+		case operand.emptiedBy != "" && slices.Contains(crashOnEmpty, operator):
 			return fmt.Sprintf("its %s may crash on an empty result of %s", operator, operand.emptiedBy)
+		case operand.rankedBy != "" && slices.Contains(crashOnRank, operator):
+			return fmt.Sprintf("its %s may crash on the number of dimensions in a result of %s", operator, operand.rankedBy)
 		}
 	}
 	return ""
 }
 
 func attributeHazard(node *onnxpb.Node) string {
-	if node.GetOpType() == "TreeEnsemble" {
-		return "its TreeEnsemble is loaded without a check of its links"
-	}
 	for _, attribute := range node.GetAttribute() {
+		if attribute.GetName() == "batch_dims" && (attribute.GetI() != 0 || isReference(attribute)) {
+			return "its GatherND does not compare the batches of its operands"
+		}
 		least, bounded := leastAttribute[attribute.GetName()]
 		if !bounded {
 			continue
@@ -152,20 +203,29 @@ func attributeHazard(node *onnxpb.Node) string {
 // follow derives the facts of a standard operator's result from those of its operands.
 func follow(node *onnxpb.Node, operands []facts) facts {
 	operator := node.GetOpType()
+	rankedBy := ""
+	for _, operand := range operands {
+		rankedBy = cmp.Or(rankedBy, operand.rankedBy)
+	}
 	switch operator {
 	case "Constant":
 		return constantNodeFacts(node)
 	case "Shape", "Size", "ArgMax", "ArgMin":
-		return facts{settled: true}
+		return facts{settled: true, rankedBy: rankedBy}
 	}
-	result := facts{settled: true, float: slices.Contains(alwaysFloat, operator)}
+	result := facts{constant: true, settled: true, float: slices.Contains(alwaysFloat, operator)}
+	result.matrix, result.rankedBy = yieldsMatrix(node, operands), rankedBy
 	for i, operand := range operands {
+		result.constant = result.constant && operand.constant
 		result.settled = result.settled && operand.settled
 		result.emptiedBy = cmp.Or(result.emptiedBy, operand.emptiedBy)
 		result.float = result.float || operand.float && slices.Contains(typeSources(operator), i)
 	}
 	if !result.settled && slices.Contains(mayEmpty, operator) {
 		result.emptiedBy = operator
+	}
+	if !result.constant && variesRank(node, operands) {
+		result.rankedBy = operator
 	}
 	if len(operands) == 0 {
 		return result

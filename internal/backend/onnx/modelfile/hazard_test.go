@@ -1,6 +1,7 @@
 package modelfile
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,6 +29,7 @@ func TestHazard(t *testing.T) {
 	for _, c := range []struct {
 		name, graph string
 		attribute   *onnxpb.Attribute // of the first node
+		domain      string            // of the first node
 		function    string            // the body of F
 		want        string
 	}{
@@ -38,7 +40,7 @@ func TestHazard(t *testing.T) {
 		{name: "by a request", graph: "y Div two n", want: divides},
 		{name: "a remainder", graph: "y Mod two n", want: "Mod may divide"},
 		{name: "by a shape", graph: "s Shape f; y Div two s", want: divides},
-		{name: "of unknown types", graph: "u Mystery f; y Div u u", want: divides},
+		{name: "of unknown types", graph: "u OptionalGetElement f; y Div u u", want: divides},
 		{name: "a shape by a constant", graph: "s Shape f; u Unsqueeze two; y Div s u"},
 		{name: "by a listed constant", graph: "y Div n listed"},
 		{name: "by a Constant", graph: "c Constant; y Div n c", attribute: &onnxpb.Attribute{Name: new("value"), T: int64s("", 12)}},
@@ -56,9 +58,33 @@ func TestHazard(t *testing.T) {
 		{name: "a function that calls itself", graph: "y F f", function: "o F a", want: "circle of calls"},
 		{name: "sized by shapes", graph: "s Shape n; y Expand f s"},
 		{name: "sized by values", graph: "s Abs n; y Expand f s", want: "how much memory its Expand takes"},
-		{name: "an unchecked index", graph: "y MaxUnpool f n", want: "MaxUnpool does not check"},
-		{name: "a classifier's label", graph: "i ArgMax f; y ArrayFeatureExtractor w i"},
-		{name: "emptied within", graph: "c Compress f n; r Relu c; y LSTM r w", want: "LSTM may crash on an empty result of Compress"},
+		{name: "an unchecked index", graph: "y Trilu f n", want: "Trilu does not check"},
+		{name: "an unlisted operator", graph: "y LSTM f w w", want: "'LSTM' is not known to check"},
+		{name: "a listed name in another domain", graph: "y Relu f", domain: "com.microsoft", want: "'com.microsoft.Relu' is not known"},
+		{name: "a fusion", graph: "y BiasGelu f w", domain: "com.microsoft"},
+		{name: "unlisted in a branch", graph: "y If n", attribute: body("o RoiAlign f f two"), want: "'RoiAlign' is not known"},
+		{name: "unlisted in a function", graph: "y F f", function: "o STFT a", want: "'STFT' is not known"},
+		{name: "a function that a kernel may hide", graph: "y F f", domain: "com.microsoft", function: "o Relu a", want: "is not known"},
+		{name: "split by a constant", graph: "y Split f two"},
+		{name: "split by shapes", graph: "s Shape f; y Split f s", want: "Split does not check"},
+		{name: "quantised weights", graph: "d DequantizeLinear w w; y Conv f d"},
+		{name: "a bias from a request", graph: "y Conv f w f", want: "Conv does not check"},
+		{name: "gathered in batches", graph: "y GatherND f n", attribute: number("batch_dims", 1), want: "does not compare the batches"},
+		{name: "squeezed blindly", graph: "s Squeeze f; r Relu s; y Conv r w", want: "dimensions in a result of Squeeze"},
+		{name: "squeezed by axis", graph: "s Squeeze f two; y Conv s w"},
+		{name: "reshaped by a request", graph: "s Reshape f n; y MaxPool s", want: "dimensions in a result of Reshape"},
+		{name: "two vectors", graph: "y MatMul f f", want: "vectors of different lengths"},
+		{name: "a matrix and a vector", graph: "m Flatten f; s Mul w m; r Softmax s; y MatMul r f"},
+		{name: "scales of opset 10", graph: "y Resize f f", want: "memory its Resize takes"},
+		{name: "a loop in place", graph: "y Loop n two f", attribute: body("o Neg f")},
+		{name: "a scan output", graph: "y Loop n two", attribute: body("o Neg f"), want: "memory its Loop takes"},
+		{name: "a scan output of fixed length", graph: "y Loop two two", attribute: body("o Neg f")},
+		{name: "a growing state", graph: "y Loop n two f", attribute: body("o Concat f f"), want: "memory its Loop takes"},
+		{name: "emptied by a caller", graph: "y F f", function: "o LRN a", want: "LRN may crash on an empty"},
+		{name: "emptied in a branch", graph: "c If n; y LRN c", attribute: body("o Slice f n n"), want: "empty result of If"},
+		{name: "a classifier's label", graph: "y ArrayFeatureExtractor w two", domain: "ai.onnx.ml"},
+		{name: "an index found by ArgMax", graph: "i ArgMax f; y Trilu f i"},
+		{name: "emptied within", graph: "c Compress f n; r Relu c; y GRU r w", want: "GRU may crash on an empty result of Compress"},
 		{name: "a slice of weights", graph: "s Shape n; c Slice w two s; y Einsum f c"},
 		{name: "a stride of 0", graph: "y Conv f w", attribute: &onnxpb.Attribute{Name: new("strides"), Ints: []int64{1, 0}}, want: "strides of its 'Conv' is 0"},
 		{name: "a short tensor", graph: "c Constant; y Reshape f c", attribute: &onnxpb.Attribute{T: short}, want: "'short' does not fit its shape"},
@@ -77,11 +103,17 @@ func TestHazard(t *testing.T) {
 				{Name: new("w"), DataType: new(int32(floatElements))},
 			},
 		}}
+		model.Graph.Node[0].Domain = &c.domain
 		if c.attribute != nil {
 			model.Graph.Node[0].Attribute = []*onnxpb.Attribute{c.attribute}
 		}
 		if c.function != "" {
 			model.Functions = []*onnxpb.Function{{Name: new("F"), Node: nodes(c.function)}}
+			for _, node := range slices.Concat(model.GetGraph().GetNode(), model.GetFunctions()[0].GetNode()) {
+				if node.GetOpType() == "F" && node.GetDomain() == "" {
+					node.Domain = new("local")
+				}
+			}
 		}
 		outline, err := outlineOf(t, encode(t, model))
 		if got := Hazard(outline); err != nil || !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
