@@ -2,6 +2,7 @@ package ensemble
 
 import (
 	"fmt"
+	"math"
 	"sync"
 
 	"neso/internal/infer"
@@ -87,11 +88,12 @@ func sequenceAfter(inherited, call *infer.Sequence, parameters infer.Parameters)
 }
 
 // parametersOf reports a member's choice, or else the request's own sequence, to the
-// caller, which may be an ensemble too. As in Triton, no sequence is the id 0.
+// caller, which may be an ensemble too. As in Triton, no sequence is the id 0, and a
+// number is signed if it can be.
 func parametersOf(chosen *infer.Sequence) infer.Parameters {
 	id := ownID(chosen.ID)
-	if id == nil {
-		id = uint64(0)
+	if number, isNumber := id.(uint64); id == nil || isNumber && number <= math.MaxInt64 {
+		id = int64(number)
 	}
 	return infer.Parameters{{Key: sequenceID, Value: id}, {Key: sequenceStart, Value: chosen.Start}, {Key: sequenceEnd, Value: chosen.End}}
 }
