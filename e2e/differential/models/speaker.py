@@ -30,6 +30,9 @@ def speak(sender, words, ending):
         while not sender.is_cancelled():
             time.sleep(0.01)
         pb_utils.Logger.log_info("speaker: cancelled")
+    if ending == b"apart":
+        # In an ensemble, a flag that overtakes the next step rides on that step's response.
+        time.sleep(0.3)
     sender.send(last, flags=FINAL)
 
 
