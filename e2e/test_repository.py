@@ -234,7 +234,10 @@ BAD_CONFIGS = {
     ),
     "template": ("max_batch_size: ${size}", ":1: '${size}' is a template's placeholder"),
     "gpu": ("instance_group { kind: KIND_GPU }", ":1: instance group 'gpu_0' has kind KIND_GPU"),
-    "hooked": ('model_repository_agents { agents { name: "a" } }', "agents is not supported"),
+    "hooked": (
+        'model_repository_agents { agents { name: "a" } }',
+        ":1: model_repository_agents.agents is not supported",
+    ),
 }
 BAD_LAYOUTS = {
     "pointer": (lambda file: file.write_text(LFS_POINTER), "is a Git LFS pointer"),
