@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -63,7 +64,7 @@ func newSocket(file *os.File) *socket {
 func (s *socket) Read(buffer []byte) (size int, err error) {
 	var controlSize int
 	if waitErr := s.raw.Read(func(fd uintptr) bool {
-		size, controlSize, _, _, err = unix.Recvmsg(int(fd), buffer, s.control, unix.MSG_CMSG_CLOEXEC)
+		size, controlSize, err = receiveNow(fd, buffer, s.control)
 		return !errors.Is(err, unix.EAGAIN)
 	}); waitErr != nil || err != nil {
 		return 0, errors.Join(waitErr, err)
@@ -79,6 +80,32 @@ func (s *socket) Read(buffer []byte) (size int, err error) {
 		return 0, io.EOF
 	}
 	return size, nil
+}
+
+// The socket never blocks, so these two do not tell the scheduler of their system
+// calls. In an idle process that would wake its monitor thread at every frame.
+
+func receiveNow(fd uintptr, buffer, control []byte) (size, controlSize int, err error) {
+	vector := unix.Iovec{Base: &buffer[0]}
+	vector.SetLen(len(buffer))
+	header := unix.Msghdr{Iov: &vector, Iovlen: 1, Control: &control[0]}
+	header.SetControllen(len(control))
+	received, _, errno := unix.RawSyscall(unix.SYS_RECVMSG, fd, uintptr(unsafe.Pointer(&header)), unix.MSG_CMSG_CLOEXEC)
+	if errno != 0 {
+		return 0, 0, errno
+	}
+	return int(received), int(header.Controllen), nil
+}
+
+func sendNow(fd uintptr, p *parcel) (int, error) {
+	if p.attachment != nil {
+		return unix.SendmsgN(int(fd), p.data, unix.UnixRights(int(p.attachment.Fd())), nil, unix.MSG_NOSIGNAL)
+	}
+	sent, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&p.data[0])), uintptr(len(p.data)), unix.MSG_NOSIGNAL, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(sent), nil
 }
 
 // receive returns the next frame. Its body is the caller's, and is aligned.
@@ -140,11 +167,7 @@ func (s *socket) write(p *parcel, wait bool) {
 	broken := false
 	err := s.raw.Write(func(fd uintptr) bool {
 		for len(p.data) > 0 {
-			var rights []byte
-			if p.attachment != nil {
-				rights = unix.UnixRights(int(p.attachment.Fd()))
-			}
-			sent, err := unix.SendmsgN(int(fd), p.data, rights, nil, unix.MSG_NOSIGNAL)
+			sent, err := sendNow(fd, p)
 			if errors.Is(err, unix.EAGAIN) {
 				return !wait
 			} else if broken = err != nil; broken {
