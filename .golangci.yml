@@ -146,7 +146,7 @@ linters:
             &native { pkg: neso/internal/native, desc: it is in a higher layer },
           ]
         infer:
-          files: ["**/internal/infer/**", "**/internal/tensor/**", "!$test"]
+          files: ["**/internal/infer/**", "**/internal/tensor/**", "**/internal/llm/*.go", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot, *native,

@@ -8,6 +8,7 @@ import (
 
 	"neso/internal/config"
 	"neso/internal/infer"
+	"neso/internal/llm"
 	"neso/internal/pb"
 )
 
@@ -38,6 +39,8 @@ type Spec struct {
 	// Unfit, if set, may be called at any time to say that the open model can no
 	// longer be trusted. The server then closes it and opens the version again.
 	Unfit func()
+	// Report, if set, takes a language model's account of its work. It is quick.
+	Report func(llm.Report)
 }
 
 // A Model is one open version. It holds what its instances share, above all the
@@ -54,6 +57,16 @@ type Model interface {
 	// Close frees the model, after its instances are closed. Outputs that have not
 	// been released stay valid.
 	Close() error
+}
+
+// A Parker is a model that can give up most of its memory, and yet come back sooner
+// than it would open. Its description says so, with Parks.
+type Parker interface {
+	// Park is called once the instances are closed. Memory then reports what is left,
+	// and the next call is Resume or Close. After an error it is Close.
+	Park(ctx context.Context) error
+	// Resume makes the model fit for new instances. After an error the next call is Close.
+	Resume(ctx context.Context) error
 }
 
 // Memory is what a model costs, in bytes.

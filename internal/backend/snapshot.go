@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"errors"
 
 	"neso/internal/snapshot"
 )
@@ -22,3 +23,15 @@ type Snapshotter interface {
 	// until the model is closed.
 	OpenSnapshot(ctx context.Context, spec Spec, dir string) (Model, error)
 }
+
+// A Converter is a Snapshotter with models that it cannot run as they are. For one of
+// those Open fails with ErrNeedsSnapshot, and the load waits for BuildSnapshot.
+type Converter interface {
+	Snapshotter
+	// OpenConverted is the way for such a model when the store cannot be used: it builds
+	// the files in a temporary place, which lasts as long as the model.
+	OpenConverted(ctx context.Context, spec Spec) (Model, error)
+}
+
+// ErrNeedsSnapshot is explained at Converter.
+var ErrNeedsSnapshot = errors.New("it must be converted before it can run")

@@ -6,7 +6,10 @@
 // itself, and checks the two against each other.
 package config
 
-import "neso/internal/tensor"
+import (
+	"neso/internal/llm"
+	"neso/internal/tensor"
+)
 
 // A TensorSpec is a tensor as the model file declares it.
 type TensorSpec struct {
@@ -32,6 +35,13 @@ type Description struct {
 	ComputeBound bool
 	// MayWriteFiles says that the model is code, which may change its own folder as it loads.
 	MayWriteFiles bool
+	// MapsSource says that the model runs from the user's own files, and fails if they
+	// change. It is opened again as soon as it has a snapshot.
+	MapsSource bool
+	// Parks says that the model is a backend.Parker.
+	Parks bool
+	// Language is set for a language model.
+	Language *llm.Traits
 	// Amended, if set, is the configuration in JSON as the model's own code completed it.
 	Amended string
 }
