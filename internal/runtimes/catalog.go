@@ -13,6 +13,9 @@ import (
 // ONNXRuntime names the library that runs ONNX models.
 const ONNXRuntime = "onnxruntime"
 
+// LlamaCPP names the library that runs language models.
+const LlamaCPP = "llamacpp"
+
 // A release is one pinned version of a runtime.
 type release struct {
 	name    string // ours, and the Python package's
@@ -54,7 +57,7 @@ var catalog = []release{{
 			size:   15027128, librarySize: 18559840,
 		},
 	},
-}}
+}, {name: LlamaCPP, version: "0.3.38"}}
 
 func (r release) String() string { return r.name + " " + r.version }
 
