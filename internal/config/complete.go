@@ -28,6 +28,9 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 	if d, err = d.amend(desc.Amended); err != nil {
 		return nil, nil, err
 	}
+	if d, err = d.fitSelfBatching(desc, opts); err != nil {
+		return nil, nil, err
+	}
 	c, err := d.settleTensors(desc, opts)
 	if err != nil {
 		return nil, nil, err

@@ -33,6 +33,10 @@ type Description struct {
 	// ComputeBound says that an execution keeps a processor busy throughout, so that
 	// the thread budget applies to it.
 	ComputeBound bool
+	// SelfBatching says that the model takes single requests into a running batch of its
+	// own, and streams their answers. Auto-complete makes it decoupled, and adds every
+	// tensor that the configuration lacks, the optional ones too.
+	SelfBatching bool
 	// MayWriteFiles says that the model is code, which may change its own folder as it loads.
 	MayWriteFiles bool
 	// MapsSource says that the model runs from the user's own files, and fails if they

@@ -8,6 +8,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/repository"
+	"neso/internal/spelling"
 )
 
 // A wiring says where an ensemble's tensors come from, and which are used.
@@ -66,7 +67,7 @@ func (w *wiring) checkSources() error {
 			if _, ok := w.producers[m.ours]; ok {
 				continue
 			}
-			if _, ok := w.producers[m.theirs]; ok && !w.used[m.theirs] && nearest(m.ours, []string{m.theirs}) == "" {
+			if _, ok := w.producers[m.theirs]; ok && !w.used[m.theirs] && spelling.Nearest(m.ours, []string{m.theirs}) == "" {
 				return w.errBackwards(s, m)
 			}
 			return w.errNoSource(m.ours, m.path+".value", "value: %q",
@@ -86,7 +87,7 @@ func (w *wiring) checkSources() error {
 func (w *wiring) errNoSource(name, path, fixFormat, cause string) error {
 	for _, s := range w.steps {
 		for _, m := range s.outputs {
-			if m.theirs == name && !w.used[m.ours] && nearest(name, []string{m.ours}) == "" {
+			if m.theirs == name && !w.used[m.ours] && spelling.Nearest(name, []string{m.ours}) == "" {
 				return w.errBackwards(s, m)
 			}
 		}
@@ -94,7 +95,7 @@ func (w *wiring) errNoSource(name, path, fixFormat, cause string) error {
 	known := slices.Sorted(maps.Keys(w.producers))
 	unused := slices.DeleteFunc(slices.Clone(known), func(name string) bool { return w.used[name] })
 	for _, candidates := range [][]string{unused, known} {
-		if meant := nearest(name, candidates); meant != "" {
+		if meant := spelling.Nearest(name, candidates); meant != "" {
 			return w.fixf(path, fmt.Sprintf(fixFormat, meant), "%s", cause)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/spelling"
 	"neso/internal/tensor"
 )
 
@@ -149,7 +150,7 @@ func (f *fitting) checkMember(s *step) error {
 	for _, m := range slices.Concat(s.inputs, s.outputs) {
 		switch known := names[m.kind]; {
 		case slices.Contains(known, m.theirs):
-		case slices.Contains(known, m.ours) && nearest(m.theirs, []string{m.ours}) == "":
+		case slices.Contains(known, m.ours) && spelling.Nearest(m.theirs, []string{m.ours}) == "":
 			return f.errBackwards(*s, m)
 		default:
 			return f.unknownName(m.path+".key", "key: %q", s.String(), m.kind, m.theirs, known)

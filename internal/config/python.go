@@ -20,7 +20,7 @@ func (d *Draft) checkRuntime() error {
 	case filepath.Ext(runtime) != ".py":
 		return infer.Errorf(infer.Unsupported, "%s: runtime %s is not supported: Neso loads no backend libraries; remove the line to use the built-in backend",
 			d.locate("runtime"), infer.Quote(runtime))
-	case backend == "onnxruntime":
+	case backend == "onnxruntime" || backend == llamaCPP.backend:
 		return d.errorf("runtime", "runtime %s does not go with backend '%s', which is built in; remove the line, or give a Python-based backend a name of its own",
 			infer.Quote(runtime), backend)
 	case filepath.Base(runtime) != runtime:

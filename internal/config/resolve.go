@@ -11,6 +11,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/repository"
+	"neso/internal/spelling"
 )
 
 // A framework is a kind of model file, and how a configuration names it.
@@ -29,6 +30,7 @@ var frameworks = []framework{
 	{"pytorch", "pytorch_libtorch", "model.pt"},
 	{"pytorch", "torch_aoti", "model.pt2"},
 	{"python", "", "model.py"},
+	llamaCPP,
 }
 
 // forestFiles gives the FIL backend's file for each value of model_type.
@@ -121,20 +123,23 @@ func (d *Draft) recognize(candidates []framework) (framework, bool) {
 		return find(func(f framework) bool { return f.platform == platform })
 	}
 	if file := d.cfg.GetDefaultModelFilename(); file != "" {
-		return find(func(f framework) bool { return hasExtensionOf(file, f) })
+		return find(func(f framework) bool { return hasExtensionOf(file, f) || f == llamaCPP && d.namesLanguageModel(file) })
 	}
 	// A model with no versions is reported when they are listed for loading.
 	versions, _, _ := repository.Versions(d.dir)
 	var anyNames []string
 	for _, version := range slices.Backward(versions) {
 		names := d.filesOf(version)
-		if f, ok := find(func(f framework) bool { return slices.Contains(names, f.file) }); ok {
+		if f, ok := find(func(f framework) bool { return f != llamaCPP && slices.Contains(names, f.file) }); ok {
 			return f, true
 		}
 		anyNames = append(anyNames, names...)
 	}
 	if backend, ok := d.backendInName(); ok && slices.Contains(anyNames, "model."+backend) {
 		return framework{}, false
+	}
+	if slices.Contains(candidates, llamaCPP) && slices.ContainsFunc(versions, func(v int64) bool { return holdsLanguageModel(d.filesOf(v)) }) {
+		return llamaCPP, true
 	}
 	// A file under another name will not load, but the error can then say so.
 	return find(func(f framework) bool {
@@ -150,9 +155,11 @@ func (d *Draft) versionDir(version int64) string {
 	return filepath.Join(d.dir, strconv.FormatInt(version, 10))
 }
 
-func (d *Draft) filesOf(version int64) []string {
+func (d *Draft) filesOf(version int64) []string { return namesIn(d.versionDir(version)) }
+
+func namesIn(dir string) []string {
 	// A folder that cannot be read holds nothing to recognize.
-	entries, _ := os.ReadDir(d.versionDir(version))
+	entries, _ := os.ReadDir(dir)
 	names := make([]string, len(entries))
 	for i, entry := range entries {
 		names[i] = entry.Name()
@@ -213,7 +220,7 @@ func (d *Draft) resolveOtherBackend() error {
 
 // resembles reports whether name is a slip for a framework's backend or platform.
 func resembles(name string, f framework) bool {
-	return nearest(name, []string{f.backend, f.platform, filepath.Ext(f.file)[1:]}) != ""
+	return spelling.Nearest(name, []string{f.backend, f.platform, filepath.Ext(f.file)[1:]}) != ""
 }
 
 func (d *Draft) unknownPlatform() error {
@@ -224,7 +231,7 @@ func (d *Draft) unknownPlatform() error {
 			known = append(known, f.platform)
 		}
 	}
-	if meant := nearest(platform, known); meant != "" {
+	if meant := spelling.Nearest(platform, known); meant != "" {
 		return d.fixf("platform", fmt.Sprintf("platform: %q", meant), "unknown platform %s", infer.Quote(platform))
 	}
 	if i := slices.IndexFunc(frameworks, func(f framework) bool { return resembles(platform, f) }); i >= 0 {

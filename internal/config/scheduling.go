@@ -35,7 +35,9 @@ func (c *completion) completeBatcher() error {
 	if len(batcher.GetPreferredBatchSize()) == 0 && limit > 0 {
 		batcher.PreferredBatchSize = []int32{limit}
 	}
-	if limit == 0 {
+	if c.desc.SelfBatching {
+		c.warnf("dynamic_batching", "dynamic_batching has no effect: requests leave its queue at once for the model's own running batch; remove it, and size that batch with the parameter max_sequences")
+	} else if limit == 0 {
 		c.warnf("dynamic_batching", "dynamic_batching merges no requests while max_batch_size is 0")
 	}
 	if err := c.checkQueuePolicy("dynamic_batching.default_queue_policy", batcher.GetDefaultQueuePolicy()); err != nil {
@@ -111,6 +113,9 @@ func (c *completion) completeInstanceGroups() error {
 			return c.errorf(path+".count", "the model has %d instances, above the limit of %d; lower count", total, maxInstances)
 		}
 		anyActive = anyActive || !group.GetPassive()
+	}
+	if c.desc.SelfBatching && total > 1 {
+		c.warnf("instance_group", "%d instances do no more than one, as all feed the same running batch; remove instance_group, and size that batch with the parameter max_sequences", total)
 	}
 	if !anyActive {
 		return c.fixf("instance_group[0].passive", "passive: false", "every instance group is passive, so no request would be answered")

@@ -10,6 +10,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/spelling"
 )
 
 // fieldSynonyms gives the field meant by a word that spelling cannot lead to.
@@ -45,7 +46,7 @@ func unknownField(md protoreflect.MessageDescriptor, path, name string) (cause, 
 	}
 	homes := homesOf(name)
 	// A real field in the wrong place is likelier than a misspelling of several letters.
-	if fix = nearest(name, names); fix != "" && (len(homes) == 0 || editDistance(name, fix) <= 1) {
+	if fix = spelling.Nearest(name, names); fix != "" && (len(homes) == 0 || spelling.Distance(name, fix) <= 1) {
 		return cause, fix
 	}
 	switch {
@@ -121,44 +122,5 @@ func enumMeant(ed protoreflect.EnumDescriptor, text string) string {
 			return name
 		}
 	}
-	return nearest(upper, names)
-}
-
-// nearest returns the candidate that name is a plausible slip for, or "".
-func nearest(name string, candidates []string) string {
-	const longest = 100
-	best, bestDistance := "", len(name)/4+2
-	if len(name) > longest {
-		return ""
-	}
-	fold := func(s string) string { return strings.ReplaceAll(strings.ToLower(s), "_", "") }
-	for _, candidate := range candidates {
-		if distance := editDistance(fold(name), fold(candidate)); distance < bestDistance && distance < len(name) {
-			best, bestDistance = candidate, distance
-		}
-	}
-	return best
-}
-
-// editDistance counts insertions, deletions, changes and swaps of neighbours.
-func editDistance(a, b string) int {
-	older, above, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		older, above, row = above, row, older
-		row[0] = i + 1
-		for j := range len(b) {
-			change := above[j]
-			if a[i] != b[j] {
-				change++
-			}
-			row[j+1] = min(change, above[j+1]+1, row[j]+1)
-			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
-				row[j+1] = min(row[j+1], older[j-1]+1)
-			}
-		}
-	}
-	return row[len(b)]
+	return spelling.Nearest(upper, names)
 }

@@ -9,6 +9,7 @@ import (
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/repository"
+	"neso/internal/spelling"
 	"neso/internal/tensor"
 )
 
@@ -241,7 +242,7 @@ func (c *completion) checkEnds(path, block string, sources, targets []string) er
 // writes the field with the name that was probably meant.
 func (c *completion) unknownName(path, fixFormat, owner, kind, name string, known []string) error {
 	cause := fmt.Sprintf("%s has no %s %s", owner, kind, infer.Quote(name))
-	meant := nearest(name, known)
+	meant := spelling.Nearest(name, known)
 	if len(known) == 1 {
 		meant = known[0]
 	}

@@ -15,7 +15,7 @@ import (
 
 const lfsPointerPrefix = "version https://git-lfs.github.com/spec/"
 
-var modelExtensions = []string{".onnx", ".plan", ".savedmodel", ".graphdef", ".pt", ".pt2", ".gguf"}
+var modelExtensions = []string{".onnx", ".plan", ".savedmodel", ".graphdef", ".pt", ".pt2", ".gguf", ".safetensors"}
 
 // isModelFile reports whether a name says that it holds a model. Python and XML
 // files are too common to count under any name but the default.
