@@ -1,6 +1,8 @@
 package worker
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -41,6 +43,33 @@ func (w *Worker) watch(r *run) bool {
 	}
 }
 
+// Demand is Call for a method that a sound process serves. One that fails it, or takes
+// longer than the hang timeout, is killed. The end of ctx only gives the call up.
+func (w *Worker) Demand(ctx context.Context, method string, args any) error {
+	w.mu.Lock()
+	r := w.current
+	w.mu.Unlock()
+	if r == nil {
+		return errors.New("its worker has ended")
+	}
+	if w.hangTimeout > 0 {
+		defer time.AfterFunc(w.hangTimeout, func() { r.stop(errSilent(w.hangTimeout)) }).Stop()
+	}
+	err := r.Call(ctx, method, args, nil)
+	if err != nil && ctx.Err() == nil {
+		r.stop(fmt.Errorf("its worker was killed, as %w", err))
+	}
+	return err
+}
+
+// SetExpendable says whether the process is of use only while it lasts. If it then
+// ends, that is no error, and it is never replaced.
+func (w *Worker) SetExpendable(expendable bool) { w.expendable.Store(expendable) }
+
+func errSilent(timeout time.Duration) error {
+	return fmt.Errorf("its worker was killed after %v without an answer (the parameter neso.hang_timeout)", timeout)
+}
+
 func (w *Worker) measure(r *run) { w.memory.Store(new(r.process.memory())) }
 
 // hung says why the other side should be given up on, or returns nil.
@@ -56,7 +85,7 @@ func (l *Link) hung(timeout, patience time.Duration) error {
 		switch silent := now - max(b.began, heard); {
 		case !b.executing || timeout == 0:
 		case silent > timeout:
-			return fmt.Errorf("its worker was killed after %v without an answer (the parameter neso.hang_timeout)", timeout)
+			return errSilent(timeout)
 		case b.wanted == 0 && min(silent, now-b.abandonedAt) > grace:
 			return fmt.Errorf("its worker was killed, as it was still on a batch %v after the callers had gone", grace)
 		}

@@ -40,8 +40,9 @@ type Worker struct {
 	supervised  chan struct{} // closed when the supervisor has returned
 	losses      atomic.Uint64
 	// patience is what a batch gets once nobody wants it. Only the supervisor uses it.
-	patience time.Duration
-	memory   atomic.Pointer[backend.Memory]
+	patience   time.Duration
+	memory     atomic.Pointer[backend.Memory]
+	expendable atomic.Bool
 
 	mu      sync.Mutex
 	current *run          // nil while there is none
@@ -141,7 +142,11 @@ func (w *Worker) inquest(r *run, readErr error) error {
 		return cause
 	}
 	death := &deathError{w.opts.Spec.Name, cause, r.process.lastOutput()}
-	w.opts.Spec.Log.Error("a worker died", "pid", r.process.pid, "cause", cause, "output", death.output)
+	if w.expendable.Load() {
+		w.opts.Spec.Log.Info("a parked worker ended", "pid", r.process.pid, "cause", cause)
+	} else {
+		w.opts.Spec.Log.Error("a worker died", "pid", r.process.pid, "cause", cause, "output", death.output)
+	}
 	return death
 }
 
@@ -165,6 +170,9 @@ func (w *Worker) supervise(r *run, firstStart time.Duration) {
 	var pause time.Duration
 	for w.watch(r) {
 		w.replace(r, nil, nil) // in case it died before it was made current
+		if w.expendable.Load() {
+			return
+		}
 		if r.hasAnswered() || r.now() > longestPause {
 			pause = 0
 		}

@@ -28,8 +28,13 @@ type Assessment struct {
 	Hazard string
 	// Isolate, if set, is the backend's default for the parameter neso.isolate.
 	Isolate *bool
+	// Always keeps the model in a worker, whatever that parameter says.
+	Always bool
 	// Threads is how many the model would like to compute on.
 	Threads int
+	// SharesThreads grants them without taking them from the budget. It is for a model
+	// that would be slow for as long as it is loaded if it got fewer.
+	SharesThreads bool
 }
 
 // Options configure the wrapper.
@@ -38,18 +43,24 @@ type Options struct {
 	Command []string
 	// Setup reaches Work's callback as JSON.
 	Setup any
+	// Env is NAME=VALUE for each variable that a worker gets, unless the server has its own.
+	Env []string
 	// Budget is the server's. A worker cannot use its shared pool, and so reserves threads.
 	Budget *cpu.Budget
 }
 
-// Wrap returns b with isolation. The result is a backend.Snapshotter if b is: its
-// caller finds and holds the snapshot, and a worker only opens the folder.
+// Wrap returns b with isolation. The result is a backend.Snapshotter or Converter if
+// b is: its caller finds and holds the snapshot, and a worker only opens the folder.
 func Wrap(b Assessor, opts Options) backend.Backend {
 	w := &wrapper{b, opts}
-	if saver, ok := b.(backend.Snapshotter); ok {
+	switch saver := b.(type) {
+	case backend.Converter:
+		return &converter{snapshotter{w, saver}}
+	case backend.Snapshotter:
 		return &snapshotter{w, saver}
+	default:
+		return w
 	}
-	return w
 }
 
 type wrapper struct {
@@ -58,32 +69,51 @@ type wrapper struct {
 }
 
 func (w *wrapper) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
-	return w.place(ctx, spec, "")
+	return w.place(ctx, spec, origin{})
 }
 
-func (w *wrapper) place(ctx context.Context, spec backend.Spec, snapshotDir string) (backend.Model, error) {
-	assessment, err := w.Assess(ctx, spec, snapshotDir)
+func (w *wrapper) place(ctx context.Context, spec backend.Spec, from origin) (backend.Model, error) {
+	assessment, err := w.Assess(ctx, spec, from.SnapshotDir)
 	if err != nil {
 		return nil, err
 	}
-	isolate := assessment.Hazard != ""
-	if chosen := cmp.Or(config.OwnSettings(spec.Config).Isolate, assessment.Isolate); chosen != nil {
-		if isolate && !*chosen {
-			spec.Log.Warn("this model can end the server, as neso.isolate keeps it out of a worker; remove that parameter", "hazard", assessment.Hazard)
-		}
-		isolate = *chosen
+	if assessment.isolates(spec) {
+		return startModel(ctx, w.opts, spec, from, assessment)
 	}
-	if isolate {
-		return startModel(ctx, w.opts, spec, snapshotDir, assessment)
-	}
-	return openHere(ctx, w.Assessor, spec, snapshotDir)
+	return from.open(ctx, w.Assessor, spec)
 }
 
-func openHere(ctx context.Context, b backend.Backend, spec backend.Spec, snapshotDir string) (backend.Model, error) {
-	if snapshotDir != "" {
-		return b.(backend.Snapshotter).OpenSnapshot(ctx, spec, snapshotDir)
+// isolates decides, and warns of a setting that is unsafe or has no effect.
+func (a Assessment) isolates(spec backend.Spec) bool {
+	switch chosen := cmp.Or(config.OwnSettings(spec.Config).Isolate, a.Isolate); {
+	case chosen == nil:
+		return a.Always || a.Hazard != ""
+	case *chosen:
+		return true
+	case a.Always:
+		spec.Log.Warn("neso.isolate is false, but this backend always runs in a worker; remove that parameter")
+		return true
+	case a.Hazard != "":
+		spec.Log.Warn("this model can end the server, as neso.isolate keeps it out of a worker; remove that parameter", "hazard", a.Hazard)
 	}
-	return b.Open(ctx, spec)
+	return false
+}
+
+// An origin says which of a backend's ways opens a model. The zero value is Open.
+type origin struct {
+	SnapshotDir string
+	Converted   bool
+}
+
+func (o origin) open(ctx context.Context, b backend.Backend, spec backend.Spec) (backend.Model, error) {
+	switch {
+	case o.SnapshotDir != "":
+		return b.(backend.Snapshotter).OpenSnapshot(ctx, spec, o.SnapshotDir)
+	case o.Converted:
+		return b.(backend.Converter).OpenConverted(ctx, spec)
+	default:
+		return b.Open(ctx, spec)
+	}
 }
 
 type snapshotter struct {
@@ -101,5 +131,12 @@ func (s *snapshotter) BuildSnapshot(ctx context.Context, spec backend.Spec, dir 
 }
 
 func (s *snapshotter) OpenSnapshot(ctx context.Context, spec backend.Spec, dir string) (backend.Model, error) {
-	return s.place(ctx, spec, dir)
+	return s.place(ctx, spec, origin{SnapshotDir: dir})
+}
+
+type converter struct{ snapshotter }
+
+// OpenConverted converts in the worker, and so again if that is restarted.
+func (c *converter) OpenConverted(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	return c.place(ctx, spec, origin{Converted: true})
 }

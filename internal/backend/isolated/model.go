@@ -9,22 +9,19 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/cpu"
-	"neso/internal/infer"
+	"neso/internal/llm"
 	"neso/internal/repository"
 	"neso/internal/worker"
 )
 
-// removeTimeout bounds the closing of one instance. What is left goes with the process.
-const removeTimeout = 10 * time.Second
-
-// A model is the server's side of a worker.
+// A model is the server's side of a worker. It is a backend.Parker.
 type model struct {
 	spec           backend.Spec
 	args           openArgs
@@ -36,15 +33,18 @@ type model struct {
 	description *config.Description
 	edition     repository.Stamp
 
+	declared atomic.Pointer[backend.Memory] // what a language model last said that it holds
+	parked   atomic.Bool
+
 	mu        sync.Mutex
 	instances map[int]instanceArgs // those that a new process is given
 	made      int
 }
 
-func startModel(ctx context.Context, opts Options, spec backend.Spec, snapshotDir string, assessment Assessment) (backend.Model, error) {
+func startModel(ctx context.Context, opts Options, spec backend.Spec, from origin, assessment Assessment) (backend.Model, error) {
 	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: openArgs{
 		Name: spec.Name, Namespace: spec.Namespace, Version: spec.Version, Dir: spec.Dir, VersionDir: spec.VersionDir,
-		SnapshotDir: snapshotDir, Verbose: spec.Log.Enabled(ctx, slog.LevelDebug), Threads: Threads{Server: opts.Budget.Threads()},
+		From: from, Verbose: spec.Log.Enabled(ctx, slog.LevelDebug), Threads: Threads{Server: opts.Budget.Threads()},
 	}}
 	var err error
 	if m.args.Setup, err = json.Marshal(opts.Setup); err != nil {
@@ -58,26 +58,34 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, snapshotDi
 			spec.Unfit()
 		}
 	})
-	m.args.Threads.Own, m.releaseThreads = reserveThreads(opts.Budget, spec.Name, assessment.Threads)
+	m.args.Threads.Own, m.releaseThreads = grantThreads(opts.Budget, spec.Name, assessment)
 	m.worker, err = worker.Start(ctx, worker.Options{
-		Spec: spec, Launch: launchSelf(opts.Command), Setup: m.setUp,
+		Spec: spec, Launch: launchSelf(opts.Command, opts.Env), Setup: m.setUp,
 		Methods: worker.Methods{
-			logMethod:   worker.Handle(func(ctx context.Context, r logRecord) (any, error) { r.writeTo(ctx, spec.Log); return nil, nil }),
-			unfitMethod: worker.Handle(func(context.Context, any) (any, error) { go m.unfit(); return nil, nil }),
+			logMethod:    worker.Handle(func(ctx context.Context, r logRecord) (any, error) { r.writeTo(ctx, spec.Log); return nil, nil }),
+			reportMethod: worker.Handle(m.report),
+			unfitMethod:  worker.Handle(func(context.Context, any) (any, error) { go m.unfit(); return nil, nil }),
 		},
 	})
 	if err != nil {
 		m.releaseThreads()
 		return nil, err
 	}
-	spec.Log.Info("runs in a worker", "reason", cmp.Or(assessment.Hazard, "neso.isolate is true"), "threads", m.args.Threads.Own)
+	if assessment.Always {
+		spec.Log.Debug("runs in a worker", "threads", m.args.Threads.Own)
+	} else {
+		spec.Log.Info("runs in a worker", "reason", cmp.Or(assessment.Hazard, "neso.isolate is true"), "threads", m.args.Threads.Own)
+	}
 	return m, nil
 }
 
-// reserveThreads grants as many as the budget has room for. One needs no room: it is
+// grantThreads reserves as many as the budget has room for. One needs no room: it is
 // the instance's own, and the scheduler counts it while it executes.
-func reserveThreads(budget *cpu.Budget, name string, wanted int) (granted int, release func()) {
-	for granted = min(wanted, budget.Threads()); granted > 1; granted-- {
+func grantThreads(budget *cpu.Budget, name string, a Assessment) (granted int, release func()) {
+	for granted = min(a.Threads, budget.Threads()); granted > 1; granted-- {
+		if a.SharesThreads {
+			return granted, func() {}
+		}
 		if release, ok := budget.Reserve(name, granted-1); ok {
 			return granted, release
 		}
@@ -92,11 +100,16 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 	first := m.description == nil
 	if first {
 		m.edition = m.stamp()
+	} else if m.description.Language != nil && m.spec.Report != nil {
+		m.spec.Report(llm.Report{}) // its sequences and its cache went with the last process
 	}
-	var description config.Description
-	err := l.Call(ctx, openMethod, m.args, &description)
+	var opened openResult
+	err := l.Call(ctx, openMethod, m.args, &opened)
+	if opened.NeedsSnapshot {
+		err = backend.ErrNeedsSnapshot
+	}
 	if first {
-		m.description = &description
+		m.description = &opened.Description
 		return err
 	}
 	if m.stamp() != m.edition {
@@ -114,14 +127,47 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 
 // stamp covers what a worker opens. A snapshot does not change.
 func (m *model) stamp() (stamp repository.Stamp) {
-	if m.args.SnapshotDir == "" {
+	if m.args.From.SnapshotDir == "" {
 		stamp = repository.StampEdition(m.spec.Dir, m.spec.Version)
 	}
 	return stamp
 }
 
 func (m *model) Describe() config.Description { return *m.description }
-func (m *model) Memory() backend.Memory       { return m.worker.Memory() }
+
+// Memory is the more of what was measured and what was declared. A measurement is
+// seconds old, and misses mapped weights that the next token will touch.
+func (m *model) Memory() backend.Memory {
+	if m.parked.Load() && !m.worker.Alive() {
+		return backend.Memory{}
+	}
+	memory := m.worker.Memory()
+	if declared := m.declared.Load(); declared != nil {
+		memory = backend.Memory{Mapped: max(memory.Mapped, declared.Mapped), Private: max(memory.Private, declared.Private)}
+	}
+	return memory
+}
+
+func (m *model) report(_ context.Context, args reportArgs) (any, error) {
+	m.declared.Store(&args.Memory)
+	if args.Work != nil && m.spec.Report != nil {
+		m.spec.Report(*args.Work)
+	}
+	return nil, nil
+}
+
+func (m *model) Park(ctx context.Context) error {
+	m.parked.Store(true)
+	m.worker.SetExpendable(true)
+	defer m.worker.Measure()
+	return m.worker.Demand(ctx, parkMethod, nil)
+}
+
+func (m *model) Resume(ctx context.Context) error {
+	m.parked.Store(false)
+	m.worker.SetExpendable(false)
+	return m.worker.Demand(ctx, resumeMethod, nil)
+}
 
 func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	cfg, configErr := proto.Marshal(spec.Config)
@@ -136,10 +182,14 @@ func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (bac
 	m.made++
 	m.mu.Unlock()
 
-	in := &instance{m, args.Number}
-	if err := m.worker.Call(ctx, addInstanceMethod, args, nil); err != nil {
+	in := &instance{model: m, number: args.Number, stopProbing: func() {}}
+	var probed bool
+	if err := m.worker.Call(ctx, addInstanceMethod, args, &probed); err != nil {
 		_ = in.Close()
 		return nil, err
+	}
+	if probed {
+		in.startProbing()
 	}
 	return in, nil
 }
@@ -148,26 +198,4 @@ func (m *model) Close() error {
 	m.worker.Close()
 	m.releaseThreads()
 	return nil
-}
-
-// An instance is a backend.Prober.
-type instance struct {
-	model  *model
-	number int
-}
-
-func (in *instance) Execute(b *infer.Batch)     { in.model.worker.Execute(in.number, b) }
-func (in *instance) Ready(context.Context) bool { return in.model.worker.Alive() }
-
-func (in *instance) Close() error {
-	m := in.model
-	m.mu.Lock()
-	delete(m.instances, in.number)
-	m.mu.Unlock()
-	if !m.worker.Alive() {
-		return nil // it went with the process
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), removeTimeout)
-	defer cancel()
-	return m.worker.Call(ctx, removeInstanceMethod, in.number, nil)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -24,8 +25,11 @@ var faults = map[syscall.Signal]string{
 }
 
 // launchSelf runs this very binary, even if its file has been replaced or deleted.
-func launchSelf(args []string) worker.Launcher {
-	launch := worker.Command(func() *exec.Cmd { return &exec.Cmd{Path: "/proc/self/exe", Args: args} })
+func launchSelf(args, env []string) worker.Launcher {
+	launch := worker.Command(func() *exec.Cmd {
+		// Of two values the later counts.
+		return &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: slices.Concat(env, os.Environ())}
+	})
 	return func(ctx context.Context, files worker.Files) (int, func() error, error) {
 		pid, wait, err := launch(ctx, files)
 		return pid, func() error { return explain(wait()) }, err

@@ -1,15 +1,25 @@
 package isolated
 
-import "encoding/json"
+import (
+	"encoding/json"
+
+	"neso/internal/backend"
+	"neso/internal/config"
+	"neso/internal/llm"
+)
 
 // The calls, beyond those of every worker. Both ends are the same binary, so the
 // arguments need no version.
 const (
-	openMethod           = "open"            // openArgs; returns a config.Description
-	addInstanceMethod    = "add_instance"    // instanceArgs
+	openMethod           = "open"            // openArgs; returns an openResult
+	addInstanceMethod    = "add_instance"    // instanceArgs; returns whether it is a backend.Prober
 	removeInstanceMethod = "remove_instance" // the instance's number
-	logMethod            = "log"             // logRecord, from the worker
-	unfitMethod          = "unfit"           // from the worker
+	probeMethod          = "probe"           // the instance's number; fails if it is out of service
+	parkMethod           = "park"
+	resumeMethod         = "resume"
+	reportMethod         = "report" // reportArgs, from the worker
+	logMethod            = "log"    // logRecord, from the worker
+	unfitMethod          = "unfit"  // from the worker
 )
 
 // Threads are a worker's part of the thread budget.
@@ -27,8 +37,24 @@ type openArgs struct {
 	Version         int64
 	Dir, VersionDir string
 	Config          []byte
-	SnapshotDir     string
+	From            origin
 }
+
+type openResult struct {
+	Description config.Description
+	// NeedsSnapshot stands for backend.ErrNeedsSnapshot, as an error travels only as text.
+	NeedsSnapshot bool
+}
+
+type reportArgs struct {
+	// Work is nil if only the memory is news.
+	Work   *llm.Report
+	Memory backend.Memory
+}
+
+// arrivalParameter ends the parameters of each request to a language model, between the
+// two processes only. It is the request's Received in Unix nanoseconds, or 0.
+const arrivalParameter = "neso.received"
 
 type instanceArgs struct {
 	Number        int

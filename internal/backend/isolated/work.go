@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"sync"
 
@@ -20,7 +21,7 @@ import (
 func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backend) error {
 	settleIn()
 	return worker.Serve(func(l *worker.Link) worker.Child {
-		c := &child{link: l, instances: map[int]*childInstance{}}
+		c := &child{link: l, reporter: reporter{link: l}, instances: map[int]*childInstance{}}
 		open := func(ctx context.Context, args openArgs) (any, error) {
 			var setup Setup
 			if err := json.Unmarshal(args.Setup, &setup); err != nil {
@@ -39,14 +40,19 @@ func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backe
 			openMethod:           worker.Handle(open),
 			addInstanceMethod:    worker.Handle(c.addInstance),
 			removeInstanceMethod: worker.Handle(c.removeInstance),
+			probeMethod:          worker.Handle(c.probe),
+			parkMethod:           c.parkerMethod(backend.Parker.Park),
+			resumeMethod:         c.parkerMethod(backend.Parker.Resume),
 			"close":              worker.Handle(func(context.Context, any) (any, error) { return nil, c.model.Close() }),
 		}}
 	})
 }
 
 type child struct {
-	link  *worker.Link
-	model backend.Model // set before any other call is made
+	link     *worker.Link
+	model    backend.Model // set before any other call is made
+	language bool          // as is this
+	reporter reporter
 
 	mu        sync.Mutex
 	instances map[int]*childInstance
@@ -54,7 +60,24 @@ type child struct {
 
 type childInstance struct {
 	backend.Instance
-	batched bool
+	batched  bool
+	reporter *reporter
+	// unanswered outlasts the server's count, which gives a cancelled request up at once.
+	unanswered sync.WaitGroup
+}
+
+// A childSink sees one request of an instance to its end.
+type childSink struct {
+	next     infer.Sink
+	instance *childInstance
+}
+
+func (s *childSink) Send(response infer.Response) {
+	if response.Final {
+		defer s.instance.unanswered.Done()
+		s.instance.reporter.flush() // so that whoever has the answer finds it counted
+	}
+	s.next.Send(response)
 }
 
 func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log *slog.Logger) (_ any, err error) {
@@ -62,15 +85,28 @@ func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log 
 	defer c.mu.Unlock()
 	spec := backend.Spec{
 		Name: args.Name, Namespace: args.Namespace, Version: args.Version, Dir: args.Dir, VersionDir: args.VersionDir,
-		Config: &pb.ModelConfig{}, Log: log, Unfit: func() { _ = c.link.Notify(unfitMethod, nil) },
+		Config: &pb.ModelConfig{}, Log: log, Report: c.reporter.add, Unfit: func() { _ = c.link.Notify(unfitMethod, nil) },
 	}
 	if err := proto.Unmarshal(args.Config, spec.Config); err != nil {
 		return nil, err
 	}
-	if c.model, err = openHere(ctx, b, spec, args.SnapshotDir); err != nil {
+	if c.model, err = args.From.open(ctx, b, spec); errors.Is(err, backend.ErrNeedsSnapshot) {
+		return openResult{NeedsSnapshot: true}, nil
+	} else if err != nil {
 		return nil, err
 	}
-	return c.model.Describe(), nil
+	description := c.model.Describe()
+	if c.language = description.Language != nil; c.language {
+		c.reporter.follow(c.model)
+	}
+	return openResult{Description: description}, nil
+}
+
+func (c *child) parkerMethod(step func(backend.Parker, context.Context) error) worker.Method {
+	return func(ctx context.Context, _ json.RawMessage) (any, error) {
+		defer c.reporter.flush()
+		return nil, step(c.model.(backend.Parker), ctx) // its description said Parks
+	}
 }
 
 // addInstance may be asked twice, if a restart and a new instance cross.
@@ -81,14 +117,26 @@ func (c *child) addInstance(ctx context.Context, args instanceArgs) (any, error)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.instances[args.Number] != nil {
-		return nil, nil
+	if c.instances[args.Number] == nil {
+		in, err := c.model.NewInstance(ctx, spec)
+		if err != nil {
+			return nil, err
+		}
+		c.instances[args.Number] = &childInstance{Instance: in, batched: spec.Config.GetMaxBatchSize() > 0, reporter: &c.reporter}
+		c.reporter.flush()
 	}
-	in, err := c.model.NewInstance(ctx, spec)
-	if err == nil {
-		c.instances[args.Number] = &childInstance{in, spec.Config.GetMaxBatchSize() > 0}
+	_, probed := c.instances[args.Number].Instance.(backend.Prober)
+	return probed, nil
+}
+
+func (c *child) probe(ctx context.Context, number int) (any, error) {
+	c.mu.Lock()
+	in := c.instances[number]
+	c.mu.Unlock()
+	if in != nil && !in.Instance.(backend.Prober).Ready(ctx) {
+		return nil, errors.New("it had stopped making progress (the parameter neso.hang_timeout)")
 	}
-	return nil, err
+	return nil, nil
 }
 
 func (c *child) removeInstance(_ context.Context, number int) (any, error) {
@@ -99,6 +147,7 @@ func (c *child) removeInstance(_ context.Context, number int) (any, error) {
 	if in == nil {
 		return nil, nil
 	}
+	in.unanswered.Wait()
 	return nil, in.Close()
 }
 
@@ -106,7 +155,14 @@ func (c *child) execute(number int, b *infer.Batch) {
 	c.mu.Lock()
 	in := c.instances[number]
 	c.mu.Unlock()
-	for _, r := range b.Requests {
+	sinks := make([]childSink, len(b.Requests))
+	in.unanswered.Add(len(sinks))
+	for i, r := range b.Requests {
+		sinks[i] = childSink{r.Sink, in}
+		r.Sink = &sinks[i]
+		if c.language {
+			takeArrival(r)
+		}
 		if r.Rows = 1; in.batched && len(r.Inputs) > 0 {
 			r.Rows = int(r.Inputs[0].Shape[0])
 		}
