@@ -26,6 +26,7 @@ type Snapshotter interface {
 
 // A Converter is a Snapshotter with models that it cannot run as they are. For one of
 // those Open fails with ErrNeedsSnapshot, and the load waits for BuildSnapshot.
+// Its builds stream, and so need little memory.
 type Converter interface {
 	Snapshotter
 	// OpenConverted is the way for such a model when the store cannot be used: it builds

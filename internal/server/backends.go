@@ -99,5 +99,8 @@ func (s *server) openNativeBackends(threads *cpu.Budget) (store *snapshot.Store,
 		s.Log.Warn("cannot use snapshots; models load from their own files", "error", err)
 	}
 	s.Engine.Models.Backends = s.newBackends(threads, s.Log)
+	for name, b := range s.Engine.Models.Backends {
+		s.Engine.Models.Backends[name] = snapshotted.WithoutStore(b)
+	}
 	return nil, func() {}
 }

@@ -13,7 +13,8 @@ import (
 
 // growth is the room that a build is expected to need, as a multiple of its source:
 // a snapshot may hold the weights both as they are and packed, and be written twice.
-const growth = 4
+// A compact one has them once, and perhaps once more on the way.
+const growth, compactGrowth = 4, 2
 
 // A Build says how to make one entry.
 type Build struct {
@@ -23,6 +24,8 @@ type Build struct {
 	Recipe func() (Recipe, error)
 	// Write fills an empty folder.
 	Write func(dir string) error
+	// Compact says that the entry will be no larger than its source.
+	Compact bool
 }
 
 // Build commits an entry, unless a sound one exists or another process commits it
@@ -57,7 +60,11 @@ func (s *Store) Build(ctx context.Context, b Build) (e *Entry, made bool, err er
 	for _, leftover := range names(work) {
 		_ = os.RemoveAll(filepath.Join(work, leftover))
 	}
-	if err := s.admit(ctx, src.Size, growth*src.Size, nil); err != nil {
+	room := growth * src.Size
+	if b.Compact {
+		room = compactGrowth * src.Size
+	}
+	if err := s.admit(ctx, src.Size, room, nil); err != nil {
 		return nil, false, classify(err)
 	}
 
@@ -68,7 +75,7 @@ func (s *Store) Build(ctx context.Context, b Build) (e *Entry, made bool, err er
 	}
 	if err = b.Write(filepath.Join(entry, filesDir)); err == nil {
 		err = m.seal(ctx, entry)
-	} else if full := classify(allocate(filepath.Join(work, "probe"), growth*src.Size+bufferSize)); errors.Is(full, ErrUnwritable) {
+	} else if full := classify(allocate(filepath.Join(work, "probe"), room+bufferSize)); errors.Is(full, ErrUnwritable) {
 		// A native library's error does not say that it ran out of room.
 		return nil, false, full
 	}

@@ -64,6 +64,9 @@ func (b *Backend) queueBuild(spec backend.Spec, src *snapshot.Source) {
 		if ctx.Err() == nil {
 			c.conclude(spec, src, built, time.Since(began), err)
 		}
+		if err == nil {
+			c.leaveSource(ctx, src)
+		}
 	})
 }
 
@@ -89,20 +92,15 @@ func (b *Backend) build(ctx context.Context, helper *child, spec backend.Spec, s
 }
 
 func (c *Cache) conclude(spec backend.Spec, src *snapshot.Source, built Built, took time.Duration, err error) {
-	result := resultFailed
 	switch {
 	case err == nil && built.Fresh:
-		result = resultBuilt
 		spec.Log.Info("built a snapshot", "size", snapshot.FormatSize(built.Size), "took", took.Round(time.Millisecond))
 	case err == nil:
-		result = resultPresent
 	case errors.Is(err, snapshot.ErrChanged):
 		spec.Log.Debug("dropped a snapshot", "reason", err)
 	case errors.Is(err, ErrUnsupported), errors.Is(err, errTooLarge):
-		result = resultUnsupported
 		c.explain(spec, err.Error())
 	case errors.Is(err, snapshot.ErrUnwritable):
-		result = resultNoRoom
 		c.warnOfStore(err)
 	default:
 		spec.Log.Warn("could not build a snapshot, so it loads from its own files", "error", err)
@@ -110,7 +108,7 @@ func (c *Cache) conclude(spec backend.Spec, src *snapshot.Source, built Built, t
 	if err != nil {
 		c.backOff(src)
 	}
-	c.built.WithLabelValues(result).Inc()
+	c.built.WithLabelValues(resultOf(built, err)).Inc()
 }
 
 // backOff keeps wakes from queueing a build of src for a while.

@@ -1,6 +1,6 @@
 // Package snapshotted makes backends load from the snapshot store, and keeps the
 // store filled and checked from child processes. Nothing that goes wrong with a
-// snapshot fails a load: the model is opened from its own files instead.
+// snapshot fails a load: the model is opened, or converted, from its own files instead.
 package snapshotted
 
 import (
@@ -42,9 +42,10 @@ type Cache struct {
 	lastLoad                   atomic.Pointer[time.Time]
 	warnedUnusable, warnedFull sync.Once
 
-	mu      sync.Mutex
-	users   map[string]map[*model]bool // open models, by their entry's ID
-	recheck *time.Timer                // nil while it is not set
+	mu       sync.Mutex
+	users    map[string]map[*model]bool // open models, by their entry's ID
+	onSource map[*sourceModel]bool
+	recheck  *time.Timer // nil while it is not set
 	// notBefore holds the sources whose builds failed, and when to try again.
 	notBefore map[snapshot.Stamp]time.Time
 	explained map[string]string // by version folder, why it last had no snapshot
@@ -60,7 +61,8 @@ func New(opts Options) (*Cache, error) {
 	}
 	c = &Cache{
 		opts: opts, store: store, metrics: newMetrics(store), pace: defaultPace,
-		users: map[string]map[*model]bool{}, notBefore: map[snapshot.Stamp]time.Time{}, explained: map[string]string{},
+		users: map[string]map[*model]bool{}, onSource: map[*sourceModel]bool{},
+		notBefore: map[snapshot.Stamp]time.Time{}, explained: map[string]string{},
 	}
 	c.builds, c.checks = newQueue(c.newChild(true), c.busy), newQueue(c.newChild(true), c.busy)
 	return c, nil
@@ -88,9 +90,10 @@ func (c *Cache) Wrap(name string, b backend.Snapshotter) *Backend {
 // Backend implements backend.Backend.
 type Backend struct {
 	backend.Backend
-	inner backend.Snapshotter
-	name  string
-	cache *Cache
+	inner     backend.Snapshotter
+	name      string
+	cache     *Cache
+	storeless storeless
 }
 
 // ErrOptedOut is the error for a model whose configuration turns snapshots off.
@@ -120,6 +123,9 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	src, err := b.Source(ctx, spec)
 	if err != nil {
 		m, failure := b.inner.Open(ctx, spec)
+		if errors.Is(failure, backend.ErrNeedsSnapshot) {
+			return b.storeless.open(ctx, b.inner, spec, err)
+		}
 		if failure == nil && !errors.Is(err, ErrOptedOut) {
 			c.misses.Inc()
 			c.explain(spec, err.Error())
@@ -134,16 +140,22 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 			spec.Log.Debug("opened a snapshot", "dir", entry.Dir())
 			return b.track(m, spec, src, entry), nil
 		}
-		entry.Release()
+		defer entry.Release()
 	} else if errors.Is(err, snapshot.ErrDamaged) {
 		c.reportDamage(spec.Log, err)
 	}
 
 	m, failure := b.inner.Open(ctx, spec)
+	if errors.Is(failure, backend.ErrNeedsSnapshot) {
+		return b.convert(ctx, spec, src, entry, err)
+	}
 	if failure != nil {
 		return nil, failure
 	}
 	c.misses.Inc()
+	if m.Describe().MapsSource {
+		m = c.trackSource(m, spec, src)
+	}
 	switch {
 	case entry != nil:
 		// Only now is it clear that the fault is the snapshot's, and not the config's.

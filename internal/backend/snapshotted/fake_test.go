@@ -40,7 +40,8 @@ type openFile struct {
 	path string
 }
 
-func (openFile) Close() error { return nil }
+func (openFile) Describe() config.Description { return config.Description{} }
+func (openFile) Close() error                 { return nil }
 
 func (copier) Size(backend.Spec) (int64, error) { return 0, nil }
 

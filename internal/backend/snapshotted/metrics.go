@@ -1,6 +1,8 @@
 package snapshotted
 
 import (
+	"errors"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"neso/internal/snapshot"
@@ -14,6 +16,21 @@ const (
 	resultNoRoom      = "no_room"
 	resultFailed      = "failed"
 )
+
+func resultOf(built Built, err error) string {
+	switch {
+	case err == nil && built.Fresh:
+		return resultBuilt
+	case err == nil:
+		return resultPresent
+	case errors.Is(err, ErrUnsupported), errors.Is(err, errTooLarge):
+		return resultUnsupported
+	case errors.Is(err, snapshot.ErrUnwritable):
+		return resultNoRoom
+	default:
+		return resultFailed
+	}
+}
 
 type metrics struct {
 	hits, misses, damaged prometheus.Counter

@@ -11,9 +11,15 @@ import (
 	"neso/internal/snapshot"
 )
 
+// parkable keeps a wrapped model a backend.Parker, which its description says if it is.
+type parkable struct{ backend.Model }
+
+func (p parkable) Park(ctx context.Context) error   { return p.Model.(backend.Parker).Park(ctx) }
+func (p parkable) Resume(ctx context.Context) error { return p.Model.(backend.Parker).Resume(ctx) }
+
 // A model is open from a snapshot, and holds its entry.
 type model struct {
-	backend.Model
+	parkable
 	owner *Backend
 	spec  backend.Spec
 	src   *snapshot.Source
@@ -22,7 +28,7 @@ type model struct {
 
 func (b *Backend) track(inner backend.Model, spec backend.Spec, src *snapshot.Source, entry *snapshot.Entry) *model {
 	c, id := b.cache, entry.ID()
-	m := &model{inner, b, spec, src, entry}
+	m := &model{parkable{inner}, b, spec, src, entry}
 	entry.Touch()
 	c.mu.Lock()
 	if c.users[id] == nil {

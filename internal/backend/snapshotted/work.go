@@ -84,11 +84,13 @@ func (w worker) build(ctx context.Context, j *buildJob) (Built, error) {
 		return Built{}, err
 	}
 	b, _ := w.backends[j.Backend].(backend.Snapshotter) // as the parent found it
+	_, streams := b.(backend.Converter)
 	entry, fresh, err := w.store.Build(ctx, snapshot.Build{
-		Label:  snapshot.Label{Model: j.Name, Version: j.Version},
-		Recipe: func() (snapshot.Recipe, error) { return b.Recipe(ctx, spec) },
+		Compact: streams,
+		Label:   snapshot.Label{Model: j.Name, Version: j.Version},
+		Recipe:  func() (snapshot.Recipe, error) { return b.Recipe(ctx, spec) },
 		Write: func(dir string) error {
-			if w.besideServer {
+			if w.besideServer && !streams {
 				if err := checkMemory(os.DirFS("/"), j.SourceSize); err != nil {
 					return err
 				}
