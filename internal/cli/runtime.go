@@ -53,25 +53,29 @@ func (p *program) runtimeCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
+	var portable bool
+	install := func(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
+		return installRuntimes(cmd, finder, names, portable)
+	}
 	cmd.AddCommand(
-		p.usesRuntimes(installRuntimes, &cobra.Command{
+		p.usesRuntimes(install, &cobra.Command{
 			Use:       "install NAME...",
 			Short:     "Install runtimes, and print the path of each library",
-			Example:   "  neso runtime install " + runtimes.ONNXRuntime,
+			Example:   "  neso runtime install " + runtimes.ONNXRuntime + "\n  neso runtime install --portable " + runtimes.LlamaCPP,
 			ValidArgs: runtimes.Names(),
-		}),
+		}, flag{name: "portable", own: true, set: boolean(&portable), help: "compile for every processor, as an image needs"}),
 		p.usesRuntimes(listRuntimes, &cobra.Command{
 			Use:               "list",
-			Short:             "List the runtimes, and which are installed",
+			Short:             "List the runtimes, which are installed, and their instruction sets",
 			Args:              cobra.NoArgs,
 			ValidArgsFunction: cobra.NoFileCompletions,
 		}))
 	return cmd
 }
 
-func (p *program) usesRuntimes(run func(*cobra.Command, *runtimes.Finder, []string) error, cmd *cobra.Command) *cobra.Command {
+func (p *program) usesRuntimes(run func(*cobra.Command, *runtimes.Finder, []string) error, cmd *cobra.Command, more ...flag) *cobra.Command {
 	finder := &runtimes.Finder{Progress: os.Stderr}
-	flags := p.addFlags(cmd, []group{{"Flags", runtimeFlags(finder)}}, nil)
+	flags := p.addFlags(cmd, []group{{"Flags", append(more, runtimeFlags(finder)...)}}, nil)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if _, err := flags.apply(os.Getenv); err != nil {
 			return err
@@ -81,7 +85,7 @@ func (p *program) usesRuntimes(run func(*cobra.Command, *runtimes.Finder, []stri
 	return cmd
 }
 
-func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
+func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string, portable bool) error {
 	if len(names) == 0 {
 		return fmt.Errorf("name a runtime to install: %s", strings.Join(runtimes.Names(), ", "))
 	}
@@ -91,7 +95,7 @@ func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string
 		}
 	}
 	for _, name := range names {
-		library, err := finder.Library(cmd.Context(), name)
+		library, err := finder.Install(cmd.Context(), name, portable)
 		if err != nil {
 			return err
 		}
@@ -105,10 +109,28 @@ func listRuntimes(cmd *cobra.Command, finder *runtimes.Finder, _ []string) error
 	if err != nil {
 		return err
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tVERSION\tSTATE\tLIBRARY")
+	var text strings.Builder
+	var warnings []string
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tVERSION\tSTATE\tLIBRARY\tINSTRUCTIONS")
 	for _, s := range statuses {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", s.Name, cmp.Or(s.Version, "-"), s.State, cmp.Or(s.Library, "-"))
+		var found probe
+		if s.Name == runtimes.LlamaCPP && s.Library != "" {
+			found = probeLibrary(cmd.Context(), s.Library)
+		}
+		if warning := found.warning(s); warning != "" {
+			warnings = append(warnings, warning)
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", s.Name, cmp.Or(s.Version, "-"), s.State, cmp.Or(s.Library, "-"), strings.Join(found.Features, ","))
 	}
-	return table.Flush()
+	if err := cmp.Or(cmd.Context().Err(), table.Flush()); err != nil {
+		return err
+	}
+	for line := range strings.Lines(text.String()) {
+		fmt.Fprintln(cmd.OutOrStdout(), strings.TrimRight(line, " \n"))
+	}
+	for _, warning := range warnings {
+		fmt.Fprintln(cmd.ErrOrStderr(), "warning:", warning)
+	}
+	return nil
 }

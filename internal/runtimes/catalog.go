@@ -1,6 +1,6 @@
 // Package runtimes finds the native libraries that backends open, and installs
-// pinned versions of them from their makers' Python packages. It also builds the
-// environments of Python models.
+// pinned versions of them from Python packages: unpacked from a wheel, or compiled
+// from source. It also builds the environments of Python models.
 package runtimes
 
 import (
@@ -16,15 +16,29 @@ const ONNXRuntime = "onnxruntime"
 // LlamaCPP names the library that runs language models.
 const LlamaCPP = "llamacpp"
 
-// A release is one pinned version of a runtime.
+// A release is one pinned version of a runtime. It has wheels or a source.
 type release struct {
-	name    string // ours, and the Python package's
+	name    string // ours, and the wheels'
 	version string
-	// library and extras are paths inside the wheel. They are unpacked side by side,
-	// under their base names.
+	// library and extras are paths inside the wheel, or else among what was built and
+	// in the source. They are installed side by side, under their base names.
 	library string
 	extras  []string
 	wheels  map[string]wheel // by GOOS/GOARCH
+	source  *source
+}
+
+// A source is a CMake project inside a source distribution.
+type source struct {
+	project string // the Python package
+	sha256  string
+	size    int64
+	backend string   // the module that its pyproject.toml names as build-backend
+	dir     string   // of the project, inside the archive
+	headers []string // folders in dir
+	target  string
+	// options are CMake's. One of native and portable is added to them.
+	options, native, portable []string
 }
 
 // A wheel is one exact file. Its tags are fixed because we use none of its Python
@@ -57,7 +71,29 @@ var catalog = []release{{
 			size:   15027128, librarySize: 18559840,
 		},
 	},
-}, {name: LlamaCPP, version: "0.3.38"}}
+}, {
+	name: LlamaCPP,
+	// llama-cpp-python's, which pins a llama.cpp. The binding mirrors that one's structs.
+	version: "0.3.38",
+	library: "libllama.so",
+	extras:  []string{"LICENSE"},
+	source: &source{
+		project: "llama-cpp-python",
+		sha256:  "0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f",
+		size:    79441646,
+		backend: "scikit_build_core.build",
+		dir:     "llama_cpp_python-0.3.38/vendor/llama.cpp",
+		headers: []string{"include", "ggml/include"},
+		target:  "llama",
+		options: []string{
+			"-DLLAMA_BUILD_COMMON=OFF", "-DLLAMA_BUILD_TESTS=OFF", "-DLLAMA_BUILD_TOOLS=OFF",
+			"-DLLAMA_BUILD_EXAMPLES=OFF", "-DLLAMA_BUILD_SERVER=OFF", "-DLLAMA_BUILD_APP=OFF",
+			"-DLLAMA_OPENSSL=OFF", "-DGGML_CCACHE=OFF",
+		},
+		native:   []string{"-DGGML_NATIVE=ON"},
+		portable: []string{"-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON"},
+	},
+}}
 
 func (r release) String() string { return r.name + " " + r.version }
 

@@ -5,10 +5,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"runtime"
-	"strings"
 
 	"neso/internal/infer"
 )
@@ -38,8 +36,18 @@ type Finder struct {
 }
 
 // Library returns the absolute path of a runtime's shared library or interpreter,
-// which it installs if need be.
+// which it installs if need be. That can take minutes.
 func (f *Finder) Library(ctx context.Context, name string) (string, error) {
+	return f.library(ctx, name, f.slot)
+}
+
+// Install is Library, except that a runtime which is compiled has to be the given
+// build of it: the portable one, or else the one for this processor.
+func (f *Finder) Install(ctx context.Context, name string, portable bool) (string, error) {
+	return f.library(ctx, name, func(r release) (slot, error) { return f.slotFor(r, portable) })
+}
+
+func (f *Finder) library(ctx context.Context, name string, choose func(release) (slot, error)) (string, error) {
 	if name == Python {
 		return f.DefaultPython(ctx)
 	}
@@ -50,7 +58,7 @@ func (f *Finder) Library(ctx context.Context, name string) (string, error) {
 	if own, ok := f.Libraries[name]; ok {
 		return ownLibrary(name, own)
 	}
-	s, err := f.slot(r)
+	s, err := choose(r)
 	if err != nil {
 		return "", err
 	}
@@ -58,8 +66,8 @@ func (f *Finder) Library(ctx context.Context, name string) (string, error) {
 		return s.libraryPath(), nil
 	}
 	if f.Offline {
-		return "", fmt.Errorf("%s is not installed in %s, and --offline forbids fetching it; run 'neso runtime install %s' with a network, %s",
-			r, s.root, name, orNameLibrary(name))
+		return "", fmt.Errorf("%s is not installed in %s, and --offline forbids fetching it; run 'neso runtime install %s' with a network%s, %s",
+			r, s.root, name, s.elsewhere(), orNameLibrary(name))
 	}
 	if err := s.install(ctx, newProgress(f.Progress)); err != nil {
 		return "", fmt.Errorf("cannot install %s: %w", r, err)
@@ -83,6 +91,8 @@ type Status struct {
 	Version string // empty for the user's own library
 	State   State
 	Library string // empty if not installed
+	// Portable marks a build for every processor, of a runtime that is compiled.
+	Portable bool
 }
 
 // List describes every runtime, and installs none.
@@ -111,7 +121,7 @@ func (f *Finder) status(r release) (Status, error) {
 	if !s.installed() {
 		return Status{Name: r.name, Version: r.version, State: NotInstalled}, nil
 	}
-	return Status{Name: r.name, Version: r.version, State: Installed, Library: s.libraryPath()}, nil
+	return Status{Name: r.name, Version: r.version, State: Installed, Library: s.libraryPath(), Portable: s.portable}, nil
 }
 
 func ownLibrary(name, file string) (string, error) {
@@ -130,26 +140,6 @@ func orNameLibrary(name string) string {
 	return fmt.Sprintf("or name a library that you have with --runtime-library %s=PATH", name)
 }
 
-// A slot is the place of one wheel's files in the cache.
-type slot struct {
-	release
-	wheel     wheel
-	root, dir string
-}
-
-func (f *Finder) slot(r release) (slot, error) {
-	w, ok := r.wheels[hostPlatform]
-	if !ok {
-		return slot{}, fmt.Errorf("%s has no package for %s; build it, %s", r, hostPlatform, orNameLibrary(r.name))
-	}
-	root, err := f.root()
-	if err != nil {
-		return slot{}, err
-	}
-	base := strings.Join([]string{r.name, r.version, runtime.GOOS, runtime.GOARCH}, "-")
-	return slot{release: r, wheel: w, root: root, dir: filepath.Join(root, layout, base)}, nil
-}
-
 func (f *Finder) root() (string, error) {
 	if f.Dir != "" {
 		return filepath.Abs(f.Dir)
@@ -159,12 +149,4 @@ func (f *Finder) root() (string, error) {
 		return "", fmt.Errorf("no folder for runtimes: %w; name one with --runtime-dir", err)
 	}
 	return filepath.Abs(filepath.Join(cache, "neso", "runtimes"))
-}
-
-func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.library)) }
-
-// installed checks the size too, because mapping a truncated library kills the process.
-func (s slot) installed() bool {
-	info, err := os.Stat(s.libraryPath())
-	return err == nil && info.Size() == s.wheel.librarySize
 }

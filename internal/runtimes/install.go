@@ -3,8 +3,6 @@ package runtimes
 import (
 	"archive/zip"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -39,15 +37,12 @@ func (s slot) install(ctx context.Context, p progress) error {
 	}
 	defer func() { _ = os.RemoveAll(staging) }()
 
-	p.say("Installing %s (%.0f MB) in %s", s.release, float64(s.wheel.size)/1e6, s.root)
-	stop := p.follow(s.wheel.size, func() int64 { return wheelBytes(staging) })
-	archive, err := s.download(ctx, staging)
-	stop(err == nil)
-	if err != nil {
-		return err
+	fill := s.unpackWheel
+	if s.source != nil {
+		fill = s.build
 	}
 	files := filepath.Join(staging, "files")
-	if err := s.unpack(archive, files); err != nil {
+	if err := fill(ctx, staging, files, p); err != nil {
 		return err
 	}
 	// Anything in the slot now is a damaged install.
@@ -99,44 +94,36 @@ func newStaging(pathPrefix string) (string, error) {
 	return os.MkdirTemp(parent, prefix)
 }
 
-// unpack checks the hash again, so that what we load does not rest on the user's
-// pip, and copies out the files that we keep.
-func (s slot) unpack(archive, dir string) error {
-	file, err := os.Open(archive)
+func (s slot) unpackWheel(ctx context.Context, staging, dir string, p progress) error {
+	p.say("Installing %s (%.0f MB) in %s", s.release, float64(s.wheel.size)/1e6, s.root)
+	archive, err := s.download(ctx, staging, s.wheel.pin(s.name, s.version), p)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }()
-	hash := sha256.New()
-	size, err := io.Copy(hash, file)
+	contents, err := zip.OpenReader(archive)
 	if err != nil {
 		return err
 	}
-	if sum := hex.EncodeToString(hash.Sum(nil)); sum != s.wheel.sha256 {
-		return fmt.Errorf("%s has SHA-256 %s, expected %s; check pip's index settings", filepath.Base(archive), sum, s.wheel.sha256)
-	}
-	contents, err := zip.NewReader(file, size)
-	if err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return unwritable(err)
-	}
+	defer contents.Close()
 	for _, member := range append([]string{s.library}, s.extras...) {
-		if err := extract(contents, member, filepath.Join(dir, path.Base(member))); err != nil {
+		if err := keep(contents, member, dir); err != nil {
 			return fmt.Errorf("unpacking %s: %w", member, err)
 		}
 	}
 	return nil
 }
 
-func extract(contents fs.FS, member, target string) error {
+// keep copies a file into dir, under its base name, and syncs it.
+func keep(contents fs.FS, member, dir string) error {
 	from, err := contents.Open(member)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = from.Close() }()
-	to, err := os.Create(target)
+	defer from.Close()
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return unwritable(err)
+	}
+	to, err := os.Create(filepath.Join(dir, path.Base(member)))
 	if err != nil {
 		return err
 	}

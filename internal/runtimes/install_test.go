@@ -127,7 +127,7 @@ func TestWrongHashInstallsNothing(t *testing.T) {
 	s := sample(t)
 	s.wheel.sha256 = strings.Repeat("0", 64)
 	archive := filepath.Join(os.Getenv("PIP_FIND_LINKS"), sampleFile)
-	wantError(t, s.unpack(archive, s.dir), "has SHA-256", "expected 0000")
+	wantError(t, s.wheel.pin(s.name, s.version).check(archive), "has SHA-256", "expected 0000")
 	if testing.Short() {
 		return
 	}
@@ -174,7 +174,7 @@ func TestProgressFollowsThePartialWheel(t *testing.T) {
 	follow := func(terminal bool) string {
 		var said strings.Builder
 		synctest.Test(t, func(*testing.T) {
-			stop := progress{&said, terminal}.follow(2_000_000, func() int64 { return wheelBytes(staging) })
+			stop := progress{&said, terminal}.follow(2_000_000, func() int64 { return arrivedBytes(staging) })
 			time.Sleep(lineInterval + time.Millisecond)
 			stop(true)
 		})
@@ -189,10 +189,21 @@ func TestProgressFollowsThePartialWheel(t *testing.T) {
 }
 
 func TestCatalogCoversBothTargets(t *testing.T) {
-	for _, r := range catalog {
-		for _, platform := range []string{"linux/amd64", "linux/arm64"} {
-			if w := r.wheels[platform]; len(w.sha256) != 2*sha256.Size || w.size == 0 || w.librarySize == 0 {
-				t.Errorf("%s has no complete pin for %s: %+v", r, platform, w)
+	for _, platform := range []string{"linux/amd64", "linux/arm64"} {
+		pins := []pin{cmake.wheels[platform].pin(cmake.name, cmake.version), ninja.wheels[platform].pin(ninja.name, ninja.version)}
+		for _, r := range catalog {
+			if r.source != nil {
+				pins = append(pins, r.source.pin(r.version))
+				continue
+			}
+			pins = append(pins, r.wheels[platform].pin(r.name, r.version))
+			if r.wheels[platform].librarySize == 0 {
+				t.Errorf("%s has no library size for %s", r, platform)
+			}
+		}
+		for _, p := range pins {
+			if len(p.sha256) != 2*sha256.Size || p.size == 0 {
+				t.Errorf("%s has no complete pin for %s: %+v", p.project, platform, p)
 			}
 		}
 	}

@@ -1,0 +1,76 @@
+package runtimes
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// A slot is the place in the cache of one wheel's files, or of one build's.
+type slot struct {
+	release
+	wheel     wheel
+	portable  bool // of a build
+	root, dir string
+}
+
+// slot returns the one in use: of a compiled runtime, this processor's build unless
+// only the portable one is installed.
+func (f *Finder) slot(r release) (slot, error) {
+	s, err := f.slotFor(r, false)
+	if err != nil || r.source == nil || s.installed() {
+		return s, err
+	}
+	if portable, err := f.slotFor(r, true); err == nil && portable.installed() {
+		return portable, nil
+	}
+	return s, nil
+}
+
+func (f *Finder) slotFor(r release, portable bool) (slot, error) {
+	root, err := f.root()
+	if err != nil {
+		return slot{}, err
+	}
+	s := slot{release: r, root: root}
+	words := []string{r.name, r.version, runtime.GOOS, runtime.GOARCH}
+	switch {
+	case r.source == nil:
+		var ok bool
+		if s.wheel, ok = r.wheels[hostPlatform]; !ok {
+			return slot{}, fmt.Errorf("%s has no package for %s; build it, %s", r, hostPlatform, orNameLibrary(r.name))
+		}
+	case portable || hostProcessor() == "":
+		s.portable, words = true, append(words, "portable")
+	default:
+		words = append(words, "cpu", hostProcessor())
+	}
+	s.dir = filepath.Join(root, layout, strings.Join(words, "-"))
+	return s, nil
+}
+
+func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.library)) }
+
+// installed checks sizes too, because mapping a truncated library kills the process.
+func (s slot) installed() bool {
+	if s.source != nil {
+		return matchesManifest(s.dir)
+	}
+	return hasSize(s.libraryPath(), s.wheel.librarySize)
+}
+
+func hasSize(file string, size int64) bool {
+	info, err := os.Stat(file)
+	return err == nil && info.Size() == size
+}
+
+// elsewhere completes the advice to install with a network, which may mean on another machine.
+func (s slot) elsewhere() string {
+	if s.source == nil {
+		return ""
+	}
+	return " (with --portable, if on another kind of processor)"
+}

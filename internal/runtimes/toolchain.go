@@ -1,0 +1,115 @@
+package runtimes
+
+import (
+	"archive/zip"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"neso/internal/infer"
+)
+
+// A tool is a program that a build needs. The machine's own is used if it is recent
+// enough; otherwise a pinned one is fetched, for that build only.
+type tool struct {
+	name    string // the program's, and the Python package's
+	oldest  []int
+	version string
+	program string           // its path inside the wheel
+	wheels  map[string]wheel // by GOOS/GOARCH
+}
+
+var (
+	cmake = tool{
+		name: "cmake", oldest: []int{3, 21}, version: "3.31.6", program: "cmake/data/bin/cmake",
+		wheels: map[string]wheel{
+			"linux/amd64": toolWheel("x86_64", "1c8b05df0602365da91ee6a3336fe57525b137706c4ab5675498f662ae1dbcec", 27800904),
+			"linux/arm64": toolWheel("aarch64", "42d9883b8958da285d53d5f69d40d9650c2d1bcf922d82b3ebdceb2b3a7d4521", 27155601),
+		},
+	}
+	ninja = tool{
+		name: "ninja", oldest: []int{1, 10}, version: "1.13.0", program: "ninja-1.13.0.data/scripts/ninja",
+		wheels: map[string]wheel{
+			"linux/amd64": toolWheel("x86_64", "fb46acf6b93b8dd0322adc3a4945452a4e774b75b91293bafcc7b7f8e6517dfa", 180716),
+			"linux/arm64": toolWheel("aarch64", "3d00c692fb717fd511abeb44b8c5d00340c36938c12d6538ba989fe764e79630", 177467),
+		},
+	}
+)
+
+func toolWheel(machine, sha256 string, size int64) wheel {
+	return wheel{python: "3.11", abi: "none", platform: "manylinux2014_" + machine, sha256: sha256, size: size}
+}
+
+// checkCompilers looks where CMake will, so that their absence shows before a download.
+func (s slot) checkCompilers() error {
+	for _, compiler := range []struct {
+		language, variable string
+		usual              []string
+	}{
+		{"C", "CC", []string{"cc", "gcc", "clang"}},
+		{"C++", "CXX", []string{"c++", "g++", "clang++"}},
+	} {
+		if named := os.Getenv(compiler.variable); strings.TrimSpace(named) != "" {
+			if !onPath(named) && !onPath(strings.Fields(named)[0]) {
+				return fmt.Errorf("%s is %s, which is not a program; name a %s compiler there, or unset it", compiler.variable, infer.Quote(named), compiler.language)
+			}
+		} else if !slices.ContainsFunc(compiler.usual, onPath) {
+			return fmt.Errorf("it is compiled here, and there is no %s compiler on the PATH; install one ('apt install g++', 'dnf install gcc-c++'), %s",
+				compiler.language, orNameLibrary(s.name))
+		}
+	}
+	return nil
+}
+
+func onPath(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
+}
+
+// find returns the path of a tool, which it fetches into staging if need be.
+func (s slot) find(ctx context.Context, t tool, staging string, p progress) (string, error) {
+	if own, err := exec.LookPath(t.name); err == nil {
+		if said, err := exec.CommandContext(ctx, own, "--version").Output(); err == nil && t.recentEnough(string(said)) {
+			return filepath.Abs(own)
+		}
+	}
+	lacks := fmt.Sprintf("there is no %s %d.%d or later on the PATH", t.name, t.oldest[0], t.oldest[1])
+	w, ok := t.wheels[hostPlatform]
+	if !ok {
+		return "", fmt.Errorf("%s; install it, %s", lacks, orNameLibrary(s.name))
+	}
+	p.say("Fetching %s %s (%.1f MB) for the build, as %s", t.name, t.version, float64(w.size)/1e6, lacks)
+	archive, err := s.download(ctx, staging, w.pin(t.name, t.version), p)
+	if err != nil {
+		return "", fmt.Errorf("%s, and %w", lacks, err)
+	}
+	contents, err := zip.OpenReader(archive)
+	if err != nil {
+		return "", err
+	}
+	defer contents.Close()
+	dir := filepath.Join(staging, t.name)
+	if err := os.CopyFS(dir, contents); err != nil {
+		return "", unwritable(err)
+	}
+	return filepath.Join(dir, t.program), nil
+}
+
+var versionPattern = regexp.MustCompile(`(\d+)\.(\d+)`)
+
+func (t tool) recentEnough(said string) bool {
+	found := versionPattern.FindStringSubmatch(said)
+	if found == nil {
+		return false
+	}
+	major, _ := strconv.Atoi(found[1])
+	minor, _ := strconv.Atoi(found[2])
+	return cmp.Or(major-t.oldest[0], minor-t.oldest[1]) >= 0
+}
