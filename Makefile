@@ -5,6 +5,11 @@ PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
 # conda-forge's onnxruntime-cpp, build hc421db2_0_cpu for linux-64.
 ONNXRUNTIME_VERSION        := 1.24.2
 ONNXRUNTIME_CPP_SHA256     := b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c
+# conda-forge's ollama, build cpu_hacd46da_0 for linux-64, and the libstdcxx that it needs, h934c35e_19.
+OLLAMA_VERSION             := 0.24.0
+OLLAMA_SHA256              := e392b5db5354c3e8870faf8585141b164b55049af3cbd5cc3bbfe4c30bac35a9
+LIBSTDCXX_VERSION          := 15.2.0
+LIBSTDCXX_SHA256           := dff1058c76ec6b8759e41cefa2508162d00e4a5e6721aa68ec3fd10094e702dc
 
 PYTHON        ?= python3
 TRITON_PYTHON ?= $(PYTHON)
@@ -22,13 +27,17 @@ BUF                := $(GO_TOOLS)/buf@$(BUF_VERSION)/buf
 PROTOC_GEN_GO      := $(GO_TOOLS)/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
 PROTOC_GEN_GO_GRPC := $(GO_TOOLS)/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC_VERSION)/protoc-gen-go-grpc
 PY                 := $(VENV)/bin/python
-# Triton's wheel is for x86-64 only.
-TRITON             := $(if $(filter x86_64,$(shell uname -m)),$(TOOLS)/triton-$(TRITON_KEY)/.installed)
+# Triton's wheel and this Ollama are for x86-64 only.
+ON_X86_64           = $(if $(filter x86_64,$(shell uname -m)),$1)
+TRITON             := $(call ON_X86_64,$(TOOLS)/triton-$(TRITON_KEY)/.installed)
+OLLAMA             := $(call ON_X86_64,$(TOOLS)/ollama-$(OLLAMA_VERSION)/.installed)
 
 export ONNXRUNTIME_INCLUDE := $(HEADERS)
 export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
+export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
+export BENCH_CACHE         := $(TOOLS)/bench
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e bench format generate pin help runtime triton
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -60,7 +69,7 @@ test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 test-e2e: runtime $(VENV)/.installed $(TRITON) ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest $(ARGS)
 
-bench: runtime $(VENV)/.installed $(TRITON) ## Compare Neso with its peers; try ARGS=--help
+bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
 
 format: $(GOLANGCI_LINT) $(VENV)/.installed ## Format the Go and Python code
@@ -79,12 +88,15 @@ pin: $(VENV)/.installed ## Update requirements/dev.txt from dev.in; ARGS go to u
 triton: $(TRITON) ## Install the real Triton that Neso is compared with, and print where
 	@echo $(TRITON_ENV)
 
+ollama: $(OLLAMA) ## Install the Ollama that Neso is compared with, and print where
+	@echo $(BENCH_OLLAMA)
+
 help: ## List these targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-# Installed ahead, so that no test or benchmark waits for a download.
+# Installed ahead, so that no test or benchmark waits for a download or a compiler.
 runtime: build
-	bin/neso runtime install onnxruntime
+	bin/neso runtime install onnxruntime llamacpp
 
 $(VENV)/.installed:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -102,8 +114,14 @@ $(TRITON_ENV)/.installed:
 		{ echo "Triton did not install; its wheel needs glibc 2.35 or later" >&2; exit 1; }
 	touch $@
 
+# ONNX Runtime's wheel lacks its headers, which are the same on every platform.
 $(HEADERS)/.installed: | $(VENV)/.installed
-	$(PY) scripts/fetch_onnxruntime_headers.py $(ONNXRUNTIME_VERSION) $(ONNXRUNTIME_CPP_SHA256) $(@D)
+	$(PY) scripts/fetch_conda_package.py onnxruntime-cpp $(ONNXRUNTIME_VERSION) $(ONNXRUNTIME_CPP_SHA256) $(@D) onnxruntime_c_api.h
+	touch $@
+
+$(BENCH_OLLAMA)/.installed: | $(VENV)/.installed
+	$(PY) scripts/fetch_conda_package.py ollama $(OLLAMA_VERSION) $(OLLAMA_SHA256) $(@D)
+	$(PY) scripts/fetch_conda_package.py libstdcxx $(LIBSTDCXX_VERSION) $(LIBSTDCXX_SHA256) $(@D)
 	touch $@
 
 $(GOLANGCI_LINT):
