@@ -3,12 +3,16 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"neso/internal/lifecycle"
 	"neso/internal/repository"
 )
+
+const defaultParked = 8
 
 func (s *settings) controlFlags() []flag {
 	models := &s.Engine.Models
@@ -20,6 +24,7 @@ func (s *settings) controlFlags() []flag {
 		{name: "model-namespacing", set: boolean(&models.Namespacing), help: "let repositories have models of one name"},
 		{name: "model-memory-budget", own: true, arg: "SIZE", set: size(&models.MemoryBudget), help: "on demand, the memory of all models"},
 		{name: "model-idle-timeout", own: true, arg: "TIME", set: timeSpan(&models.IdleTimeout), help: "on demand, sleep after this long unused"},
+		{name: "max-parked-models", own: true, arg: "N", initial: strconv.Itoa(defaultParked), set: integer(&models.MaxParked, 0, math.MaxInt32), help: "on demand, sleeping LLMs that keep a worker"},
 		{name: "pin-model", own: true, arg: "NAME", repeatable: true, set: modelNames(&models.Pinned), help: "on demand, never evict it"},
 		{name: "allow-model-upload", own: true, set: boolean(&s.AllowUploads), help: "take uploads, which can run code, beyond loopback"},
 	}
@@ -60,6 +65,8 @@ func (s *settings) checkControl() ([]warning, error) {
 		return nil, needs("--model-memory-budget", "on-demand")
 	case models.IdleTimeout > 0 && !onDemand:
 		return nil, needs("--model-idle-timeout", "on-demand")
+	case models.MaxParked != defaultParked && !onDemand:
+		return nil, needs("--max-parked-models", "on-demand")
 	case len(models.Pinned) > 0 && !onDemand:
 		return nil, needs("--pin-model", "on-demand")
 	case models.PollInterval > 0 && models.Mode != lifecycle.Poll:

@@ -93,7 +93,7 @@ func TestHonouredFlags(t *testing.T) {
 		},
 		{
 			"--backend-config onnxruntime,a=1,2 --backend-config a=3 --backend-config b=x,y=z --backend-config default-max-batch-size=2",
-			func(s s) any { return s.ONNXSettings },
+			func(s s) any { return s.Settings["onnxruntime"] },
 			map[string]string{"a": "1,2", "b": "x,y=z"},
 		},
 
@@ -186,6 +186,7 @@ func TestRefusedAndMalformedFlags(t *testing.T) {
 		"--model-memory-budget=1GiB":                "needs --model-control-mode=on-demand",
 		"--model-idle-timeout=1m":                   "needs --model-control-mode=on-demand",
 		"--model-idle-timeout=60":                   "a time with its unit",
+		"--max-parked-models=2":                     "needs --model-control-mode=on-demand",
 		"--pin-model=m":                             "needs --model-control-mode=on-demand",
 		"--allow-sagemaker true":                    "not supported",
 		"--allow-vertex-ai true":                    "not supported",

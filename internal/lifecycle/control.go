@@ -110,11 +110,18 @@ func (m *Manager) unload(e *model) (asleep <-chan struct{}) {
 		}
 		return nil
 	}
-	if !e.awake() {
+	for _, v := range e.draining {
+		v.evicted = false
+	}
+	drain := m.closeParked(func(p *parking) bool { return p.model == e })
+	if e.awake() { // and so had nothing parked
+		m.counters.evicted(e.id.name, evictedByCall)
+		drain = m.takeOut(e, e.offers)
+	}
+	if drain == nil {
 		return nil
 	}
-	m.counters.evicted(e.id.name, evictedByCall)
-	drain, drained := m.takeOut(e, e.offers), make(chan struct{})
+	drained := make(chan struct{})
 	m.tasks.Go(func() {
 		drain()
 		close(drained)

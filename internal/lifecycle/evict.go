@@ -82,6 +82,9 @@ func (m *Manager) evict(victims []resident, reason string) (finish func()) {
 	for _, victim := range victims {
 		victim.model.log.Debug("evicted", "reason", reason, "bytes", victim.size)
 		m.counters.evicted(victim.model.id.name, reason)
+		for v := range victim.model.versions() {
+			v.evicted = !victim.bloated
+		}
 		if drain := m.takeOut(victim.model, victim.model.offers); victim.busy {
 			m.tasks.Go(drain)
 		} else {
@@ -110,8 +113,10 @@ func (m *Manager) sweep() {
 	for {
 		select {
 		case <-ticker.C:
+			m.tidyParked()
 			m.evictExpired()()
 			m.evictOverBudget()()
+			m.reclaimOverBudget()
 		case <-m.life.Done():
 			return
 		}
@@ -136,4 +141,17 @@ func (m *Manager) evictOverBudget() (finish func()) {
 		victims, _ = chooseVictims(residents, used-m.opts.MemoryBudget, false)
 	}
 	return m.evict(victims, evictedForRoom)
+}
+
+// reclaimOverBudget leaves parked only what fits beside the models that are awake.
+func (m *Manager) reclaimOverBudget() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.opts.MemoryBudget == 0 || len(m.parked) == 0 {
+		return
+	}
+	_, used := m.residents()
+	if finish := m.reclaim(m.parked, used+sizeOfParked(m.parked)-m.opts.MemoryBudget); finish != nil {
+		m.tasks.Go(finish)
+	}
 }

@@ -66,6 +66,8 @@ type Options struct {
 	MemoryBudget int64
 	IdleTimeout  time.Duration
 	Pinned       []string
+	// MaxParked bounds the sleeping versions that keep something so as to wake sooner.
+	MaxParked int
 
 	Metrics *observe.Metrics
 	Log     *slog.Logger
@@ -102,6 +104,7 @@ type Manager struct {
 	// inTransit is the bytes of versions that are being opened or drained.
 	inTransit int64
 	promised  promise
+	parked    []*parking // oldest first
 	// Once closed, only the requests that accepted work still needs are taken: a
 	// model's own, and the rest of a sequence. Once sealed, none is.
 	closed, sealed bool

@@ -43,9 +43,11 @@ func (c *counters) woke(model string, took time.Duration) {
 func (c *counters) evicted(model, reason string) { c.evictions.WithLabelValues(model, reason).Inc() }
 
 var (
-	memoryMetric = prometheus.NewDesc("neso_model_memory_bytes", "Memory that a loaded model holds.", []string{"model", "kind"}, nil)
-	budgetMetric = prometheus.NewDesc("neso_model_memory_budget_bytes", "The limit on all models' memory, or 0.", nil, nil)
-	loadedMetric = prometheus.NewDesc("neso_models_loaded", "Models that are in memory.", nil, nil)
+	memoryMetric       = prometheus.NewDesc("neso_model_memory_bytes", "Memory that a loaded model holds.", []string{"model", "kind"}, nil)
+	budgetMetric       = prometheus.NewDesc("neso_model_memory_budget_bytes", "The limit on all models' memory, or 0.", nil, nil)
+	parkedMetric       = prometheus.NewDesc("neso_models_parked", "Sleeping versions that keep a worker.", nil, nil)
+	parkedMemoryMetric = prometheus.NewDesc("neso_model_parked_bytes", "Memory that a sleeping model keeps.", []string{"model"}, nil)
+	loadedMetric       = prometheus.NewDesc("neso_models_loaded", "Models that are in memory.", nil, nil)
 )
 
 type collector struct{ m *Manager }
@@ -67,6 +69,21 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	gauge(loadedMetric, int64(len(byName)))
 	gauge(budgetMetric, c.m.opts.MemoryBudget)
+	parkedByName, parked := c.m.parkedByName()
+	for name, size := range parkedByName {
+		gauge(parkedMemoryMetric, size, name)
+	}
+	gauge(parkedMetric, int64(parked))
+}
+
+func (m *Manager) parkedByName() (sizes map[string]int64, versions int) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	sizes = map[string]int64{}
+	for _, p := range m.parked {
+		sizes[p.offer.Name] += p.size()
+	}
+	return sizes, len(m.parked)
 }
 
 func (m *Manager) memoryByName() map[string]backend.Memory {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"neso/internal/llm"
 	"neso/internal/observe"
 	"neso/internal/pb"
 	"neso/internal/repository"
@@ -54,6 +55,7 @@ type Offer struct {
 	Config    *pb.ModelConfig
 	Signature *signature.Signature
 	Stats     *observe.ModelStats
+	Language  *llm.Traits // nil too if it is not a language model
 
 	key    key
 	labels map[string][]string // by output, for ensembles to inherit

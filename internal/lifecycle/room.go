@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"neso/internal/infer"
@@ -54,7 +55,7 @@ func (m *Manager) makeRoom(e *model, p *plan, keys map[int64]key) (int64, error)
 		}
 	}()
 	for began := time.Now(); ; {
-		done, evict, err := m.tryReserve(e, need, inLine && time.Since(began) >= patience)
+		done, evict, err := m.tryReserve(e, keys, need, inLine && time.Since(began) >= patience)
 		switch {
 		case err != nil:
 			return 0, err
@@ -95,7 +96,7 @@ func (m *Manager) isPromised(e *model) bool {
 }
 
 // tryReserve takes the room if it is there. If not, evict may say how to make it.
-func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, evict func(), err error) {
+func (m *Manager) tryReserve(e *model, keys map[int64]key, need int64, impatient bool) (done bool, evict func(), err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	residents, used := m.residents()
@@ -118,8 +119,9 @@ func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, e
 
 	// Evicting idle models beats waiting for what is in transit. If they are too few,
 	// that will be freed in the end, or become a model that can be evicted.
-	shortfall := used + need - m.opts.MemoryBudget
-	victims, enough := chooseVictims(residents, shortfall+max(m.inTransit, m.promised.bytes), false)
+	// What is parked does not count against an awake model, as it can always go.
+	shortfall, claimed := used+need-m.opts.MemoryBudget, max(m.inTransit, m.promised.bytes)
+	victims, enough := chooseVictims(residents, shortfall+claimed, false)
 	if !enough && e.urgers == 0 && impatient {
 		if victims, enough = chooseVictims(residents, shortfall, true); enough {
 			m.promised = promise{e, need}
@@ -137,6 +139,13 @@ func (m *Manager) tryReserve(e *model, need int64, impatient bool) (done bool, e
 		}
 		return false, m.evict(victims, evictedForRoom), nil
 	default:
+		// Only now is it known how much has to. What the load will resume is part of its need.
+		others := slices.DeleteFunc(slices.Clone(m.parked), func(p *parking) bool {
+			return p.model == e && p.offer.key.weights == keys[p.offer.Number].weights
+		})
+		if finish := m.reclaim(others, shortfall+claimed+sizeOfParked(others)); finish != nil {
+			return false, finish, nil
+		}
 		// If it is urged, the memory may be held by a model that waits for this one.
 		// The sweep then takes the excess back.
 		m.inTransit += need

@@ -104,7 +104,7 @@ func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key
 		}
 		if err != nil {
 			for _, v := range opened {
-				v.drain()
+				v.drain(neverPark)
 				if v.Offer != e.offerOf(v.Number) {
 					v.Stats.Close()
 				}
@@ -137,6 +137,7 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 	}
 	for _, v := range opened {
 		v.loaded = v
+		v.weights.stats.Store(v.Stats)
 		offers[slices.Index(p.wanted, v.Number)] = v.Offer
 	}
 	e.lastUsed.Store(int64(time.Since(m.epoch)))
@@ -163,6 +164,7 @@ func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 	displaced := slices.DeleteFunc(slices.Clone(e.offers), func(o *Offer) bool { return slices.Contains(offers, o) })
 	old := e.plan
 	e.plan, e.offers, e.stuck = p, offers, false
+	m.discardParked(func(kept *parking) bool { return kept.model == e && !e.sleepsWith(kept.offer) })
 	if len(displaced) == 0 {
 		return
 	}
@@ -206,7 +208,7 @@ func (m *Manager) takeOut(e *model, offers []*Offer) (drain func()) {
 			v.Scheduler.Flush() // all first, so that none waits out a delay behind another
 		}
 		for _, v := range versions {
-			v.drain()
+			v.drain(func() bool { return m.park(e, v) })
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()

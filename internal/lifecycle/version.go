@@ -9,6 +9,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/config"
+	"neso/internal/llm"
 	"neso/internal/observe"
 	"neso/internal/repository"
 	"neso/internal/sched"
@@ -32,6 +33,8 @@ type Version struct {
 	// It never rises again from zero.
 	holders atomic.Int64
 	unheld  chan struct{}
+	// evicted lets it park once it has drained. It is under the manager's lock.
+	evicted bool
 }
 
 // weights is a backend's open model. Two versions share it while one replaces the
@@ -39,6 +42,18 @@ type Version struct {
 type weights struct {
 	backend.Model
 	sharers atomic.Int32
+	unfit   atomic.Bool
+	// For a language model: where its work is counted, and how it last stood.
+	stats      atomic.Pointer[observe.ModelStats]
+	lastReport atomic.Pointer[llm.Report]
+}
+
+func (w *weights) close(log *slog.Logger) { warnOfClose(log, w.Close()) }
+
+func warnOfClose(log *slog.Logger, err error) {
+	if err != nil {
+		log.Warn("the backend did not close cleanly", "error", err)
+	}
 }
 
 // Release ends the use that Acquire began.
@@ -69,7 +84,7 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 	}
 	defer func() {
 		if err != nil {
-			v.closeBackend()
+			v.closeBackend(neverPark)
 		}
 	}()
 
@@ -96,24 +111,38 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 		return v, nil
 	}
 	offer := v.Offer
-	offer.Stats = m.opts.Metrics.Track(observe.Model{
+	tracked := observe.Model{
 		Name: e.id.name, Namespace: e.id.namespace, Version: number, Config: v.Config, LoadTime: took,
 		Pending: func() int { return m.pending(offer) },
-	})
+	}
+	if v.weights.Describe().Language != nil {
+		tracked.LastReports = func() []llm.Report { return m.lastReports(e, offer) }
+	}
+	offer.Stats = m.opts.Metrics.Track(tracked)
 	v.log.Info("loaded", "took", took)
 	return v, nil
 }
 
 func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior *Offer) (*weights, error) {
 	// While the model is changing, nobody else writes prior.loaded.
-	if prior != nil && prior.loaded != nil && prior.key.weights == k.weights {
-		prior.loaded.weights.sharers.Add(1)
-		return prior.loaded.weights, nil
+	if prior != nil && prior.key.weights == k.weights {
+		if prior.loaded != nil {
+			prior.loaded.weights.sharers.Add(1)
+			return prior.loaded.weights, nil
+		}
+		if w := m.resume(prior); w != nil {
+			w.sharers.Store(1)
+			return w, nil
+		}
 	}
 	w := &weights{}
 	w.sharers.Store(1)
 	spec.Host = modelHost{m.host, m, e}
-	spec.Unfit = func() { m.background(func() { m.replace(e, w) }) }
+	spec.Report = w.report
+	spec.Unfit = func() {
+		w.unfit.Store(true)
+		m.background(func() { m.replace(e, w) })
+	}
 	files := repository.StampOwnFiles(spec.Dir, spec.Version)
 	var err error
 	if w.Model, err = p.backend.Open(m.life, spec); err != nil {
@@ -141,7 +170,7 @@ func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts c
 	inheritLabels(labels, cfg, members)
 	v.Offer = &Offer{
 		Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels),
-		key: k, labels: labels, traits: ensemble.TraitsOf(cfg, asMembers(members)),
+		Language: v.readLanguage(spec, cfg), key: k, labels: labels, traits: ensemble.TraitsOf(cfg, asMembers(members)),
 	}
 	return nil
 }
@@ -174,24 +203,25 @@ func (m *Manager) pending(offer *Offer) int {
 }
 
 // drain finishes the requests that v has accepted, and frees it. v must be out
-// of Acquire's reach.
-func (v *Version) drain() {
+// of Acquire's reach. park may take over its weights, and reports whether it has.
+func (v *Version) drain(park func() bool) {
 	v.Scheduler.Flush()
 	v.letGo()
 	<-v.unheld
 	v.Scheduler.Close()
-	v.closeBackend()
+	v.closeBackend(park)
 }
 
-func (v *Version) closeBackend() {
+func neverPark() bool { return false }
+
+func (v *Version) closeBackend(park func() bool) {
 	var errs []error
 	for _, instance := range v.Instances {
 		errs = append(errs, instance.Close())
 	}
-	if v.weights.sharers.Add(-1) == 0 {
-		errs = append(errs, v.weights.Close())
-	}
-	if err := errors.Join(errs...); err != nil {
-		v.log.Warn("the backend did not close cleanly", "error", err)
+	err := errors.Join(errs...)
+	warnOfClose(v.log, err)
+	if v.weights.sharers.Add(-1) == 0 && (err != nil || !park()) {
+		v.weights.close(v.log)
 	}
 }

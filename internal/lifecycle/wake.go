@@ -194,6 +194,7 @@ func (m *Manager) replace(e *model, unfit *weights) {
 	defer e.turn.release()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.discardParked(func(p *parking) bool { return p.weights == unfit })
 	for v := range e.versions() {
 		if v.weights == unfit {
 			m.tasks.Go(m.takeOut(e, e.offers))

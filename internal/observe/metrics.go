@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"neso/internal/llm"
 )
 
 // Metrics holds the statistics of every loaded version. The zero value is ready
@@ -74,9 +76,10 @@ func (m *Metrics) forget(s *ModelStats) {
 // A reading is one series at the moment of a scrape.
 type reading struct {
 	totals
-	labels   prometheus.Labels
-	loadTime time.Duration
-	queues   []func() int
+	labels    prometheus.Labels
+	loadTime  time.Duration
+	queues    []func() int
+	reporters []func() []llm.Report
 }
 
 func (m *Metrics) read() []reading {
@@ -90,6 +93,9 @@ func (m *Metrics) read() []reading {
 			r.loadTime = s.model.LoadTime
 			if s.model.Pending != nil {
 				r.queues = append(r.queues, s.model.Pending)
+			}
+			if s.model.LastReports != nil {
+				r.reporters = append(r.reporters, s.model.LastReports)
 			}
 		}
 		readings = append(readings, r)

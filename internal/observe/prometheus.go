@@ -63,6 +63,9 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 		e.histogram("neso_inference_request_duration_seconds", "Latency of successful requests.", &r.latency, &durationBounds, second)
 		e.histogram("neso_inference_queue_duration_seconds", "Queue time of successful requests.", &r.queue, &durationBounds, second)
 		e.histogram("neso_inference_batch_size", "Rows in each executed batch.", &r.batches, &batchSizeBounds, 1)
+		if len(r.reporters) > 0 {
+			e.language(&r.language, r.reporters)
+		}
 	}
 }
 

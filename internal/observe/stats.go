@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"neso/internal/infer"
+	"neso/internal/llm"
 	"neso/internal/pb"
 )
 
@@ -22,6 +23,9 @@ type Model struct {
 	// Pending, if set, counts the queued requests. A scrape calls it with no lock
 	// held, and one that has already begun may do so just after Close.
 	Pending func() int
+	// LastReports is set for a language model, and is called likewise. It returns the
+	// latest of each copy that is open, and so none while the version sleeps.
+	LastReports func() []llm.Report
 }
 
 // ModelStats counts the requests of one loaded version.

@@ -24,6 +24,8 @@ type totals struct {
 	failureTime uint64
 
 	batches histogram // rows in each execution
+
+	language languageTotals
 }
 
 func (t *totals) add(more totals) {
@@ -36,6 +38,7 @@ func (t *totals) add(more totals) {
 	}
 	t.failureTime += more.failureTime
 	t.batches.add(more.batches)
+	t.language.add(more.language)
 }
 
 func (t *totals) failureCount() (sum uint64) {

@@ -1,0 +1,68 @@
+package observe
+
+import (
+	"time"
+
+	"neso/internal/llm"
+)
+
+// From 1 ms to two minutes, and closest where a reader would notice the pace.
+var tokenBounds = bounds{
+	1e6, 2.5e6, 5e6, 10e6, 15e6, 20e6, 30e6, 50e6, 75e6, 100e6, 150e6, 250e6, 500e6,
+	1e9, 2.5e9, 5e9, 10e9, 30e9, 60e9, 120e9,
+}
+
+// languageTotals sum a language model's reports.
+type languageTotals struct {
+	prompt, cached, generated uint64
+	firstTokens, gaps         histogram
+}
+
+func (t *languageTotals) add(more languageTotals) {
+	t.prompt += more.prompt
+	t.cached += more.cached
+	t.generated += more.generated
+	t.firstTokens.add(more.firstTokens)
+	t.gaps.add(more.gaps)
+}
+
+// RecordLanguage counts the work in a report. Its state is Model.LastReports' to give.
+func (s *ModelStats) RecordLanguage(r llm.Report) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t := &s.totals.language
+	t.prompt += uint64(r.PromptTokens)
+	t.cached += uint64(r.CachedTokens)
+	t.generated += uint64(r.GeneratedTokens)
+	for _, wait := range r.FirstTokens {
+		t.firstTokens.observe(&tokenBounds, uint64(max(wait, 0)))
+	}
+	for _, gap := range r.Gaps {
+		t.gaps.observe(&tokenBounds, uint64(max(gap, 0)))
+	}
+}
+
+func (e emitter) language(t *languageTotals, reporters []func() []llm.Report) {
+	e.counter("neso_llm_prompt_tokens_total", "Tokens in the prompts that were begun.", t.prompt)
+	e.counter("neso_llm_cached_tokens_total", "Prompt tokens that were found in the KV cache.", t.cached)
+	e.counter("neso_llm_generated_tokens_total", "Tokens generated.", t.generated)
+	const second = float64(time.Second)
+	e.histogram("neso_llm_time_to_first_token_seconds", "Time from a request's arrival to its first token.", &t.firstTokens, &tokenBounds, second)
+	e.histogram("neso_llm_time_between_tokens_seconds", "Time between two tokens of one sequence.", &t.gaps, &tokenBounds, second)
+
+	var now llm.Report
+	for _, lastReports := range reporters {
+		for _, r := range lastReports() {
+			now.Running += r.Running
+			now.Waiting += r.Waiting
+			now.CacheUsed += r.CacheUsed
+			now.CacheSize += r.CacheSize
+			now.CacheLimit += r.CacheLimit
+		}
+	}
+	e.gauge("neso_llm_running_sequences", "Sequences in the batch.", float64(now.Running))
+	e.gauge("neso_llm_waiting_sequences", "Sequences that wait for a slot or for room in the KV cache.", float64(now.Waiting))
+	e.gauge("neso_llm_kv_cache_used_tokens", "Tokens that running sequences hold in the KV cache.", float64(now.CacheUsed))
+	e.gauge("neso_llm_kv_cache_size_tokens", "Tokens that the KV cache has room for.", float64(now.CacheSize))
+	e.gauge("neso_llm_kv_cache_limit_tokens", "Tokens that the KV cache may grow to.", float64(now.CacheLimit))
+}
