@@ -39,7 +39,7 @@ func (s *settings) addBackendConfig(value string) error {
 	if !ok || key == "" || scoped && backend == "" {
 		return errors.New("expected KEY=VALUE or BACKEND,KEY=VALUE")
 	}
-	if scoped && backend != server.ONNXBackend && backend != server.PythonBackend {
+	if scoped && !server.HasBackend(backend) {
 		return inert("there is no backend " + infer.Quote(backend))
 	}
 	if key == defaultMaxBatchSize {
@@ -48,7 +48,10 @@ func (s *settings) addBackendConfig(value string) error {
 		}
 	}
 	if s.backendConfig == nil {
-		s.backendConfig = map[string]map[string]string{"": {}, server.ONNXBackend: {}, server.PythonBackend: {}}
+		s.backendConfig = map[string]map[string]string{}
+	}
+	if s.backendConfig[backend] == nil {
+		s.backendConfig[backend] = map[string]string{}
 	}
 	s.backendConfig[backend][key] = setting
 	return nil
@@ -86,12 +89,15 @@ func (s *settings) resolve() error {
 
 	s.GRPC.MaxMessageSize = int(min(s.grpcMaxInputSize, math.MaxInt32))
 
-	s.PythonSettings = s.backendConfig[server.PythonBackend]
-	s.ONNXSettings = map[string]string{}
-	maps.Copy(s.ONNXSettings, s.backendConfig[""])
-	maps.Copy(s.ONNXSettings, s.backendConfig[server.ONNXBackend])
-	batchSize, err := parseInt(cmp.Or(s.ONNXSettings[defaultMaxBatchSize], "4"), 0, math.MaxInt32)
-	delete(s.ONNXSettings, defaultMaxBatchSize)
+	onnx := map[string]string{}
+	maps.Copy(onnx, s.backendConfig[""])
+	maps.Copy(onnx, s.backendConfig[server.ONNXBackend])
+	batchSize, err := parseInt(cmp.Or(onnx[defaultMaxBatchSize], "4"), 0, math.MaxInt32)
+	delete(onnx, defaultMaxBatchSize)
+	s.Settings = map[string]map[string]string{}
+	maps.Copy(s.Settings, s.backendConfig)
+	s.Settings[server.ONNXBackend] = onnx
+	delete(s.Settings, "")
 
 	config := &s.Engine.Models.Config
 	config.DefaultMaxBatchSize = int32(batchSize)

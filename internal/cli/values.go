@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"neso/internal/snapshot"
 )
 
 // A setter checks one value of a flag and stores it.
@@ -43,22 +45,6 @@ func parseInt(value string, least, most int) (int, error) {
 	return n, nil
 }
 
-var sizeUnits = map[string]int64{
-	"": 1, "b": 1,
-	"kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12,
-	"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "tib": 1 << 40,
-}
-
-func parseSize(value string) (int64, error) {
-	suffix := strings.TrimLeft(value, "0123456789")
-	n, err := strconv.ParseInt(strings.TrimSuffix(value, suffix), 10, 64)
-	unit, known := sizeUnits[strings.ToLower(strings.TrimSpace(suffix))]
-	if err != nil || !known || n == 0 || n > math.MaxInt64/unit {
-		return 0, errors.New("expected a positive number of bytes, or a size such as 64MiB or 1GB")
-	}
-	return n * unit, nil
-}
-
 func boolean(to *bool) setter {
 	return func(value string) (err error) {
 		*to, err = parseBool(value)
@@ -86,7 +72,7 @@ func port(to *int) setter { return integer(to, 0, math.MaxUint16) }
 
 func size(to *int64) setter {
 	return func(value string) (err error) {
-		*to, err = parseSize(value)
+		*to, err = snapshot.ParseSize(value)
 		return err
 	}
 }

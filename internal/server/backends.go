@@ -18,8 +18,8 @@ const ONNXBackend = "onnxruntime"
 // BackendOptions say how models are opened.
 type BackendOptions struct {
 	Runtimes runtimes.Finder
-	// Each backend's --backend-config keys.
-	ONNXSettings, PythonSettings map[string]string
+	// Settings are the --backend-config keys, by backend.
+	Settings map[string]map[string]string
 	// BackendDir has a folder for each Python-based backend.
 	BackendDir string
 	Snapshots  SnapshotOptions
@@ -33,12 +33,6 @@ type SnapshotOptions struct {
 	VerifyBefore bool
 	// Worker is the arguments, from the name on, that make this program call RunSnapshotWorker.
 	Worker []string
-}
-
-func (o *BackendOptions) newBackends(threads *cpu.Budget, log *slog.Logger) map[string]backend.Backend {
-	return map[string]backend.Backend{
-		ONNXBackend: o.newONNX(threads, log),
-	}
 }
 
 // SnapshottedBackends returns the backends, with snapshots for those that can have

@@ -21,7 +21,7 @@ func IsPython(b backend.Backend) bool {
 // store is nil if snapshots are off. stop follows the closing of the models.
 func (o *BackendOptions) AddPython(models *lifecycle.Options, threads int, store *snapshot.Store, metrics *observe.Custom) (stop func()) {
 	b := python.New(python.Options{
-		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: o.PythonSettings,
+		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: o.Settings[PythonBackend],
 		AutoComplete: models.Config.AutoComplete, Threads: threads, Snapshots: store, Metrics: metrics, Log: models.Log,
 	})
 	models.Backends[PythonBackend], models.OtherBackend = b, b.Based

@@ -1,0 +1,113 @@
+// Package llamacpp serves language models with llama.cpp, by the tensors of Triton's
+// vLLM backend. Models are opened only in workers: what the server itself calls (Assess,
+// Size and Recipe) neither loads the library nor maps a file.
+package llamacpp
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+
+	"neso/internal/backend"
+	"neso/internal/backend/isolated"
+	"neso/internal/native/llama"
+)
+
+// Name is how configs and flags know the backend.
+const Name = "llamacpp"
+
+// Options configure the backend.
+type Options struct {
+	// Library returns the path of libllama, installing it if need be.
+	Library func(context.Context) (string, error)
+	// Threads is the most that a model may compute on.
+	Threads int
+	// Settings are the --backend-config keys: copyLimitKey, and defaults for the models' parameters.
+	Settings map[string]string
+	Log      *slog.Logger
+}
+
+// Backend implements backend.Converter and isolated.Assessor.
+type Backend struct{ opts Options }
+
+var (
+	_ backend.Converter = (*Backend)(nil)
+	_ isolated.Assessor = (*Backend)(nil)
+)
+
+// New returns the backend, without touching the runtime.
+func New(opts Options) *Backend {
+	warnOfUnknownSettings(opts.Settings, opts.Log)
+	return &Backend{opts}
+}
+
+// Assess implements isolated.Assessor.
+func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir string) (isolated.Assessment, error) {
+	settings, err := b.readSettings(spec)
+	if err != nil {
+		return isolated.Assessment{}, err
+	}
+	assessment := isolated.Assessment{
+		Hazard: "llama.cpp ends its process on many errors", Always: true,
+		Threads: settings.generator.Threads, SharesThreads: true,
+	}
+	if snapshotDir == "" {
+		// Before the runtime, which may take minutes to install.
+		if _, err := findSource(spec); err != nil {
+			return assessment, err
+		}
+	}
+	_, err = b.opts.Library(ctx)
+	return assessment, err
+}
+
+// Open implements backend.Backend.
+func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	src, err := findSource(spec)
+	switch {
+	case err != nil:
+		return nil, err
+	case src.isCheckpoint():
+		return nil, backend.ErrNeedsSnapshot
+	}
+	return b.openModel(ctx, spec, src.files, inPlace)
+}
+
+// workingMemory is about what a worker holds beside the weights, before its cache grows.
+const workingMemory = 24 << 20
+
+// Size implements backend.Backend.
+func (b *Backend) Size(spec backend.Spec) (int64, error) {
+	settings, err := b.readSettings(spec)
+	if err != nil {
+		return 0, err
+	}
+	src, err := findSource(spec)
+	if err != nil {
+		return 0, err
+	}
+	size := src.size
+	// A kind such as Q4_K_M names its bits. Scales and the layers that keep more add about one.
+	if _, bits, ok := strings.Cut(settings.quantization, "Q"); ok && src.isCheckpoint() {
+		size = size / 16 * int64(bits[0]-'0'+1)
+	}
+	return size + size/32 + workingMemory, nil
+}
+
+func (b *Backend) openLibrary(ctx context.Context) (path string, library *llama.Library, err error) {
+	if path, err = b.opts.Library(ctx); err != nil {
+		return "", nil, err
+	}
+	if library, err = llama.Open(path); err != nil {
+		return "", nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install %s'", err, Name)
+	}
+	return path, library, nil
+}
+
+func warnOfSlowBuild(path string, library *llama.Library, log *slog.Logger) {
+	if missing := library.Missing(); len(missing) > 0 {
+		log.Warn("this build of llama.cpp lacks instruction sets that the CPU has, and may be several times slower; use the one that 'neso runtime install llamacpp' builds",
+			"missing", strings.Join(missing, " "), "library", path)
+	}
+}

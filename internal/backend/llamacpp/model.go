@@ -1,0 +1,204 @@
+package llamacpp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"neso/internal/backend"
+	"neso/internal/backend/llamacpp/convert"
+	"neso/internal/backend/llamacpp/generator"
+	"neso/internal/backend/llamacpp/gguf"
+	"neso/internal/config"
+	"neso/internal/infer"
+	"neso/internal/llm"
+	"neso/internal/native/pagecache"
+)
+
+// An origin says whose files a model runs from.
+type origin int
+
+const (
+	inPlace   origin = iota // the user's
+	copied                  // our copy of them
+	converted               // made from a checkpoint
+)
+
+// watchEvery is how soon an idle model finds that its file has changed. A busy one
+// finds it at its next token.
+const watchEvery = 500 * time.Millisecond
+
+// A model is a generator, which all its instances feed. It is a backend.Parker.
+type model struct {
+	spec        backend.Spec
+	generator   *generator.Generator
+	description config.Description
+	files       heldFiles
+
+	maxRequests int64
+	requests    atomic.Int64 // running and waiting
+
+	unfit        sync.Once
+	stopWatching func()
+}
+
+func (b *Backend) openModel(ctx context.Context, spec backend.Spec, paths []string, from origin) (_ backend.Model, err error) {
+	settings, err := b.readSettings(spec)
+	if err != nil {
+		return nil, err
+	}
+	m := &model{spec: spec, maxRequests: int64(settings.maxRequests), stopWatching: func() {}}
+	if m.files, err = holdFiles(paths); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			m.files.close()
+		}
+	}()
+	header, err := gguf.Read(paths[0])
+	if err != nil {
+		return nil, infer.Errorf(infer.InvalidArgument, "%w", err)
+	}
+	traits, err := traitsOf(header)
+	if err != nil {
+		return nil, err
+	}
+	options := settings.generator
+	if from == inPlace {
+		options.Intact = m.intact
+	}
+	if err := b.startGenerator(ctx, m, options); err != nil {
+		return nil, err
+	}
+
+	info := m.generator.Info()
+	traits.ContextLength, traits.EmbedsOnly = info.ContextLength, info.EmbedsOnly
+	m.description = config.Description{
+		Inputs: inputs, Outputs: outputs, SelfBatching: true, MapsSource: from == inPlace, Parks: true, Language: traits,
+	}
+	warnOfIdleSettings(spec, from == converted)
+	for line := range strings.Lines(header.String(convert.KeyWarnings)) {
+		spec.Log.Warn("the converted model departs from its checkpoint", "how", strings.TrimSpace(line))
+	}
+	if from == inPlace {
+		m.watch()
+	}
+	return m, nil
+}
+
+func traitsOf(header *gguf.Model) (*llm.Traits, error) {
+	bos, bosErr := header.TokenText(gguf.KeyBOS)
+	eos, eosErr := header.TokenText(gguf.KeyEOS)
+	return &llm.Traits{
+		ChatTemplate: header.String(gguf.KeyChatTemplate), ToolTemplate: header.String(gguf.KeyToolTemplate), BOS: bos, EOS: eos,
+	}, errors.Join(bosErr, eosErr)
+}
+
+func (b *Backend) startGenerator(ctx context.Context, m *model, options generator.Options) error {
+	path, library, err := b.openLibrary(ctx)
+	if err != nil {
+		return err
+	}
+	warnOfSlowBuild(path, library, m.spec.Log)
+	if options.Threads > b.opts.Threads {
+		m.spec.Log.Warn("the parameter threads is above the server's budget, so the model gets that; lower it or raise --threads",
+			"threads", options.Threads, "budget", b.opts.Threads)
+		options.Threads = b.opts.Threads
+	}
+	options.Library, options.Report, options.Log = path, m.spec.Report, m.spec.Log
+	var names []string
+	for _, file := range m.files {
+		options.Paths = append(options.Paths, file.alias())
+		// Reversed, so that descriptor 10 is replaced before descriptor 1.
+		names = append([]string{file.alias(), filepath.Base(file.Name())}, names...)
+	}
+	if err := m.readAhead(ctx); err != nil {
+		return err
+	}
+	if m.generator, err = generator.Open(options); err != nil {
+		cause := strings.NewReplacer(names...).Replace(err.Error())
+		return infer.Errorf(infer.CodeOf(err), "%s: %s", infer.Quote(filepath.Base(m.files[0].Name())), cause)
+	}
+	return nil
+}
+
+func (m *model) readAhead(ctx context.Context) error {
+	for _, file := range m.files {
+		if err := pagecache.Load(ctx, file.alias(), file.opened.Size); err != nil {
+			return fmt.Errorf("cannot read %s: %w", infer.Quote(file.Name()), err)
+		}
+	}
+	return nil
+}
+
+// intact also asks the server for a reload, the first time that it fails.
+func (m *model) intact() error {
+	err := m.files.intact()
+	if err != nil {
+		m.unfit.Do(func() {
+			m.spec.Log.Warn("its file has changed", "error", err)
+			if m.spec.Unfit != nil {
+				m.spec.Unfit()
+			}
+		})
+	}
+	return err
+}
+
+func (m *model) watch() {
+	stop := make(chan struct{})
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		ticker := time.NewTicker(watchEvery)
+		defer ticker.Stop()
+		for m.intact() == nil {
+			select {
+			case <-ticker.C:
+			case <-stop:
+				return
+			}
+		}
+	})
+	m.stopWatching = sync.OnceFunc(func() {
+		close(stop)
+		watcher.Wait()
+	})
+}
+
+func (m *model) Describe() config.Description { return m.description }
+
+func (m *model) Memory() backend.Memory {
+	memory := m.generator.Memory()
+	return backend.Memory{Mapped: memory.Mapped, Private: memory.Repacked + memory.Cache}
+}
+
+func (m *model) Park(context.Context) error {
+	m.stopWatching()
+	return m.generator.Park()
+}
+
+func (m *model) Resume(ctx context.Context) error {
+	if m.description.MapsSource {
+		if err := m.files.intact(); err != nil {
+			return err
+		}
+		m.watch()
+	}
+	// The page cache may have let go of the weights during the sleep.
+	if err := m.readAhead(ctx); err != nil {
+		return err
+	}
+	return m.generator.Resume()
+}
+
+func (m *model) Close() error {
+	m.stopWatching()
+	defer m.files.close()
+	return m.generator.Close()
+}

@@ -1,0 +1,176 @@
+package llamacpp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"neso/internal/backend"
+	"neso/internal/backend/llamacpp/convert"
+	"neso/internal/backend/llamacpp/gguf"
+	"neso/internal/infer"
+	"neso/internal/repository"
+	"neso/internal/snapshot"
+)
+
+// A snapshot is a GGUF under its default name, whole or in parts. Change layoutVersion with that.
+const layoutVersion = "1"
+
+func savedName(part, parts int) string {
+	if parts == 1 {
+		return repository.GGUFFile
+	}
+	return fmt.Sprintf("model-%05d-of-%05d.gguf", part+1, parts)
+}
+
+// Recipe implements backend.Snapshotter. It does not name the runtime, as any release
+// that reads a GGUF may use what another has quantized.
+func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recipe, error) {
+	settings, src, err := b.snapshotSource(spec)
+	if err != nil {
+		return snapshot.Recipe{}, err
+	}
+	recipe := snapshot.Recipe{Files: map[string]string{}, Facts: map[string]string{"backend": Name, "layout": layoutVersion}}
+	if !src.isCheckpoint() {
+		for i, path := range src.files {
+			recipe.Files[savedName(i, len(src.files))] = path
+		}
+		if src.size > settings.copyLimit {
+			if !mayReflink(src.files[0]) {
+				return snapshot.Recipe{}, tooLargeToCopy(src, settings)
+			}
+			recipe.Facts["copy"] = "by reflink only" // so that a refusal ends when the limit is raised
+		}
+		return recipe, nil
+	}
+
+	for _, path := range src.files {
+		name, err := filepath.Rel(src.checkpointDir, path)
+		if err != nil {
+			return snapshot.Recipe{}, err
+		}
+		recipe.Files[name] = path
+	}
+	recipe.Facts["converter"] = strconv.Itoa(convert.Version)
+	if settings.quantization != "" {
+		recipe.Facts["quantization"] = settings.quantization
+		_, err = b.opts.Library(ctx) // the process that builds installs nothing
+	}
+	return recipe, err
+}
+
+func (b *Backend) snapshotSource(spec backend.Spec) (*settings, *source, error) {
+	settings, err := b.readSettings(spec)
+	if err != nil {
+		return nil, nil, err
+	}
+	src, err := findSource(spec)
+	return settings, src, err
+}
+
+func tooLargeToCopy(src *source, settings *settings) error {
+	return infer.Errorf(infer.Unsupported, "it has %s and cannot be reflinked, and only %s is copied; it is mapped in place, so replace it by a rename and never write to it, or raise --backend-config=%s,%s",
+		snapshot.FormatSize(src.size), snapshot.FormatSize(settings.copyLimit), Name, copyLimitKey)
+}
+
+// BuildSnapshot implements backend.Snapshotter.
+func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir string) error {
+	settings, src, err := b.snapshotSource(spec)
+	if err != nil {
+		return err
+	}
+	if src.isCheckpoint() {
+		err = b.convert(ctx, src, settings, dir)
+	} else {
+		err = copyGGUF(src, settings, dir)
+	}
+	if err == nil {
+		path, _ := ggufIn(dir)
+		_, err = gguf.Read(path)
+	}
+	return err
+}
+
+func copyGGUF(src *source, settings *settings, dir string) error {
+	for i, path := range src.files {
+		err := copyFile(path, filepath.Join(dir, savedName(i, len(src.files))), src.size <= settings.copyLimit)
+		if errors.Is(err, errNoReflink) {
+			return tooLargeToCopy(src, settings)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errNoReflink = errors.New("the file cannot be reflinked")
+
+// copyFile never makes a hard link, through which a write would reach the store.
+func copyFile(from, to string, mayCopy bool) (err error) {
+	in, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, out.Close()) }()
+	switch {
+	case reflink(in, out) == nil:
+		return nil
+	case !mayCopy:
+		return errNoReflink
+	}
+	_, err = io.Copy(out, in)
+	return err
+}
+
+func (b *Backend) convert(ctx context.Context, src *source, settings *settings, dir string) error {
+	target := filepath.Join(dir, repository.GGUFFile)
+	if settings.quantization == "" {
+		return convert.Convert(ctx, src.checkpointDir, target)
+	}
+	_, library, err := b.openLibrary(ctx)
+	if err != nil {
+		return err
+	}
+	unquantized := filepath.Join(dir, "unquantized.gguf")
+	if err := convert.Convert(ctx, src.checkpointDir, unquantized); err != nil {
+		return err
+	}
+	if err := library.Quantize(unquantized, target, settings.quantization, b.opts.Threads); err != nil {
+		return fmt.Errorf("cannot quantize it to %s: %w; choose another kind with the parameter quantization", settings.quantization, err)
+	}
+	return os.Remove(unquantized)
+}
+
+// OpenSnapshot implements backend.Snapshotter.
+func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir string) (backend.Model, error) {
+	from := copied
+	if src, err := findSource(spec); err == nil && src.isCheckpoint() {
+		from = converted
+	}
+	path, _ := ggufIn(dir)
+	return b.openModel(ctx, spec, gguf.Parts(path), from)
+}
+
+// OpenConverted implements backend.Converter.
+func (b *Backend) OpenConverted(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	dir, err := os.MkdirTemp("", "neso-converted-")
+	if err != nil {
+		return nil, fmt.Errorf("there is no place to convert it in: %w; set TMPDIR, or use snapshots", err)
+	}
+	// The model holds its file open, so the room comes back however its process ends.
+	defer os.RemoveAll(dir)
+	if err := b.BuildSnapshot(ctx, spec, dir); err != nil {
+		return nil, err
+	}
+	return b.OpenSnapshot(ctx, spec, dir)
+}
