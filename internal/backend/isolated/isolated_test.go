@@ -28,10 +28,14 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	err := isolated.Work(func(kind string, threads isolated.Threads, _ *slog.Logger) backend.Backend {
-		if kind == "stub" {
+		switch kind {
+		case "stub":
 			return stub{where: fmt.Sprint("a worker on ", threads.Own)}
+		case "talker":
+			return &talker{threads: threads.Own}
+		default:
+			return onnx.New(onnxtest.Options())
 		}
-		return onnx.New(onnxtest.Options())
 	})
 	if err != nil {
 		fmt.Println(err)

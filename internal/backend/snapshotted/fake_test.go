@@ -25,7 +25,9 @@ import (
 
 func TestMain(m *testing.M) {
 	if os.Args[0] == "worker" {
-		_ = Work(context.Background(), func(struct{}) map[string]backend.Backend { return map[string]backend.Backend{"copier": copier{}} })
+		_ = Work(context.Background(), func(struct{}) map[string]backend.Backend {
+			return map[string]backend.Backend{"copier": copier{}, "converter": converter{}}
+		})
 		return
 	}
 	os.Exit(m.Run())
