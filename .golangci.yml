@@ -139,7 +139,7 @@ linters:
             &snapshot { pkg: neso/internal/snapshot, desc: it is in a higher layer },
           ]
         observe:
-          files: ["**/internal/observe/**", "**/internal/cpu/**", "!$test"]
+          files: ["**/internal/observe/**", "**/internal/cpu/**", "**/internal/memory/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot,
@@ -152,12 +152,13 @@ linters:
             *runtimes, *snapshot, *native,
             &observe { pkg: neso/internal/observe, desc: it is in a higher layer },
             &cpu { pkg: neso/internal/cpu, desc: it is in a higher layer },
+            &memory { pkg: neso/internal/memory, desc: it is in a higher layer },
           ]
         pb:
           files: ["**/internal/pb/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
-            *runtimes, *snapshot, *native, *observe, *cpu,
+            *runtimes, *snapshot, *native, *observe, *cpu, *memory,
             &infer { pkg: neso/internal/infer, desc: it is in a higher layer },
             &tensor { pkg: neso/internal/tensor, desc: it is in a higher layer },
           ]

@@ -31,6 +31,10 @@ func (x *exchange) generate() error {
 			return response.Err
 		}
 		if count++; count == 1 {
+			if x.reply, err = codec.Reserve(x.reply, &response); err != nil {
+				response.Release()
+				return x.aboutModel(err)
+			}
 			x.reply = g.flattener.Append(x.reply, g.request, &response)
 		}
 		response.Release()
@@ -156,6 +160,9 @@ type eventStream struct {
 func (s *eventStream) add(response *infer.Response) {
 	x := s.exchange
 	x.reply = append(x.reply, "data: "...)
+	if response.Err == nil {
+		x.reply, response.Err = codec.Reserve(x.reply, response)
+	}
 	if response.Err != nil {
 		x.reply = append(x.reply, errorBody(response.Err.Error())...)
 	} else {

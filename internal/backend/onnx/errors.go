@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"neso/internal/infer"
+	"neso/internal/memory"
 	"neso/internal/native/ort"
 )
 
@@ -35,10 +36,18 @@ func tidy(err error) error {
 	return errors.New(strings.TrimSuffix(strings.Join(strings.Fields(message), " "), "."))
 }
 
+func lacksMemory(err error) bool {
+	_, refused := errors.AsType[*memory.Shortage](err)
+	return refused || strings.Contains(err.Error(), "Failed to allocate memory") || strings.Contains(err.Error(), "bad_alloc")
+}
+
 // runError tells inputs that the graph cannot take from a failure of the runtime.
 func runError(model string, err error) error {
 	if errors.Is(err, ort.ErrNoValue) {
 		return infer.Errorf(infer.Unsupported, "model %s: %w, which a response cannot carry; ask for the other outputs by name", infer.Quote(model), err)
+	}
+	if lacksMemory(err) {
+		return infer.Errorf(infer.Unavailable, "model %s needs more memory for these inputs: %w; send smaller ones, or give the server more", infer.Quote(model), tidy(err))
 	}
 	native, ok := errors.AsType[*ort.Error](err)
 	if !ok {

@@ -154,6 +154,8 @@ func readExternal(path string, minSize int64) ([]byte, error) {
 
 func adviseOnLoad(err error) string {
 	switch message := err.Error(); {
+	case lacksMemory(err):
+		return "unload other models, or give the server more memory"
 	case strings.Contains(message, "IR version"):
 		return "export it with an older ir_version"
 	case strings.Contains(message, "official released onnx opset"), strings.Contains(message, "official support for domain"):

@@ -9,6 +9,7 @@ import (
 	"neso/internal/backend/batching"
 	"neso/internal/config"
 	"neso/internal/infer"
+	"neso/internal/memory"
 	"neso/internal/native/ort"
 	"neso/internal/pb"
 	"neso/internal/tensor"
@@ -131,7 +132,14 @@ func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []s
 	}
 	s := in.model.use()
 	defer s.users.Done()
+	shortages := memory.Process.Shortages()
 	results, err := in.runner.Run(ctx, s.session, inputs, outputs)
+	if memory.Process.Shortages() != shortages {
+		in.model.shrinkAfter(results)
+		if refusal := memory.Process.LastRefusal(); refusal != nil && err != nil && lacksMemory(err) {
+			err = refusal
+		}
+	}
 	s.stale.Store(true)
 	if err != nil {
 		return nil, runError(in.modelName, err)

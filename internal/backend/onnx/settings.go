@@ -40,7 +40,7 @@ var parameters = map[string]setter{
 	"enable_mem_arena":      flag(func(s *settings, on bool) { s.session.NoArena = !on }),
 	"enable_mem_pattern":    flag(func(s *settings, on bool) { s.session.NoMemoryPattern = !on }),
 
-	"memory.enable_memory_arena_shrinkage": setArenaShrinkage,
+	ort.ShrinkKey: setArenaShrinkage,
 
 	config.OwnPrefix + "isolate": flag(func(s *settings, on bool) { s.isolate = &on }),
 

@@ -12,6 +12,8 @@ import (
 )
 
 // callGlibc calls a function that only glibc has, or needs.
+//
+//go:uintptrescapes
 func callGlibc(name string, args ...uintptr) {
 	if address, err := purego.Dlsym(purego.RTLD_DEFAULT, name); err == nil {
 		purego.SyscallN(address, args...)

@@ -58,6 +58,7 @@ const (
 	getDimensionsCount                            function = 61
 	getDimensions                                 function = 62
 	createCpuMemoryInfo                           function = 69
+	allocatorAlloc                                function = 75
 	allocatorFree                                 function = 76
 	getAllocatorWithDefaultOptions                function = 78
 	releaseStatus                                 function = 93
@@ -116,11 +117,7 @@ type handle = uintptr
 // api is the library's table of functions.
 type api [tableSize]uintptr
 
-func openAPI(path string) (table *api, version string, err error) {
-	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
-	if err != nil {
-		return nil, "", err
-	}
+func openAPI(library handle) (table *api, version string, err error) {
 	getAPIBase, err := purego.Dlsym(library, "OrtGetApiBase")
 	if err != nil {
 		return nil, "", fmt.Errorf("it is not ONNX Runtime: %w", err)

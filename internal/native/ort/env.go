@@ -8,6 +8,9 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"neso/internal/memory"
+	"neso/internal/native/libc"
 )
 
 // An Env is the open library, with the thread pool that sessions share.
@@ -43,10 +46,19 @@ func Open(library string, threads int, log *slog.Logger) (*Env, error) {
 	return process.env, nil
 }
 
-func open(library string, threads int, log *slog.Logger) (*Env, error) {
+func open(path string, threads int, log *slog.Logger) (*Env, error) {
+	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
+	if err != nil {
+		return nil, err
+	}
 	a, version, err := openAPI(library)
 	if err != nil {
 		return nil, err
+	}
+	// Every tensor and arena comes from that operator. The library's own limit is for
+	// an arena that all sessions share, which would hide what each model holds.
+	if err := libc.VetoAlignedNew(library, memory.Process.Allocate); err != nil {
+		log.Warn("cannot limit ONNX Runtime's memory, so a request can exhaust the server's; isolate the models that take inputs of any size", "error", err)
 	}
 	var pool handle
 	if err := a.call(createThreadingOptions, uintptr(unsafe.Pointer(&pool))); err != nil {

@@ -76,7 +76,7 @@ func declaredConstants(t *testing.T) (claims []string) {
 }
 
 func TestAnotherLibraryIsRefused(t *testing.T) {
-	if _, _, err := openAPI("libm.so.6"); err == nil || !strings.Contains(err.Error(), "not ONNX Runtime") {
+	if _, err := open("libm.so.6", 1, nil); err == nil || !strings.Contains(err.Error(), "not ONNX Runtime") {
 		t.Errorf("got %v", err)
 	}
 }

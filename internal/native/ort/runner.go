@@ -14,6 +14,9 @@ import (
 // ErrNoValue says that an optional output holds nothing.
 var ErrNoValue = errors.New("it is optional, and holds nothing")
 
+// ShrinkKey is the run setting that names the arenas to shrink after each run.
+const ShrinkKey = "memory.enable_memory_arena_shrinkage"
+
 // A Runner makes one run at a time. It keeps the arguments of its calls, so that
 // a run allocates little more than its results.
 type Runner struct {
@@ -97,6 +100,19 @@ func (r *Runner) run(ctx context.Context, s *Session) error {
 		}
 	}
 	return err
+}
+
+// Shrink frees the parts of a session's arena that are not in use. The library does
+// so only at the end of a run, so this makes one that stops before its first operator.
+func (s *Session) Shrink(anyOutput string) {
+	r, err := s.env.NewRunner(map[string]string{ShrinkKey: "cpu:0"})
+	if err != nil {
+		return
+	}
+	defer r.Close()
+	_ = s.env.api.call(runOptionsSetTerminate, r.options) // cannot fail
+	results, _ := r.Run(context.Background(), s, nil, []string{anyOutput})
+	tensor.ReleaseAll(results)
 }
 
 func (r *Runner) releaseValues() {

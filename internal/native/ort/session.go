@@ -86,7 +86,22 @@ func (e *Env) NewSession(ctx context.Context, source Source, opts SessionOptions
 	if err != nil {
 		return nil, err
 	}
+	s.beginArena()
 	return s, nil
+}
+
+// beginArena keeps the arena's first region small, as Shrink never frees that one.
+func (s *Session) beginArena() {
+	a := s.env.api
+	var allocator handle
+	if a.call(createAllocator, s.handle, s.env.cpuMemory, uintptr(unsafe.Pointer(&allocator))) != nil {
+		return
+	}
+	defer a.invoke(releaseAllocator, allocator)
+	var address uintptr
+	if a.call(allocatorAlloc, allocator, 1, uintptr(unsafe.Pointer(&address))) == nil {
+		_ = a.call(allocatorFree, allocator, address) // cannot fail
+	}
 }
 
 // Close frees the session, once its runners are idle. Their outputs stay valid.

@@ -12,6 +12,9 @@ import (
 // then the outputs that the caller wanted as binary. It also returns the length
 // of the JSON.
 func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, jsonLength int, err error) {
+	if dst, err = reserve(dst, response, d.wantsBinary); err != nil {
+		return dst, 0, err
+	}
 	start := len(dst)
 	dst = append(dst, '{')
 	if r.ID != "" {
