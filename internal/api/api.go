@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"neso/internal/infer"
+	"neso/internal/llm"
 	"neso/internal/pb"
 )
 
@@ -17,6 +18,7 @@ const MaxListed = 4096
 type Server interface {
 	infer.Invoker
 	infer.Controller
+	LanguageServer
 
 	// Push adds a version to a repository and loads it. The archive is a tar file in
 	// repository.Receive's layout. With infer.Latest it takes the next number.
@@ -38,4 +40,12 @@ type Server interface {
 	Statistics(model string, version int64) (*pb.ModelStatisticsResponse, error)
 	// Index lists the repositories' models, or only those that are ready.
 	Index(onlyReady bool) (*pb.RepositoryIndexResponse, error)
+}
+
+// A LanguageServer is the part of a Server that knows the models with text tensors.
+type LanguageServer interface {
+	// LanguageModels lists their versions by name and then number, and wakes none.
+	LanguageModels() ([]llm.Listing, error)
+	// HoldLanguageModel wakes the model if need be. It refuses one of any other kind.
+	HoldLanguageModel(ctx context.Context, model string, version int64) (llm.Held, error)
 }

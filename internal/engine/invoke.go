@@ -46,6 +46,11 @@ func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
 	if err != nil {
 		return err
 	}
+	return e.schedule(r, v, c, unary)
+}
+
+// schedule takes over one use of v.
+func (e *Engine) schedule(r *infer.Request, v *lifecycle.Version, c *call, unary bool) (err error) {
 	r.Version = v.Number
 	if unary && v.Config.GetModelTransactionPolicy().GetDecoupled() {
 		err = infer.Errorf(infer.Unsupported, "model %s is decoupled, so it may answer any number of times; call it on a gRPC stream", infer.Quote(r.Model))
