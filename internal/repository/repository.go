@@ -131,7 +131,7 @@ func isHousekeeping(name string) bool {
 		return true
 	}
 	// Kubernetes keeps a volume's contents in "..data" and "..TIMESTAMP".
-	for _, prefix := range []string{"..", "._", ".#", ".Trash", "PaxHeaders", stagingPrefix} {
+	for _, prefix := range []string{"..", "._", ".#", ".Trash", "PaxHeaders", stagingPrefix, pullPrefix} {
 		if strings.HasPrefix(name, prefix) {
 			return true
 		}
