@@ -17,6 +17,7 @@ import (
 	"neso/internal/api/httpapi"
 	"neso/internal/cpu"
 	"neso/internal/engine"
+	"neso/internal/llm/chat"
 	"neso/internal/observe"
 )
 
@@ -63,6 +64,9 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	s := newServer(opts)
 	defer s.stopBackends()
+	templates := chat.NewRenderer(s.Log)
+	defer templates.Close()
+	s.HTTP.Templates = templates
 	err := await(ctx, s.engine.Start)
 	if ctx.Err() != nil {
 		s.Log.Info("stopped while loading")

@@ -17,6 +17,7 @@ const (
 	idle      phase = iota // a request
 	receiving              // the rest of a request
 	running                // the server
+	attended               // the same, and it needs no sweeps to notice a hang-up
 	sending                // the client, to read the response
 	phases
 )
@@ -40,6 +41,8 @@ type conn struct {
 	spinner   spinner
 	knownHost string    // the last Host header that the policy allowed
 	exchange  *exchange // held until the response is written
+	// attending is closed when attend's goroutine has ended. It is nil if there is none.
+	attending chan struct{}
 }
 
 func newConn(socket net.Conn, policy *policy) *conn {
@@ -66,6 +69,32 @@ func (c *conn) observe(state fasthttp.ConnState) {
 	}
 }
 
+// attend is the watcher's watch for a request that is sure to take long, once its body is
+// read. A goroutine costs more to begin with, but then sleeps, where a sweep every few
+// milliseconds would take a processor from the model's threads.
+func (c *conn) attend() {
+	if c.enter(attended); c.attending != nil {
+		return // since the last request, which this one arrived with
+	}
+	done := make(chan struct{})
+	c.attending = done
+	go func() {
+		defer close(done)
+		if awaitHangUp(c.Conn) {
+			c.cancel()
+		}
+	}()
+}
+
+// stopAttending must come before the next read.
+func (c *conn) stopAttending() {
+	// These fail only if the socket is closed, which ends the wait too.
+	_ = c.SetReadDeadline(time.Unix(1, 0))
+	<-c.attending
+	_ = c.SetReadDeadline(time.Time{})
+	c.attending = nil
+}
+
 func (c *conn) releaseExchange() {
 	if c.exchange != nil {
 		c.exchange.release()
@@ -74,6 +103,9 @@ func (c *conn) releaseExchange() {
 }
 
 func (c *conn) Read(p []byte) (int, error) {
+	if c.attending != nil {
+		c.stopAttending()
+	}
 	if state := c.state.Load(); state != 0 && phaseOf(state) == idle {
 		c.spinner.await(c.Conn)
 	}
@@ -104,6 +136,9 @@ func (c *conn) Close() error { return nil }
 func (c *conn) finish() {
 	defer c.abort()
 	c.releaseExchange()
+	if c.attending != nil {
+		c.stopAttending()
+	}
 	socket, ok := c.Conn.(interface{ CloseWrite() error })
 	if !ok || phaseOf(c.state.Load()) == idle {
 		return

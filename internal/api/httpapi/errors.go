@@ -8,6 +8,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"neso/internal/api/httpapi/codec"
+	"neso/internal/api/openai"
 	"neso/internal/infer"
 )
 
@@ -44,9 +45,27 @@ func errorBody(message string) []byte {
 }
 
 func refuse(ctx *fasthttp.RequestCtx, status int, message string) {
+	if speaksOpenAI(ctx) {
+		sendError(ctx, status, openai.ErrorBody(status, message))
+	} else {
+		sendError(ctx, status, errorBody(message))
+	}
+}
+
+// fail answers with a handler's error.
+func fail(ctx *fasthttp.RequestCtx, err error) {
+	if speaksOpenAI(ctx) {
+		status, body := openai.Failure(err)
+		sendError(ctx, status, body)
+	} else {
+		sendError(ctx, statusOf(err), errorBody(err.Error()))
+	}
+}
+
+func sendError(ctx *fasthttp.RequestCtx, status int, body []byte) {
 	ctx.SetStatusCode(status)
 	ctx.SetContentType(jsonType)
-	ctx.Response.SetBodyRaw(errorBody(message))
+	ctx.Response.SetBodyRaw(body)
 }
 
 // refuseMalformed answers what fasthttp could not read as a request.

@@ -60,11 +60,15 @@ func (x *exchange) generateStream() error {
 		}
 		stream.add(&first)
 	}
+	x.sendEvents(stream)
+	return nil
+}
+
+func (x *exchange) sendEvents(stream io.ReadCloser) {
 	x.http.SetContentType(eventStreamType)
 	x.http.Response.Header.Set("Cache-Control", "no-cache")
 	x.http.Response.Header.Set("X-Accel-Buffering", "no") // or nginx holds events back
 	x.http.SetBodyStream(stream, -1)
-	return nil
 }
 
 // A generation is a request under way, and the sink for its responses.

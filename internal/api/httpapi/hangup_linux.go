@@ -1,7 +1,9 @@
 package httpapi
 
 import (
+	"errors"
 	"net"
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,9 +20,26 @@ func hungUp(socket net.Conn) bool {
 		return true
 	}
 	closed := false
-	err = raw.Control(func(fd uintptr) {
-		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
-		closed = err == nil && ready > 0
-	})
+	err = raw.Control(func(fd uintptr) { closed = peerClosed(fd) })
 	return closed || err != nil
+}
+
+// awaitHangUp is hungUp that waits, until the socket's read deadline. It reads nothing,
+// but no other goroutine can meanwhile.
+func awaitHangUp(socket net.Conn) bool {
+	source, ok := socket.(syscall.Conn)
+	if !ok {
+		return false
+	}
+	raw, err := source.SyscallConn()
+	return err != nil || !errors.Is(raw.Read(peerClosed), os.ErrDeadlineExceeded)
+}
+
+func peerClosed(fd uintptr) bool {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+		if !errors.Is(err, unix.EINTR) {
+			return err == nil && ready > 0
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"neso/internal/api/openai"
 	"neso/internal/infer"
 )
 
@@ -25,9 +26,10 @@ type route struct {
 
 // routes are tried in order, so inference comes first.
 var routes = func() (table []route) {
-	add := func(path string, get, post handler) {
-		table = append(table, route{strings.Split("/v2"+path, "/")[1:], get, post})
+	addPath := func(path string, get, post handler) {
+		table = append(table, route{strings.Split(path, "/")[1:], get, post})
 	}
+	add := func(path string, get, post handler) { addPath("/v2"+path, get, post) }
 	addForModel := func(path string, get, post handler) {
 		add("/models/MODEL"+path, get, post)
 		add("/models/MODEL/versions/VERSION"+path, get, post)
@@ -35,6 +37,11 @@ var routes = func() (table []route) {
 	addForModel("/infer", nil, (*exchange).infer)
 	addForModel("/generate", nil, (*exchange).generate)
 	addForModel("/generate_stream", nil, (*exchange).generateStream)
+	addPath("/v1/chat/completions", nil, callModel((*openai.Service).Chat))
+	addPath("/v1/completions", nil, callModel((*openai.Service).Complete))
+	addPath("/v1/embeddings", nil, callModel((*openai.Service).Embed))
+	addPath("/v1/models", (*exchange).listModels, nil)
+	addPath("/v1/models/MODEL", (*exchange).retrieveModel, nil)
 	add("/health/live", succeed, nil)
 	add("/health/ready", (*exchange).serverReady, nil)
 	add("", (*exchange).serverMetadata, nil)
@@ -132,7 +139,7 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 	x.server, x.conn, x.http = s, c, ctx
 	c.exchange = x
 	if err := x.dispatch(); err != nil {
-		refuse(ctx, statusOf(err), err.Error())
+		fail(ctx, err)
 	}
 }
 
@@ -161,6 +168,9 @@ func (x *exchange) dispatch() error {
 			return err
 		}
 		return serve(x)
+	}
+	if speaksOpenAI(x.http) {
+		return infer.Errorf(infer.NotFound, "no route for %s; under /v1 there are models, chat/completions, completions and embeddings", infer.Quote(string(path)))
 	}
 	return infer.Errorf(infer.NotFound, "no route for %s; inference is POST /v2/models/NAME/infer, and POST /v2/repository/index lists the models", infer.Quote(string(path)))
 }

@@ -1,4 +1,5 @@
-// Package httpapi serves the KServe v2 protocol, with Triton's extensions, over HTTP.
+// Package httpapi serves the KServe v2 protocol, with Triton's extensions, over HTTP,
+// and carries OpenAI's beside it.
 package httpapi
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"neso/internal/api"
+	"neso/internal/api/openai"
 )
 
 // DefaultMaxInputSize is the limit on a request's size when Options gives none.
@@ -37,7 +39,9 @@ type Options struct {
 	AllowedOrigins, AllowedHosts []string
 	// Spin lets a lone, quick client keep a processor awake between its requests.
 	Spin bool
-	Log  *slog.Logger
+	// Templates is needed for chat completions only.
+	Templates openai.Renderer
+	Log       *slog.Logger
 }
 
 // A Server answers HTTP requests from an api.Server.
@@ -47,6 +51,7 @@ type Options struct {
 // accepting for good when descriptors run out, and resets a timer twice a request.
 type Server struct {
 	api     api.Server
+	openai  openai.Service
 	options Options
 	http    fasthttp.Server
 	conns   *watcher
@@ -64,6 +69,7 @@ func New(server api.Server, options Options) *Server {
 	options.MaxInputSize = min(cmp.Or(options.MaxInputSize, DefaultMaxInputSize), math.MaxInt/8)
 	options.Log = cmp.Or(options.Log, slog.Default())
 	s := &Server{api: server, options: options, conns: newWatcher()}
+	s.openai = openai.Service{Models: server, Templates: options.Templates}
 	s.http = fasthttp.Server{
 		Handler:      s.handle,
 		ErrorHandler: refuseMalformed,

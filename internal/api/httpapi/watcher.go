@@ -114,7 +114,7 @@ func (w *watcher) abortAll() (lost bool) {
 	defer w.mu.Unlock()
 	for c := range w.conns {
 		current := phaseOf(c.state.Load())
-		lost = lost || current == running || current == sending
+		lost = lost || current == running || current == attended || current == sending
 		c.abort()
 	}
 	return lost
@@ -147,6 +147,7 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 			*seen = sighting{state, now}
 		case current == running:
 			slow = append(slow, c)
+		case current == attended:
 		case now.Sub(seen.since) >= patience(current, w.draining):
 			c.abort()
 		}
