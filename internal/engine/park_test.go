@@ -41,7 +41,7 @@ func (b *parkingBackend) Open(ctx context.Context, spec backend.Spec) (backend.M
 }
 
 func (m *parkingModel) Describe() config.Description {
-	return config.Description{Parks: true, Language: &llm.Traits{}}
+	return config.Description{Parks: true, MapsSource: true, Language: &llm.Traits{}}
 }
 
 func (m *parkingModel) Memory() backend.Memory {
@@ -221,6 +221,28 @@ func TestAModelThatDoesNotParkInTimeIsClosed(t *testing.T) {
 		f.parkInTurn("dawdling")
 		f.equal(<-f.askSlowly("dawdling", time.Minute), "dawdling 2")
 		f.equal(f.events(), "open dawdling 2, open dawdling 2, park dawdling 2, close dawdling 2")
+	})
+}
+
+func TestAModelWhoseMappedFileIsRewrittenWaitsForTheWriter(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		b := &parkingBackend{fakeBackend: f.backend}
+		f.opts.Models.Backends["fake"] = b
+		f.model("a", "", "old")
+		f.start()
+		file, err := os.Create(filepath.Join(f.root, "a/1/script"))
+		f.must(err)
+		b.newest.Load().spec.Unfit()
+		f.equal(f.events(), "open old, close old")
+
+		answer := f.askSlowly("a", 0)
+		for range 20 {
+			time.Sleep(time.Second)
+			_, err = file.WriteString("n")
+			f.must(err)
+		}
+		f.must(file.Close())
+		f.equal(<-answer, strings.Repeat("n", 20))
 	})
 }
 

@@ -184,22 +184,3 @@ func (m *Manager) fallBack(e *model, failed *plan, cause error) error {
 	_ = m.failed(e, infer.Latest, cause) // keeps the reason in the index
 	return nil
 }
-
-// replace answers a backend that finds its open model unfit. Requests wait for the
-// new load, and get no more answers from the old.
-func (m *Manager) replace(e *model, unfit *weights) {
-	if e.turn.acquire(m.life) != nil {
-		return
-	}
-	defer e.turn.release()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.discardParked(func(p *parking) bool { return p.weights == unfit })
-	for v := range e.versions() {
-		if v.weights == unfit {
-			m.tasks.Go(m.takeOut(e, e.offers))
-			m.beginWake(e)
-			return
-		}
-	}
-}

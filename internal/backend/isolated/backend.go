@@ -52,7 +52,7 @@ type Options struct {
 // Wrap returns b with isolation. The result is a backend.Snapshotter or Converter if
 // b is: its caller finds and holds the snapshot, and a worker only opens the folder.
 func Wrap(b Assessor, opts Options) backend.Backend {
-	w := &wrapper{b, opts}
+	w := &wrapper{Assessor: b, opts: opts}
 	switch saver := b.(type) {
 	case backend.Converter:
 		return &converter{snapshotter{w, saver}}
@@ -65,7 +65,8 @@ func Wrap(b Assessor, opts Options) backend.Backend {
 
 type wrapper struct {
 	Assessor
-	opts Options
+	opts   Options
+	warned warnings
 }
 
 func (w *wrapper) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
@@ -76,6 +77,10 @@ func (w *wrapper) place(ctx context.Context, spec backend.Spec, from origin) (ba
 	assessment, err := w.Assess(ctx, spec, from.SnapshotDir)
 	if err != nil {
 		return nil, err
+	}
+	if assessment.Always {
+		// Its wakes, and its move to a snapshot, would each repeat the warnings of the load.
+		spec.Log = w.warned.once(spec)
 	}
 	if assessment.isolates(spec) {
 		return startModel(ctx, w.opts, spec, from, assessment)

@@ -2,9 +2,13 @@ package isolated
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
+	"time"
 
+	"neso/internal/backend"
 	"neso/internal/worker"
 )
 
@@ -18,6 +22,34 @@ type logRecord struct {
 
 func (r *logRecord) writeTo(ctx context.Context, log *slog.Logger) {
 	log.Log(ctx, r.Level, r.Message, r.Attrs...)
+}
+
+// repeatAfter is how long a version goes without being given the same warning.
+const repeatAfter = time.Hour
+
+// warnings remembers those that were given lately. The zero value is ready for use.
+type warnings struct{ given sync.Map }
+
+// once returns spec's log without the repeats.
+func (w *warnings) once(spec backend.Spec) *slog.Logger {
+	return slog.New(&unrepeated{spec.Log.Handler(), w, spec.VersionDir})
+}
+
+type unrepeated struct {
+	slog.Handler
+	warnings *warnings
+	scope    string
+}
+
+func (u *unrepeated) Handle(ctx context.Context, r slog.Record) error {
+	if r.Level == slog.LevelWarn {
+		key := fmt.Sprint(u.scope, r.Message, slices.Collect(r.Attrs))
+		if _, again := u.warnings.given.LoadOrStore(key, true); again {
+			return nil
+		}
+		time.AfterFunc(repeatAfter, func() { u.warnings.given.Delete(key) })
+	}
+	return u.Handler.Handle(ctx, r)
 }
 
 // A forwarder is a slog.Handler that sends records to the server, with values as text.

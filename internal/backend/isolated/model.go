@@ -31,7 +31,7 @@ type model struct {
 
 	// Set by the first process, which a later one must match.
 	description *config.Description
-	edition     repository.Stamp
+	files       stamps
 
 	declared atomic.Pointer[backend.Memory] // what a language model last said that it holds
 	parked   atomic.Bool
@@ -99,7 +99,7 @@ var errEdited = errors.New("its files have changed since it was loaded; load it 
 func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 	first := m.description == nil
 	if first {
-		m.edition = m.stamp()
+		m.files = m.stamp()
 	} else if m.description.Language != nil && m.spec.Report != nil {
 		m.spec.Report(llm.Report{}) // its sequences and its cache went with the last process
 	}
@@ -112,7 +112,7 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 		m.description = &opened.Description
 		return err
 	}
-	if m.stamp() != m.edition {
+	if now := m.stamp(); now.edition != m.files.edition || m.description.MapsSource && now.strict != m.files.strict {
 		m.unfit() // or another model would answer, under this one's configuration
 		return errEdited
 	}
@@ -125,12 +125,15 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 	return err
 }
 
-// stamp covers what a worker opens. A snapshot does not change.
-func (m *model) stamp() (stamp repository.Stamp) {
+// stamps cover what a worker opens. The strict one also sees a write that kept the file's time.
+type stamps struct{ edition, strict repository.Stamp }
+
+// stamp is zero for a snapshot, which does not change.
+func (m *model) stamp() (now stamps) {
 	if m.args.From.SnapshotDir == "" {
-		stamp = repository.StampEdition(m.spec.Dir, m.spec.Version)
+		now = stamps{repository.StampEdition(m.spec.Dir, m.spec.Version), repository.StampVersion(m.spec.Dir, m.spec.Version)}
 	}
-	return stamp
+	return now
 }
 
 func (m *model) Describe() config.Description { return *m.description }

@@ -217,6 +217,9 @@ func TestATalkerGetsItsWorkerWhateverItsConfigSays(t *testing.T) {
 	converted, err := c.backend.OpenConverted(t.Context(), c.spec)
 	c.must(err)
 	c.must(converted.Close())
+	if warnings := strings.Count(c.log(), "WARN"); warnings != 1 {
+		t.Errorf("three loads gave %d warnings, want 1", warnings)
+	}
 }
 
 func TestAStreamThatIsNotReadHoldsUpOnlyItself(t *testing.T) {
