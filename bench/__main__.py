@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import python_models, report, serving, starting, swapping, waking
+from bench import llm, python_models, report, serving, starting, swapping, waking
 from bench.compare import BenchError, Row, Run
 from e2e import harness
 
@@ -15,6 +15,7 @@ ROWS: dict[str, Row] = {
     **python_models.ROWS,
     **swapping.ROWS,
     **waking.ROWS,
+    **llm.ROWS,
     **starting.ROWS,
 }
 

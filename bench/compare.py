@@ -88,24 +88,25 @@ def median_interval(values: Sequence[float]) -> tuple[float, float] | None:
     return interval
 
 
-def summarize(work: str, peer: str, target: float, rates: Sequence[Pair]) -> Result:
+def summarize(work: str, peer: str, target: float | None, rates: Sequence[Pair]) -> Result:
     """Judges Neso's rate, which should be at least target times the peer's."""
     ratio, met = _judge([ours / theirs for ours, theirs in rates], "as fast", target, floor=True)
     sides = _sides(rates, peer, lambda rate: f"{rate:,.0f}/s")
-    return Result(work, *sides, ratio, f"at least {target:g}x", met)
+    return Result(work, *sides, ratio, _wanted("at least", target), met)
 
 
-def summarize_speedup(work: str, peer: str, target: float, seconds: Sequence[Pair]) -> Result:
+def summarize_speedup(
+    work: str, peer: str, target: float | None, seconds: Sequence[Pair]
+) -> Result:
     """Judges Neso's time, which should be at least target times shorter than the peer's."""
     ratio, met = _judge([theirs / ours for ours, theirs in seconds], "sooner", target, floor=True)
-    return Result(work, *_sides(seconds, peer, _duration), ratio, f"at least {target:g}x", met)
+    return Result(work, *_sides(seconds, peer, _duration), ratio, _wanted("at least", target), met)
 
 
 def summarize_time(work: str, peer: str, target: float | None, seconds: Sequence[Pair]) -> Result:
     """Judges Neso's time, which should be at most target times the peer's."""
     ratio, met = _judge([ours / theirs for ours, theirs in seconds], "as long", target, floor=False)
-    wanted = "" if target is None else f"at most {target:g}x"
-    return Result(work, *_sides(seconds, peer, _duration), ratio, wanted, met)
+    return Result(work, *_sides(seconds, peer, _duration), ratio, _wanted("at most", target), met)
 
 
 def summarize_memory(work: str, size: float, limit: float) -> Result:
@@ -131,6 +132,10 @@ def _judge(
     if PARITY[0] <= target <= PARITY[1] and interval[0] <= target <= interval[1]:
         return words, "within the interval"
     return words, "no"
+
+
+def _wanted(bound: str, target: float | None) -> str:
+    return "" if target is None else f"{bound} {target:g}x"
 
 
 def _sides(pairs: Sequence[Pair], peer: str, show: Callable[[float], str]) -> tuple[str, str]:

@@ -73,6 +73,26 @@ def _signal_all(pids: list[int], signum: int) -> None:
             os.kill(pid, signum)
 
 
+def wait_until_idle(pid: int, timeout: float = 120) -> None:
+    """Waits until a process and its descendants have all but stopped using the processors."""
+
+    def ticks() -> int:
+        total = 0
+        for member in family(pid):
+            with suppress(*_GONE):
+                fields = Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()
+                total += int(fields[11]) + int(fields[12])  # utime and stime
+        return total
+
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        before = ticks()
+        time.sleep(0.2)
+        if abs(ticks() - before) <= 1:
+            return
+    raise BenchError(f"process {pid} was still busy after {timeout:g} s with nothing to do")
+
+
 def require_room(directory: Path, size: float) -> None:
     if (free := shutil.disk_usage(directory).free) < size:
         raise BenchError(
