@@ -27,10 +27,14 @@ func (*program) modelCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.PersistentFlags().StringP("url", "u", "", "the server's HTTP `ADDRESS` (default $NESO_URL, or "+defaultURL+")")
-	_ = cmd.RegisterFlagCompletionFunc("url", cobra.NoFileCompletions) // fails only for a missing flag
+	addURLFlag(cmd)
 	cmd.AddCommand(modelListCommand(), modelLoadCommand(), modelUnloadCommand(), modelPushCommand(), modelRollbackCommand())
 	return cmd
+}
+
+func addURLFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().StringP("url", "u", "", "the server's HTTP `ADDRESS` (default $NESO_URL, or "+defaultURL+")")
+	_ = cmd.RegisterFlagCompletionFunc("url", cobra.NoFileCompletions) // fails only for a missing flag
 }
 
 // drivesServer has cmd take the arguments that its Use names, and call run with the
