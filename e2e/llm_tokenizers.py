@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import sentencepiece
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
 CHAT_TEMPLATE = (
@@ -43,7 +43,7 @@ BYTE_LEVEL = ["llama3", "qwen2", "tekken", "smollm", "gpt2"]
 KINDS = [*BYTE_LEVEL, "llama2.model", "mistral.model", "llama2", "mistral"]
 
 _SPECIAL = ["<|im_start|>", "<|im_end|>"]
-_ADDED = ["<tool_call>"]
+_ADDED = [AddedToken("<tool_call>", normalized=False)]
 
 
 def write(folder: Path, kind: str) -> dict[str, int]:

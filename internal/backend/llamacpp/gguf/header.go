@@ -87,10 +87,10 @@ func identify(start []byte) string {
 		return "it is a Git LFS pointer; run `git lfs pull` to fetch the weights"
 	case begins("lmgg"), begins("fmgg"), begins("tjgg"):
 		return "it is in the older GGML format; get a GGUF of the model, or serve the original checkpoint"
-	case begins("<"), begins("{"):
-		return "it is text, perhaps a web page or an error saved in its place; download it again"
 	case len(start) > 9 && string(start[7:10]) == "\x00{\"":
 		return "it is a safetensors file; name it model.safetensors, beside its config.json and tokenizer"
+	case begins("<"), begins("{"):
+		return "it is text, perhaps a web page or an error saved in its place; download it again"
 	}
 	return fmt.Sprintf("it begins with %q; download or copy it again", start[:min(len(start), 8)])
 }

@@ -16,23 +16,10 @@ type Source struct {
 	Data func(io.Writer) error
 }
 
-// Size returns how many bytes Write would write.
-func Size(metadata Metadata, tensors []Source) (int64, error) {
-	w := newWriter(io.Discard)
-	if err := w.header(metadata, tensors); err != nil {
-		return 0, err
-	}
-	size := w.written
-	for _, t := range tensors {
-		size += alignUp(t.Bytes(), defaultAlignment)
-	}
-	return size, nil
-}
-
 // Write streams a file to out; the same arguments give the same bytes. A value is a uint16,
 // uint32, int32, uint64, float32, bool or string, or a slice of int32, float32 or string.
 func Write(out io.Writer, metadata Metadata, tensors []Source) error {
-	w := newWriter(out)
+	w := &writer{out: bufio.NewWriterSize(out, 256<<10)}
 	if err := w.header(metadata, tensors); err != nil {
 		return err
 	}
@@ -55,8 +42,6 @@ type writer struct {
 	written int64
 	scratch []byte
 }
-
-func newWriter(out io.Writer) *writer { return &writer{out: bufio.NewWriterSize(out, 256<<10)} }
 
 func (w *writer) Write(p []byte) (int, error) {
 	w.written += int64(len(p))
