@@ -40,6 +40,9 @@ type Interrupt struct{ word atomic.Uint32 }
 // Set raises or clears the interrupt.
 func (i *Interrupt) Set(raised bool) { i.word.Store(uint32(cBool(raised))) }
 
+// Raised reports whether it is set.
+func (i *Interrupt) Raised() bool { return i.word.Load() != 0 }
+
 // ErrInterrupted is Decode's error after an Interrupt. The cache may hold part of the batch.
 var ErrInterrupted = errors.New("the step was interrupted")
 
