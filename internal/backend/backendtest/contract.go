@@ -34,9 +34,12 @@ output [{ name: "SUM" data_type: TYPE_FP32 dims: -1 }, { name: "DIFFERENCE" data
 type Subject struct {
 	Backend backend.Backend
 	// File is the model's name within its version folder, and Content is a model
-	// that returns A+B and A-B.
+	// that returns A+B and A-B, unless it is a language model.
 	File    string
 	Content []byte
+	// Language says that Content continues any text for 200 tokens, by the tensors of
+	// package llm, and needs no configuration.
+	Language bool
 
 	fromSnapshot bool
 }
@@ -52,12 +55,16 @@ func Run(t *testing.T, s Subject) {
 }
 
 func (s Subject) serving(t *testing.T) {
+	t.Run("memory is accounted for", s.memory)
+	if s.Language {
+		s.generating(t)
+		return
+	}
 	t.Run("each request gets its own rows and outputs", s.ownRows)
 	t.Run("instances run at the same time", s.concurrentInstances)
 	t.Run("a cancelled request is answered and spares the others", s.cancellation)
 	t.Run("a bad request spares the others", s.badRequest)
 	t.Run("outputs outlive the inputs and the model", s.outputLifetime)
-	t.Run("memory is accounted for", s.memory)
 }
 
 func (s Subject) memory(t *testing.T) {
@@ -152,7 +159,9 @@ func (s Subject) write(t *testing.T) (backend.Spec, *config.Draft) {
 	versionDir := filepath.Join(dir, "1")
 	must(t, os.MkdirAll(versionDir, 0o755))
 	must(t, os.WriteFile(filepath.Join(versionDir, s.File), s.Content, 0o644))
-	must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(configText), 0o644))
+	if !s.Language {
+		must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(configText), 0o644))
+	}
 	draft, err := config.Load(dir, "")
 	must(t, err)
 	must(t, draft.Resolve("subject", config.Options{AutoComplete: true}))

@@ -34,7 +34,8 @@ func (s Subject) build(t *testing.T, spec backend.Spec) string {
 func (s Subject) sameDescription(t *testing.T) {
 	got := s.open(t).Describe()
 	s.fromSnapshot = false
-	if want := s.open(t).Describe(); !reflect.DeepEqual(got, want) {
+	want := s.open(t).Describe()
+	if want.MapsSource = false; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -84,9 +84,6 @@ func (in *instance) serve(r *infer.Request) ([]tensor.Tensor, error) {
 }
 
 func (in *instance) generate(r *infer.Request, wanted []output) ([]tensor.Tensor, error) {
-	if in.description.Language.EmbedsOnly {
-		return nil, invalid("it is an encoder, and generates no text; send an %s, or use /v1/embeddings", llm.EmbeddingRequest)
-	}
 	stream := boolInput(r, llm.Stream, false)
 	echo := !boolInput(r, llm.ExcludeInputInOutput, stream)
 	switch {
@@ -99,7 +96,7 @@ func (in *instance) generate(r *infer.Request, wanted []output) ([]tensor.Tensor
 	if err != nil {
 		return nil, err
 	}
-	request := generator.Request{Sampling: sampling, Arrival: r.Received}
+	request := generator.Request{Sampling: sampling, Arrival: r.Received, Whole: !stream}
 	if sampling.Logprobs == nil && slices.Contains(wanted, cumulativeLogprob) {
 		request.Sampling.Logprobs = new(0)
 	}

@@ -70,6 +70,11 @@ func (b *Backend) openModel(ctx context.Context, spec backend.Spec, paths []stri
 		return nil, err
 	}
 	options := settings.generator
+	options.StallAfter = config.OwnSettings(spec.Config).HangTimeout
+	if _, own := spec.Config.GetParameters()["context_length"]; !own {
+		// The server's default is for many models, and must not fail one with a shorter context.
+		options.ContextLength = min(options.ContextLength, header.Setting("context_length"))
+	}
 	if from == inPlace {
 		options.Intact = m.intact
 	}

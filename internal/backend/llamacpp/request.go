@@ -2,7 +2,6 @@ package llamacpp
 
 import (
 	"encoding/binary"
-	"unicode/utf8"
 
 	"neso/internal/infer"
 	"neso/internal/llm"
@@ -72,16 +71,6 @@ func (in *instance) promptOf(r *infer.Request, needText bool) (tokens []int32, t
 	return tokens, text, err
 }
 
-// A text is not tokenized if it would need tokens of longToken bytes to fit, since that
-// cannot be cancelled. Up to alwaysCounted bytes it is, so that the error has the count.
-const longToken, alwaysCounted = 32, 1 << 20
-
 func (in *instance) tokenize(r *infer.Request, text string) ([]int32, error) {
-	switch limit := in.description.Language.ContextLength; {
-	case len(text) > max(alwaysCounted, longToken*limit):
-		return nil, invalid("the prompt has %d bytes, far more than fit in the context length of %d tokens; shorten it", len(text), limit)
-	case !utf8.ValidString(text):
-		return nil, invalid("the prompt is not valid UTF-8")
-	}
 	return in.generator.Tokenize(text, boolInput(r, llm.AddSpecialTokens, true))
 }
