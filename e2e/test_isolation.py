@@ -42,11 +42,11 @@ def alive(pid):
         return False
 
 
-def workers(server):
+def workers(server, name="neso-model"):
     found = []
     for stat in Path("/proc").glob("[0-9]*/stat"):
         try:
-            if re.search(rf"\(neso-model\) [^Z] {server.process.pid} ", stat.read_text()):
+            if re.search(rf"\({name}\) [^Z] {server.process.pid} ", stat.read_text()):
                 found.append(int(stat.parent.name))
         except (FileNotFoundError, ProcessLookupError):
             continue

@@ -39,7 +39,7 @@ type Description struct {
 	SelfBatching bool
 	// MayWriteFiles says that the model is code, which may change its own folder as it loads.
 	MayWriteFiles bool
-	// MapsSource says that the model runs from the user's own files, and fails if they
+	// MapsSource says that the model runs from the user's own files, and may fail if they
 	// change. It is opened again as soon as it has a snapshot.
 	MapsSource bool
 	// Parks says that the model is a backend.Parker.

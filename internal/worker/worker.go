@@ -91,8 +91,10 @@ func (w *Worker) start(ctx context.Context) (*run, error) {
 
 	if err := w.opts.Setup(ctx, r.Link); err != nil {
 		r.stop(errClosed)
-		if death, ok := errors.AsType[*deathError](err); ok && death.output != "" {
-			err = fmt.Errorf("%w. Its last output:\n%s", death.cause, death.output)
+		if death, ok := errors.AsType[*deathError](err); ok {
+			if err = death.cause; death.output != "" {
+				err = fmt.Errorf("%w. Its last output:\n%s", err, death.output)
+			}
 		}
 		return nil, err
 	}
@@ -117,6 +119,14 @@ type deathError struct {
 
 func (e *deathError) Error() string {
 	return fmt.Sprintf("model %s: %v; it is being restarted, and the server's log has its last output", infer.Quote(e.model), e.cause)
+}
+
+// CauseOfDeath returns nil unless a call failed because its process ended.
+func CauseOfDeath(err error) error {
+	if death, ok := errors.AsType[*deathError](err); ok {
+		return death.cause
+	}
+	return nil
 }
 
 // inquest makes sure that a process whose link has ended is dead, and says why.
@@ -282,6 +292,18 @@ func (w *Worker) Measure() {
 	if r != nil {
 		w.measure(r)
 	}
+}
+
+// Kill is Close with no time to finalize.
+func (w *Worker) Kill() {
+	w.expendable.Store(true)
+	w.mu.Lock()
+	r := w.current
+	w.mu.Unlock()
+	if r != nil {
+		r.stop(errClosed)
+	}
+	w.Close()
 }
 
 // Close lets the process finalize, and returns when it and its children are gone.

@@ -35,6 +35,10 @@ type Assessment struct {
 	// SharesThreads grants them without taking them from the budget. It is for a model
 	// that would be slow for as long as it is loaded if it got fewer.
 	SharesThreads bool
+	// Untried is the size of files that no process has opened yet, if the backend is a Trier.
+	Untried int64
+	// Likeness, if set, is the same for models that a trial could not tell apart.
+	Likeness string
 }
 
 // Options configure the wrapper.
@@ -52,7 +56,7 @@ type Options struct {
 // Wrap returns b with isolation. The result is a backend.Snapshotter or Converter if
 // b is: its caller finds and holds the snapshot, and a worker only opens the folder.
 func Wrap(b Assessor, opts Options) backend.Backend {
-	w := &wrapper{Assessor: b, opts: opts}
+	w := &wrapper{Assessor: b, opts: opts, trials: trials{opts: opts}}
 	switch saver := b.(type) {
 	case backend.Converter:
 		return &converter{snapshotter{w, saver}}
@@ -67,6 +71,7 @@ type wrapper struct {
 	Assessor
 	opts   Options
 	warned warnings
+	trials trials
 }
 
 func (w *wrapper) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
@@ -82,15 +87,38 @@ func (w *wrapper) place(ctx context.Context, spec backend.Spec, from origin) (ba
 		// Its wakes, and its move to a snapshot, would each repeat the warnings of the load.
 		spec.Log = w.warned.once(spec)
 	}
+	if assessment.Untried > 0 && assessment.Hazard == "" && assessment.chosen(spec) == nil {
+		if assessment.Untried > maxTried {
+			return w.startProvisionally(ctx, spec, assessment)
+		}
+		if assessment.Hazard, err = w.trials.run(ctx, spec, assessment.Likeness); err != nil {
+			return nil, err
+		}
+	}
 	if assessment.isolates(spec) {
 		return startModel(ctx, w.opts, spec, from, assessment)
 	}
 	return from.open(ctx, w.Assessor, spec)
 }
 
+// startProvisionally gives a model the threads that it will have in the server.
+func (w *wrapper) startProvisionally(ctx context.Context, spec backend.Spec, a Assessment) (backend.Model, error) {
+	a.Hazard, a.SharesThreads = "a large file stays there until it has a snapshot", true
+	m, err := startModel(ctx, w.opts, spec, origin{}, a)
+	if err == nil {
+		m.(*model).description.MapsSource = true
+	}
+	return m, err
+}
+
+// chosen is the user's neso.isolate, if there is one.
+func (a Assessment) chosen(spec backend.Spec) *bool {
+	return cmp.Or(config.OwnSettings(spec.Config).Isolate, a.Isolate)
+}
+
 // isolates decides, and warns of a setting that is unsafe or has no effect.
 func (a Assessment) isolates(spec backend.Spec) bool {
-	switch chosen := cmp.Or(config.OwnSettings(spec.Config).Isolate, a.Isolate); {
+	switch chosen := a.chosen(spec); {
 	case chosen == nil:
 		return a.Always || a.Hazard != ""
 	case *chosen:

@@ -34,6 +34,7 @@ type model struct {
 	files       stamps
 
 	declared atomic.Pointer[backend.Memory] // what a language model last said that it holds
+	overhead int64                          // what its process held besides, once open: the runtime and the vocabulary
 	parked   atomic.Bool
 
 	mu        sync.Mutex
@@ -42,17 +43,11 @@ type model struct {
 }
 
 func startModel(ctx context.Context, opts Options, spec backend.Spec, from origin, assessment Assessment) (backend.Model, error) {
-	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: openArgs{
-		Name: spec.Name, Namespace: spec.Namespace, Version: spec.Version, Dir: spec.Dir, VersionDir: spec.VersionDir,
-		From: from, Verbose: spec.Log.Enabled(ctx, slog.LevelDebug), Threads: Threads{Server: opts.Budget.Threads()},
-	}}
-	var err error
-	if m.args.Setup, err = json.Marshal(opts.Setup); err != nil {
+	args, err := newOpenArgs(ctx, opts, spec, from)
+	if err != nil {
 		return nil, err
 	}
-	if m.args.Config, err = proto.Marshal(spec.Config); err != nil {
-		return nil, err
-	}
+	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: args}
 	m.unfit = sync.OnceFunc(func() {
 		if spec.Unfit != nil {
 			spec.Unfit()
@@ -71,12 +66,24 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 		m.releaseThreads()
 		return nil, err
 	}
+	if declared := m.declared.Load(); declared != nil {
+		m.overhead = max(m.worker.Memory().Private-declared.Private, 0)
+	}
 	if assessment.Always {
 		spec.Log.Debug("runs in a worker", "threads", m.args.Threads.Own)
 	} else {
 		spec.Log.Info("runs in a worker", "reason", cmp.Or(assessment.Hazard, "neso.isolate is true"), "threads", m.args.Threads.Own)
 	}
 	return m, nil
+}
+
+func newOpenArgs(ctx context.Context, opts Options, spec backend.Spec, from origin) (openArgs, error) {
+	setup, setupErr := json.Marshal(opts.Setup)
+	cfg, configErr := proto.Marshal(spec.Config)
+	return openArgs{
+		Setup: setup, Threads: Threads{Server: opts.Budget.Threads()}, Verbose: spec.Log.Enabled(ctx, slog.LevelDebug),
+		Name: spec.Name, Namespace: spec.Namespace, Version: spec.Version, Dir: spec.Dir, VersionDir: spec.VersionDir, Config: cfg, From: from,
+	}, cmp.Or(setupErr, configErr)
 }
 
 // grantThreads reserves as many as the budget has room for. One needs no room: it is
@@ -100,6 +107,8 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 	first := m.description == nil
 	if first {
 		m.files = m.stamp()
+	} else if err := m.checkUnedited(); err != nil {
+		return err // at once, as requests fail until the server has heard
 	} else if m.description.Language != nil && m.spec.Report != nil {
 		m.spec.Report(llm.Report{}) // its sequences and its cache went with the last process
 	}
@@ -112,9 +121,8 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 		m.description = &opened.Description
 		return err
 	}
-	if now := m.stamp(); now.edition != m.files.edition || m.description.MapsSource && now.strict != m.files.strict {
-		m.unfit() // or another model would answer, under this one's configuration
-		return errEdited
+	if err := m.checkUnedited(); err != nil {
+		return err
 	}
 	m.mu.Lock()
 	instances := slices.Collect(maps.Values(m.instances))
@@ -123,6 +131,14 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 		err = l.Call(ctx, addInstanceMethod, instances[i], nil)
 	}
 	return err
+}
+
+func (m *model) checkUnedited() error {
+	if now := m.stamp(); now.edition != m.files.edition || m.description.MapsSource && now.strict != m.files.strict {
+		m.unfit() // or another model would answer, under this one's configuration
+		return errEdited
+	}
+	return nil
 }
 
 // stamps cover what a worker opens. The strict one also sees a write that kept the file's time.
@@ -146,7 +162,7 @@ func (m *model) Memory() backend.Memory {
 	}
 	memory := m.worker.Memory()
 	if declared := m.declared.Load(); declared != nil {
-		memory = backend.Memory{Mapped: max(memory.Mapped, declared.Mapped), Private: max(memory.Private, declared.Private)}
+		memory = backend.Memory{Mapped: max(memory.Mapped, declared.Mapped), Private: max(memory.Private, m.overhead+declared.Private)}
 	}
 	return memory
 }
@@ -167,9 +183,14 @@ func (m *model) Park(ctx context.Context) error {
 }
 
 func (m *model) Resume(ctx context.Context) error {
+	if err := m.worker.Demand(ctx, resumeMethod, nil); err != nil {
+		return err
+	}
 	m.parked.Store(false)
-	m.worker.SetExpendable(false)
-	return m.worker.Demand(ctx, resumeMethod, nil)
+	if m.worker.SetExpendable(false); !m.worker.Alive() {
+		return errors.New("its worker has ended") // perhaps too soon to be replaced
+	}
+	return nil
 }
 
 func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (backend.Instance, error) {

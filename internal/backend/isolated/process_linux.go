@@ -45,9 +45,11 @@ func explain(death error) error {
 	return death
 }
 
+func nameProcess(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
+
 // settleIn prepares a worker. A sandbox may refuse any step, and the work goes on.
 func settleIn() {
-	_ = os.WriteFile("/proc/self/comm", []byte("neso-model"), 0)
+	nameProcess("neso-model")
 	// If a request has it take all memory, the kernel should end it and not the server.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("900"), 0)
 	// A client could otherwise fill the disk, and each restart would wait for the dump.

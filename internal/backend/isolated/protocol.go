@@ -2,16 +2,21 @@ package isolated
 
 import (
 	"encoding/json"
+	"log/slog"
+
+	"google.golang.org/protobuf/proto"
 
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/llm"
+	"neso/internal/pb"
 )
 
 // The calls, beyond those of every worker. Both ends are the same binary, so the
 // arguments need no version.
 const (
 	openMethod           = "open"            // openArgs; returns an openResult
+	tryMethod            = "try"             // openArgs; its process gets no other call
 	addInstanceMethod    = "add_instance"    // instanceArgs; returns whether it is a backend.Prober
 	removeInstanceMethod = "remove_instance" // the instance's number
 	probeMethod          = "probe"           // the instance's number; fails if it is out of service
@@ -38,6 +43,13 @@ type openArgs struct {
 	Dir, VersionDir string
 	Config          []byte
 	From            origin
+}
+
+func (a openArgs) spec(log *slog.Logger) (backend.Spec, error) {
+	spec := backend.Spec{
+		Name: a.Name, Namespace: a.Namespace, Version: a.Version, Dir: a.Dir, VersionDir: a.VersionDir, Config: &pb.ModelConfig{}, Log: log,
+	}
+	return spec, proto.Unmarshal(a.Config, spec.Config)
 }
 
 type openResult struct {

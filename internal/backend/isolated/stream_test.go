@@ -245,7 +245,7 @@ func TestAStreamThatIsNotReadHoldsUpOnlyItself(t *testing.T) {
 		t.Errorf("requests that arrived an hour ago waited %v", c.firstTokens)
 	}
 	c.mu.Unlock()
-	if memory := c.model.Memory(); memory != (backend.Memory{Mapped: weightBytes, Private: 21 << 30}) {
+	if memory := c.model.Memory(); memory.Mapped != weightBytes || memory.Private>>30 != 21 {
 		t.Errorf("it holds %+v", memory)
 	}
 

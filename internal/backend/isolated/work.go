@@ -36,8 +36,19 @@ func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backe
 			}
 			return c.open(ctx, b, args, log)
 		}
+		try := func(ctx context.Context, args openArgs) (any, error) {
+			nameProcess("neso-trial")
+			var setup Setup
+			log := slog.New(slog.DiscardHandler) // the real load gives the warnings
+			spec, err := args.spec(log)
+			if err := cmp.Or(err, json.Unmarshal(args.Setup, &setup)); err != nil {
+				return nil, err
+			}
+			return nil, newBackend(setup, args.Threads, log).(Trier).Try(ctx, spec)
+		}
 		return worker.Child{Execute: c.execute, Methods: worker.Methods{
 			openMethod:           worker.Handle(open),
+			tryMethod:            worker.Handle(try),
 			addInstanceMethod:    worker.Handle(c.addInstance),
 			removeInstanceMethod: worker.Handle(c.removeInstance),
 			probeMethod:          worker.Handle(c.probe),
@@ -80,16 +91,14 @@ func (s *childSink) Send(response infer.Response) {
 	s.next.Send(response)
 }
 
-func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log *slog.Logger) (_ any, err error) {
+func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log *slog.Logger) (any, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	spec := backend.Spec{
-		Name: args.Name, Namespace: args.Namespace, Version: args.Version, Dir: args.Dir, VersionDir: args.VersionDir,
-		Config: &pb.ModelConfig{}, Log: log, Report: c.reporter.add, Unfit: func() { _ = c.link.Notify(unfitMethod, nil) },
-	}
-	if err := proto.Unmarshal(args.Config, spec.Config); err != nil {
+	spec, err := args.spec(log)
+	if err != nil {
 		return nil, err
 	}
+	spec.Report, spec.Unfit = c.reporter.add, func() { _ = c.link.Notify(unfitMethod, nil) }
 	if c.model, err = args.From.open(ctx, b, spec); errors.Is(err, backend.ErrNeedsSnapshot) {
 		return openResult{NeedsSnapshot: true}, nil
 	} else if err != nil {
