@@ -34,13 +34,17 @@ type staging struct {
 
 // holdStaging waits for any other pull of the model.
 func holdStaging(ctx context.Context, model repository.Model, say func(string)) (*staging, error) {
+	if err := os.MkdirAll(model.Repository, 0o755); err != nil {
+		return nil, fmt.Errorf("cannot make the model repository: %w", err)
+	}
 	for told := false; ; {
 		dir, err := repository.PullStaging(model)
 		if err != nil {
 			return nil, err
 		}
 		s := &staging{dir, flock.New(filepath.Join(dir, lockFile), flock.SetFlag(os.O_CREATE|os.O_RDWR), flock.SetPermissions(0o666))}
-		if err := os.MkdirAll(dir, 0o755); err != nil {
+		// ErrExist means that the last holder removed it in the midst of this call.
+		if err := os.MkdirAll(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, fmt.Errorf("cannot write to the model repository: %w", err)
 		}
 		switch held, err := s.tryLock(); {

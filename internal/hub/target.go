@@ -48,10 +48,11 @@ type target struct {
 
 func inspect(model repository.Model) (*target, error) {
 	t := &target{Model: model}
-	if info, err := os.Stat(model.Dir); errors.Is(err, fs.ErrNotExist) {
+	if _, err := os.Lstat(model.Dir); errors.Is(err, fs.ErrNotExist) {
 		return t, nil
-	} else if err == nil && !info.IsDir() {
-		return nil, fmt.Errorf("%s is a file; choose another --name", infer.Quote(model.Dir))
+	}
+	if info, err := os.Stat(model.Dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("%s is a file or a broken link; remove it, or choose another --name", infer.Quote(model.Dir))
 	}
 	t.versions, _, _ = repository.Versions(model.Dir) // it may have none
 	draft, err := config.Load(model.Dir, "")
@@ -95,7 +96,9 @@ func isPlainPath(name string) bool {
 	return fs.ValidPath(name) && name != "." && !strings.ContainsFunc(name, unicode.IsControl)
 }
 
-func (t *target) dir(version int64) string { return filepath.Join(t.Dir, strconv.FormatInt(version, 10)) }
+func (t *target) dir(version int64) string {
+	return filepath.Join(t.Dir, strconv.FormatInt(version, 10))
+}
 
 // recorded returns nil for a version that does not say what it holds.
 func (t *target) recorded(version int64) []item {
