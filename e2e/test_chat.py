@@ -70,7 +70,7 @@ def server(serve_module, tmp_path_factory):
     llm_models.tiny_gguf(repository / "unloaded/1")
     models.write(repository, "tensors", models.tiny())
     flags = ["--model-control-mode=explicit", "--load-model=m", "--load-model=tensors"]
-    return serve_module(repository, *flags)
+    return serve_module(repository, "--threads=1", *flags)
 
 
 @pytest.fixture

@@ -162,7 +162,7 @@ def test_pull_serve_and_chat(neso, serve, repository):
     assert {"config.json", "model.safetensors", "tokenizer.json"} <= names
     assert not names & {"README.md", "merges.txt", "onnx"}
 
-    with client_of(serve(repository)) as client:
+    with client_of(serve(repository, "--threads=1")) as client:
         answer = client.chat.completions.create(
             model="chat",
             messages=[{"role": "user", "content": "What is the capital of France?"}],
