@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -89,7 +90,11 @@ func Open(options Options) (*Generator, error) {
 		Batch: fullBatch, Threads: options.Threads, CacheType: options.CacheType, Interrupt: &g.loop.scheduler.interrupt,
 	}
 	g.loop.alsoStep = g.alsoStep
-	go g.loop.run(g.free)
+	go func() {
+		// The thread is never unlocked, so that it ends with the loop and takes its OpenMP team along.
+		runtime.LockOSThread()
+		g.loop.run(g.free)
+	}()
 	if err := g.loop.do(g.ready); err != nil {
 		return nil, errors.Join(err, g.Close())
 	}

@@ -2,7 +2,6 @@ package generator
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"neso/internal/infer"
@@ -37,10 +36,8 @@ func newLoop(d decoder, o Options) *loop {
 	return l
 }
 
-// run calls cleanUp last, on the loop's thread.
+// run calls cleanUp last, on the loop's goroutine.
 func (l *loop) run(cleanUp func()) {
-	// The thread is never unlocked, so that it ends with the loop and takes its OpenMP team along.
-	runtime.LockOSThread()
 	defer close(l.done)
 	for {
 		for range len(l.calls) {

@@ -16,6 +16,8 @@ const (
 	// negligible is the log of the ratio to the likeliest token below which one is left out.
 	// A million such tokens together have a probability under 1 in 20,000.
 	negligible = -24
+	// From largeVocabulary on, it pays not to weigh every token.
+	largeVocabulary = 1024
 )
 
 // A sampler chooses tokens in a few passes over the logits, and sorts none but a few.
@@ -53,6 +55,9 @@ func (s *sampler) sample(logits []float32, p *llm.Sampling, random *rand.Rand) (
 		return best.token, best.token >= 0
 	}
 	temperature := min(p.Temperature, 1e6)
+	if p.TopP == 1 && p.MinP == 0 && p.TopK <= 0 && len(logits) >= largeVocabulary {
+		return s.sampleAll(logits, best.logit, float32(temperature), random), true
+	}
 	floor := best.logit + float32(temperature*max(negligible, math.Log(p.MinP)))
 	if p.TopK > 0 && p.TopK < len(logits) {
 		floor = max(floor, s.top(logits, p.TopK)[0].logit)
@@ -62,25 +67,45 @@ func (s *sampler) sample(logits []float32, p *llm.Sampling, random *rand.Rand) (
 	if p.TopP < 1 {
 		least, total = s.nucleus(p.TopP * total)
 	}
-	remaining := random.Float64() * total
+	return s.candidateAt(random.Float64()*total, least), true
+}
+
+// candidateAt lays the weights from least up end to end, and finds the one at a point.
+func (s *sampler) candidateAt(point float64, least float32) (token int32) {
 	for i, weight := range s.weights {
 		if weight >= least {
-			if remaining -= float64(weight); remaining < 0 {
-				return s.tokens[i], true
+			if token, point = s.tokens[i], point-float64(weight); point < 0 {
+				break
 			}
 		}
 	}
-	return best.token, true // by rounding
+	return token
+}
+
+// sampleAll draws from the whole distribution, yet weighs only its head. Each other token
+// stands in with the most that it could weigh, and is rejected in proportion if it is drawn.
+// Together those weigh about as much as the likeliest, so two rounds are usual at worst.
+func (s *sampler) sampleAll(logits []float32, best, temperature float32, random *rand.Rand) int32 {
+	floor := best - temperature*float32(math.Log(float64(len(logits))))
+	weight := func(logit float32) float64 { return math.Exp(float64((logit - best) / temperature)) }
+	head, most := s.weigh(logits, best, floor, 1/temperature), weight(floor)
+	for {
+		if point := random.Float64() * (head + most*float64(len(logits))); point < head {
+			return s.candidateAt(point, 0)
+		}
+		if token := random.IntN(len(logits)); logits[token] < floor && random.Float64()*most < weight(logits[token]) {
+			return int32(token)
+		}
+	}
 }
 
 // weigh makes candidates of the logits from floor up, and returns the sum of their weights.
 func (s *sampler) weigh(logits []float32, best, floor, scale float32) (total float64) {
 	tokens, weights := slices.Grow(s.tokens[:0], len(logits))[:len(logits)], slices.Grow(s.weights[:0], len(logits))[:len(logits)]
 	n := 0
-	// Selecting apart from weighing leaves both loops without a branch to mispredict.
 	for token, logit := range logits {
-		tokens[n], weights[n] = int32(token), logit
 		if logit >= floor {
+			tokens[n], weights[n] = int32(token), logit
 			n++
 		}
 	}

@@ -11,7 +11,7 @@ import (
 // its memory to some tens of megabytes.
 const (
 	maxWork   = 1 << 21
-	maxFrames = 1 << 20
+	maxFrames = 1 << 18
 	maxCached = 1 << 21
 )
 
