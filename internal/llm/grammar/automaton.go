@@ -7,7 +7,7 @@ import (
 )
 
 // An automaton is deterministic, and starts at its first state. Patterns, formats, lengths
-// and ranges become automata because those can be intersected, and because llama.cpp
+// and ranges become automata because those can be intersected, and because the matcher
 // then has one stack to follow where a pattern's own grammar may have very many.
 type automaton []state
 

@@ -15,7 +15,7 @@ type span struct{ lo, hi rune }
 // A class is spans in order, none of which touch.
 type class []span
 
-// writable is what a model can write: llama.cpp reads NUL as the end of a token.
+// writable is what a model can write: no surrogate, and no NUL, which ends a token's text.
 var writable = class{{1, 0xd7ff}, {0xe000, unicode.MaxRune}}
 
 func newClass(spans []span) (c class) {
@@ -32,20 +32,6 @@ func newClass(spans []span) (c class) {
 
 func (c class) has(r rune) bool {
 	return slices.ContainsFunc(c, func(s span) bool { return s.lo <= r && r <= s.hi })
-}
-
-func (c class) inverse() (out class) {
-	next := rune(0)
-	for _, s := range c {
-		if s.lo > next {
-			out = append(out, span{next, s.lo - 1})
-		}
-		next = s.hi + 1
-	}
-	if next <= unicode.MaxRune {
-		out = append(out, span{next, unicode.MaxRune})
-	}
-	return out
 }
 
 func (c class) within(few class) (out class) {
@@ -72,8 +58,8 @@ func (c class) String() string {
 
 // quote writes a literal in GBNF.
 func quote(text string) string {
-	if !utf8.ValidString(text) {
-		refuse("it is not UTF-8")
+	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
+		refuse("it must be UTF-8 without NUL")
 	}
 	out := []byte{'"'}
 	for _, r := range text {

@@ -9,7 +9,7 @@ import (
 	"neso/internal/llm/jsontree"
 )
 
-// enclose has one place for each space, as two in a row would double llama.cpp's stacks.
+// enclose has one place for each space, as two in a row would double the matcher's stacks.
 func (b *builder) enclose(brackets, content string, optional bool) string {
 	space := b.primitive("space")
 	if content += " " + space; optional {
@@ -147,7 +147,7 @@ func (b *builder) extraMember(all []*schema, taken []string) string {
 	}
 	key := b.conjunction(b.flatten(nil, keys...), texts)
 	if len(taken) > 0 {
-		key = b.string(nil, b.except(taken))
+		key = b.stringIn(b.except(taken))
 	}
 	return strings.Join([]string{key, b.primitive("colon"), b.value(values...)}, " ")
 }

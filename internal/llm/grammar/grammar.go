@@ -1,4 +1,4 @@
-// Package grammar writes the GBNF by which llama.cpp constrains a model's output.
+// Package grammar writes the GBNF that constrains a model's output.
 //
 // A grammar allows only what its source does, but not all of that: a JSON object's
 // properties come in their schema's order, and whitespace and digits are bounded.
@@ -21,6 +21,7 @@ const (
 )
 
 // For returns a grammar that starts at the rule root. Errors are infer.InvalidArgument.
+// A client's own grammar is left for the matcher to check, which knows the tokens that it may name.
 func For(s llm.Structure) (gbnf string, err error) {
 	subject := "structured output"
 	defer func() {
@@ -63,16 +64,13 @@ func For(s llm.Structure) (gbnf string, err error) {
 		b.define("root", strings.Join(choices, " | "))
 	case s.Regex != "":
 		subject = "regex"
-		b.define("root", b.automaton(b.regex(s.Regex, false), class.String))
+		b.define("root", b.automaton(b.regex(pattern{source: s.Regex}), class.String))
 	default:
-		subject = "grammar"
-		b.text.WriteString(s.Grammar)
+		return s.Grammar, nil
 	}
-	// Our own text takes the same checks as a client's.
 	rules := parse(b.text.String())
 	prune(rules)
-	checkExpansion(rules[0])
-	return format(rules[0]), nil
+	return format(reachable(rules[0])), nil
 }
 
 // A refusal is a panic that For turns into an error.
@@ -89,9 +87,13 @@ type builder struct {
 	steps int
 	// named has the rule for each primitive, expression and conjunction of schemas.
 	named map[string]string
+	// automata are those of the patterns that have been read.
+	automata map[pattern]automaton
 }
 
-func newBuilder() *builder { return &builder{named: map[string]string{}} }
+func newBuilder() *builder {
+	return &builder{named: map[string]string{}, automata: map[pattern]automaton{}}
+}
 
 func (b *builder) spend(steps int) {
 	if b.steps += steps; b.steps > maxSteps || b.text.Len() > maxOutput {

@@ -140,7 +140,7 @@ func (k keyword) applyToScalars() {
 	case "minLength", "maxLength":
 		k.limit(&s.length, texts)
 	case "pattern":
-		s.languages, s.hinted = append(s.languages, k.regex(as[string](k, k.value, "a string"), true)), s.hinted|texts
+		s.patterns, s.hinted = append(s.patterns, pattern{as[string](k, k.value, "a string"), true}), s.hinted|texts
 	case "format":
 		k.applyFormat(as[string](k, k.value, "a string"))
 	case "minimum":
@@ -190,9 +190,9 @@ func (k keyword) applyFormat(name string) {
 		if formats[name] == "" {
 			k.refuse("is %s, which cannot be enforced; use a pattern", infer.Quote(name))
 		}
-		s.languages, s.hinted = append(s.languages, k.regex(formats[name], false)), s.hinted|texts
-		if longest := longestFormat[name]; longest > 0 {
-			s.languages = append(s.languages, k.ofLength(0, longest))
+		s.patterns, s.hinted = append(s.patterns, pattern{source: formats[name]}), s.hinted|texts
+		if name == "hostname" || name == "email" { // so that no label is over its limit
+			s.patterns = append(s.patterns, pattern{source: `.{0,63}`})
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (b *builder) number(all []*schema, integer bool) string {
 			a, integer = b.intersect(a, b.multiples(s.divisor)), true
 		}
 		if s.decimals > 0 {
-			a = b.intersect(a, b.regex(fmt.Sprintf(`-?\d+(\.\d{1,%d})?`, s.decimals), false))
+			a = b.intersect(a, b.regex(pattern{source: fmt.Sprintf(`-?\d+(\.\d{1,%d})?`, s.decimals)}))
 		}
 	}
 	shape := fmt.Sprintf(`-?(0|[1-9]\d{0,%d})`, digits-1)
@@ -45,7 +45,7 @@ func (b *builder) number(all []*schema, integer bool) string {
 		shape += fmt.Sprintf(`(\.\d{1,%d})?`, decimals)
 		a = b.intersect(a, b.ofLength(1, longest))
 	}
-	return b.automaton(b.intersect(a, b.regex(shape, false)), class.String)
+	return b.automaton(b.intersect(a, b.regex(pattern{source: shape})), class.String)
 }
 
 // beyond accepts the numbers on the right side of a bound, and text that is no number.

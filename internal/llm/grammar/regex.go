@@ -12,8 +12,20 @@ import (
 
 const maxPattern = 4096
 
-// regex accepts what matches pattern whole or, for search, has a match in it.
-func (b *builder) regex(pattern string, search bool) automaton {
+// A pattern must match a text whole or, for search, have a match in it.
+type pattern struct {
+	source string
+	search bool
+}
+
+func (b *builder) regex(p pattern) automaton {
+	if b.automata[p] == nil {
+		b.automata[p] = b.determinize(b.compile(p.source, p.search))
+	}
+	return b.automata[p]
+}
+
+func (b *builder) compile(pattern string, search bool) *syntax.Prog {
 	if len(pattern) > maxPattern {
 		refuse("the pattern %s is over %d bytes", infer.Quote(pattern), maxPattern)
 	}
@@ -36,7 +48,7 @@ func (b *builder) regex(pattern string, search bool) automaton {
 			refuse(`the pattern %s cannot be enforced: \b, \B and (?m) are not supported`, infer.Quote(pattern))
 		}
 	}
-	return b.determinize(program)
+	return program
 }
 
 // withGoEscapes respells JavaScript's \uXXXX.

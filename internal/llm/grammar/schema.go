@@ -2,6 +2,7 @@ package grammar
 
 import (
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,8 +25,8 @@ type schema struct {
 	branches  []*schema
 	exclusive bool
 
-	length    count
-	languages []automaton
+	length   count
+	patterns []pattern
 
 	bounds            []bound
 	divisor, decimals int // multipleOf, as a whole number or as a negative power of ten
@@ -93,7 +94,25 @@ func (b *builder) schema(source []byte) string {
 		refuse("%w", err)
 	}
 	r := &reader{builder: b, root: root, known: map[*jsontree.Object]*schema{}}
-	return b.value(r.read(root, "#"))
+	s, finished := r.read(root, "#"), map[*schema]bool{}
+	for _, known := range r.known {
+		known.refuseCycles(finished)
+	}
+	return b.value(s)
+}
+
+// refuseCycles finds a schema that is defined by itself. finished is false during a visit.
+func (s *schema) refuseCycles(finished map[*schema]bool) {
+	if done, seen := finished[s]; done {
+		return
+	} else if seen {
+		refuse("a '$ref' leads back to its own schema, and not from a property or an item")
+	}
+	finished[s] = false
+	for _, part := range slices.Concat(s.all, s.branches) {
+		part.refuseCycles(finished)
+	}
+	finished[s] = true
 }
 
 func (r *reader) blank(path string) *schema {

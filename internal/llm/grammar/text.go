@@ -1,6 +1,7 @@
 package grammar
 
 import (
+	"fmt"
 	"strings"
 
 	"neso/internal/llm/jsontree"
@@ -8,15 +9,15 @@ import (
 
 // primitives are the rules of plain JSON, with the ones that each needs.
 var primitives = map[string]struct{ body, needs string }{
-	"space":   {`"" | " " | "\n" [ \t]{0,20}`, ""},
+	"space":   {`"" | " " | "\x0A" [ \x09]{0,20}`, ""},
 	"colon":   {`":" " "?`, ""},
 	"comma":   {`"," space`, "space"},
 	"hex":     {`[0-9a-fA-F]`, ""},
 	"unit":    {`[0-9a-cA-Ce-fE-F] hex{3} | [dD] ([0-7] hex{2} | [89abAB] hex{2} "\\u" [dD] [c-fC-F] hex{2})`, "hex"},
-	"char":    {`[^"\\\x00-\x1F] | "\\" (["\\/bfnrt] | "u" unit)`, "unit"},
+	"char":    {unescaped.String() + ` | "\\" (["\\/bfnrt] | "u" unit)`, "unit"},
 	"string":  {`"\"" char* "\""`, "char"},
 	"integer": {`"-"? ("0" | [1-9] [0-9]{0,18})`, ""},
-	"number":  {`integer ("." [0-9]{1,20})? ([eE] [-+]? [0-9]{1,2})?`, "integer"},
+	"number":  {`integer ("." [0-9]{1,20})? ([eE] [\-+]? [0-9]{1,2})?`, "integer"},
 	"array":   {`"[" space (value (comma value)* space)? "]"`, "comma value"},
 	"object":  {`"{" space (string colon value (comma string colon value)* space)? "}"`, "comma colon value"},
 	"value":   {`object | array | string | number | "true" | "false" | "null"`, "object array string number"},
@@ -58,7 +59,9 @@ var formats = map[string]string{
 }
 
 func ipv6Pattern() string {
-	groups := func(least, most int) string { return groupPattern + "(:" + groupPattern + ")" + counts(least-1, most-1) }
+	groups := func(least, most int) string {
+		return groupPattern + "(:" + groupPattern + ")" + counts(least-1, most-1)
+	}
 	pattern := groups(8, 8) + "|::(" + groups(1, 7) + ")?|" + groups(7, 7) + "::"
 	for before := 1; before < 7; before++ {
 		pattern += "|" + groups(before, before) + "::(" + groups(1, 7-before) + ")?"
@@ -66,35 +69,37 @@ func ipv6Pattern() string {
 	return pattern
 }
 
-// longestFormat keeps a host's labels within their limit, and the automaton small.
-var longestFormat = map[string]int{"hostname": 63}
+// longestCounted bounds a string that has both a pattern and a maxLength: each character
+// that is counted multiplies the states, and a shorter string is still valid.
+const longestCounted = 256
 
-// language returns what the schemas' patterns and formats allow, or nil if they have none.
-func (b *builder) language(all []*schema) (a automaton) {
+func (b *builder) string(all []*schema) string {
+	length := narrowest(all, func(s *schema) count { return s.length })
+	var patterns []pattern
 	for _, s := range all {
-		for _, language := range s.languages {
-			a = b.intersect(a, language)
-		}
+		patterns = append(patterns, s.patterns...)
 	}
-	return a
+	if !length.has(length.least) {
+		return never
+	} else if patterns == nil {
+		return b.rule(`"\"" ` + b.primitive("char") + counts(length.least, length.most) + ` "\""`)
+	}
+	key := fmt.Sprintf("string %v %#v", length, patterns)
+	if b.spend(len(key) / 8); b.named[key] == "" {
+		var a automaton
+		for _, p := range patterns {
+			a = b.intersect(a, b.regex(p))
+		}
+		if length.most != unbounded {
+			length.most = min(length.most, length.least+max(longestCounted, len(a)))
+		}
+		b.named[key] = b.stringIn(b.intersect(a, b.ofLength(length.least, length.most)))
+	}
+	return b.named[key]
 }
 
-// string writes one that is in language, unless that is nil, and has the schemas' length.
-func (b *builder) string(all []*schema, language automaton) string {
-	length := narrowest(all, func(s *schema) count { return s.length })
-	switch {
-	case length.most != unbounded && length.most < length.least:
-		return never
-	case language == nil:
-		return `"\"" ` + b.primitive("char") + counts(length.least, length.most) + ` "\""`
-	case length != anyCount:
-		// Each character that is counted multiplies the states. A shorter string is still valid.
-		if length.most != unbounded {
-			length.most = min(length.most, length.least+max(64, maxStates/4/len(language), len(language)))
-		}
-		language = b.intersect(language, b.ofLength(length.least, length.most))
-	}
-	return `"\"" ` + b.automaton(language, spellInJSON) + ` "\""`
+func (b *builder) stringIn(a automaton) string {
+	return `"\"" ` + b.automaton(a, spellInJSON) + ` "\""`
 }
 
 var unescaped = class{{' ', '!'}, {'#', '['}, {']', anyChar.hi}}

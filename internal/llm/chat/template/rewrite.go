@@ -12,13 +12,12 @@ func rewrite(pieces []piece) string {
 	var blockFilters [][]string
 	line := 1
 	for i, p := range pieces {
-		// Line breaks go inside a tag, where they print nothing.
-		tag := func(open, body, end string) {
-			out.WriteString(open + strings.Repeat("\n", p.line-line) + body + end)
+		if p.line > line {
+			out.WriteString("{#" + strings.Repeat("\n", p.line-line) + "#}")
 			line = p.line
 		}
-		statement := func(format string, args ...any) { tag("{% ", fmt.Sprintf(format, args...), " %}") }
-		output := func(tokens []string) { tag("{{ ", ownPrefix+"string("+expression(tokens)+")", " }}") }
+		statement := func(format string, args ...any) { out.WriteString("{% " + fmt.Sprintf(format, args...) + " %}") }
+		output := func(tokens []string) { out.WriteString("{{ " + ownPrefix + "string(" + expression(tokens) + ") }}") }
 		unpack := func(names []string) {
 			for position, name := range names {
 				statement("set %s = %stuple[%d]", name, ownPrefix, position)
@@ -27,7 +26,7 @@ func rewrite(pieces []piece) string {
 		switch keyword := p.keyword(); {
 		case p.kind == 0:
 			if p.text != "" {
-				tag("{{ ", literal(p.text), " }}")
+				out.WriteString("{{ " + literal(p.text) + " }}")
 			}
 		case p.kind == '{':
 			output(p.tokens)
