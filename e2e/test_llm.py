@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
-import gguf
 import numpy as np
 import pytest
 import tritonclient.grpc as grpcclient
@@ -453,17 +452,22 @@ def test_a_change_to_a_mapped_file_never_gives_a_wrong_token(serve, tmp_path, tr
     assert answers_again(server, "m") == complete(server, "other", "Hello")
 
 
-def test_a_real_checkpoint_is_quantized_into_its_snapshot(serve, tmp_path):
+@pytest.mark.parametrize("snapshots", [True, False], ids=["snapshot", "no store"])
+def test_a_real_checkpoint_is_quantized(serve, tmp_path, snapshots):
     model = tmp_path / "models/smol"
     model.mkdir(parents=True)
     (model / "1").symlink_to(llm_models.smollm2())
     configure(model, {"quantization": "q8_0"})
-    server = serve(model.parent, f"--snapshot-dir={tmp_path / 'store'}", "--threads=1")
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    flags = [f"--snapshots={snapshots}", f"--snapshot-dir={tmp_path / 'store'}", "--threads=1"]
+    server = serve(model.parent, *flags, env={"TMPDIR": str(scratch)})
     prompt = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
-    answer = generate(server, "smol", prompt, {"max_tokens": 40}, return_finish_reason=True)
-    assert "Paris" in answer["text_output"]
+    assert "Paris" in complete(server, "smol", prompt, max_tokens=12)
 
-    (saved,) = (tmp_path / "store").rglob("*.gguf")
-    assert str(saved) in Path(f"/proc/{workers(server)[0]}/maps").read_text()
-    kinds = {t.tensor_type for t in gguf.GGUFReader(saved).tensors if len(t.shape) == 2}
-    assert kinds == {gguf.GGMLQuantizationType.Q8_0}
+    held = Path(f"/proc/{workers(server)[0]}/fd").iterdir()
+    (weights,) = (fd for fd in held if str(fd.readlink()).startswith(str(tmp_path)))
+    # Q8_0 keeps 32 of the 135 million weights in 34 bytes, and the vocabulary takes 2 MB.
+    assert weights.stat().st_size == pytest.approx(134.5e6 * 34 / 32 + 2e6, rel=0.01)
+    assert list(tmp_path.rglob("*.gguf")) == ([weights.readlink()] if snapshots else [])
+    assert not list(scratch.iterdir())

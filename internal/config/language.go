@@ -22,8 +22,9 @@ func holdsLanguageModel(names []string) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, suffix) && name[0] != '.' })
 	}
 	// An export under another name shows what was meant. Stray .py and .pt files do not.
+	// Pickled weights will not load, but the error can then say so.
 	return slices.Contains(names, repository.GGUFFile) || slices.ContainsFunc(names, repository.IsGGUFPart) ||
-		slices.Contains(names, "config.json") && has(".safetensors") && !has(".onnx")
+		slices.Contains(names, "config.json") && (has(".safetensors") || slices.Contains(names, "pytorch_model.bin")) && !has(".xml") && !has(".onnx")
 }
 
 // namesLanguageModel reports whether default_model_filename is a checkpoint's weights,

@@ -16,6 +16,7 @@ func TestResolveLanguageModels(t *testing.T) {
 		{"m", "", "1/model-00001-of-00002.gguf 1/model-00002-of-00002.gguf", llama},
 		{"m", "", "1/other.gguf", llama},
 		{"m", "", checkpoint, llama},
+		{"m", "", "1/config.json 1/pytorch_model.bin", llama},
 		{"phi.mini", "", "1/config.json 1/model-00001-of-00002.safetensors", llama},
 		{"m", "", checkpoint + "1/modeling_phi.py 1/optimizer.pt", llama},
 		{"m", `backend: "llamacpp"`, checkpoint + "1/model.py", llama},

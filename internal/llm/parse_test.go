@@ -107,8 +107,12 @@ func TestParseSamplingErrors(t *testing.T) {
 
 func TestSamplingFromParameters(t *testing.T) {
 	got, err := SamplingFromParameters(infer.Parameters{
-		{Key: "id", Value: "request-1"}, {Key: "max_tokens", Value: uint64(3)}, {Key: "temperature", Value: int64(0)},
-		{Key: "stop", Value: "<end>"}, {Key: "logit_bias", Value: `{"1": 2}`}, {Key: "ignore_eos", Value: true},
+		{Key: "id", Value: "request-1"},
+		{Key: "max_tokens", Value: uint64(3)},
+		{Key: "temperature", Value: int64(0)},
+		{Key: "stop", Value: "<end>"},
+		{Key: "logit_bias", Value: `{"1": 2}`},
+		{Key: "ignore_eos", Value: true},
 	})
 	want := DefaultSampling()
 	want.MaxTokens, want.Temperature, want.Stop, want.LogitBias, want.IgnoreEOS = new(3), 0, []string{"<end>"}, map[int32]float32{1: 2}, true

@@ -2,7 +2,9 @@ package llamacpp
 
 import (
 	"os"
+	"path/filepath"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -34,8 +36,18 @@ func holdFiles(paths []string) (heldFiles, error) {
 	return held, nil
 }
 
-// alias is a path to the open file, for as long as it is held.
-func (f *heldFile) alias() string { return "/proc/self/fd/" + strconv.Itoa(int(f.Fd())) }
+const aliasDir = "/proc/self/fd/"
+
+// aliasOf is a path to a file for as long as it is open.
+func aliasOf(file *os.File) string { return aliasDir + strconv.Itoa(int(file.Fd())) }
+
+// name is the file's for a message.
+func (f *heldFile) name() string {
+	if strings.HasPrefix(f.Name(), aliasDir) {
+		return "the converted checkpoint"
+	}
+	return filepath.Base(f.Name())
+}
 
 // intact fails once a file may have been written to. The kernel sets a file's times before
 // it changes its pages, so whatever was computed before a call that passes is right.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,9 +23,8 @@ import (
 type origin int
 
 const (
-	inPlace   origin = iota // the user's
-	copied                  // our copy of them
-	converted               // made from a checkpoint
+	inPlace  origin = iota // the user's, which may change
+	ownFiles               // a copy or a conversion
 )
 
 // watchEvery is how soon an idle model finds that its file has changed. A busy one
@@ -87,7 +85,7 @@ func (b *Backend) openModel(ctx context.Context, spec backend.Spec, paths []stri
 	m.description = config.Description{
 		Inputs: inputs, Outputs: outputs, SelfBatching: true, MapsSource: from == inPlace, Parks: true, Language: traits,
 	}
-	warnOfIdleSettings(spec, from == converted)
+	warnOfIdleSettings(spec)
 	for line := range strings.Lines(header.String(convert.KeyWarnings)) {
 		spec.Log.Warn("the converted model departs from its checkpoint", "how", strings.TrimSpace(line))
 	}
@@ -119,23 +117,23 @@ func (b *Backend) startGenerator(ctx context.Context, m *model, options generato
 	options.Library, options.Report, options.Log = path, m.spec.Report, m.spec.Log
 	var names []string
 	for _, file := range m.files {
-		options.Paths = append(options.Paths, file.alias())
+		options.Paths = append(options.Paths, aliasOf(file.File))
 		// Reversed, so that descriptor 10 is replaced before descriptor 1.
-		names = append([]string{file.alias(), filepath.Base(file.Name())}, names...)
+		names = append([]string{aliasOf(file.File), file.name()}, names...)
 	}
 	if err := m.readAhead(ctx); err != nil {
 		return err
 	}
 	if m.generator, err = generator.Open(options); err != nil {
 		cause := strings.NewReplacer(names...).Replace(err.Error())
-		return infer.Errorf(infer.CodeOf(err), "%s: %s", infer.Quote(filepath.Base(m.files[0].Name())), cause)
+		return infer.Errorf(infer.CodeOf(err), "%s: %s", infer.Quote(m.files[0].name()), cause)
 	}
 	return nil
 }
 
 func (m *model) readAhead(ctx context.Context) error {
 	for _, file := range m.files {
-		if err := pagecache.Load(ctx, file.alias(), file.opened.Size); err != nil {
+		if err := pagecache.Load(ctx, aliasOf(file.File), file.opened.Size); err != nil {
 			return fmt.Errorf("cannot read %s: %w", infer.Quote(file.Name()), err)
 		}
 	}

@@ -148,13 +148,13 @@ func warnOfUnknownSettings(settings map[string]string, log *slog.Logger) {
 }
 
 // warnOfIdleSettings names what a configuration asks for in vain.
-func warnOfIdleSettings(spec backend.Spec, converted bool) {
+func warnOfIdleSettings(spec backend.Spec) {
 	for _, key := range slices.Sorted(maps.Keys(spec.Config.GetParameters())) {
 		reason := ""
 		switch {
 		case key == copyLimitKey:
 			reason = "it is the server's; set it with --backend-config=" + Name + "," + key + "=SIZE"
-		case key == "quantization" && !converted:
+		case key == "quantization" && !isCheckpoint(spec):
 			reason = "a GGUF is served as it is, and only a checkpoint is quantized"
 		case parameters[key] == nil && !strings.HasPrefix(key, config.OwnPrefix):
 			reason = "the llamacpp backend does not know it; " + adviceOn(key, slices.Sorted(maps.Keys(parameters)))

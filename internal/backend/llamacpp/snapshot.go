@@ -84,7 +84,7 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 		return err
 	}
 	if src.isCheckpoint() {
-		err = b.convert(ctx, src, settings, dir)
+		err = b.convert(ctx, src, settings, filepath.Join(dir, repository.GGUFFile), dir)
 	} else {
 		err = copyGGUF(src, settings, dir)
 	}
@@ -132,8 +132,8 @@ func copyFile(from, to string, mayCopy bool) (err error) {
 	return err
 }
 
-func (b *Backend) convert(ctx context.Context, src *source, settings *settings, dir string) error {
-	target := filepath.Join(dir, repository.GGUFFile)
+// convert writes the file target, and may need as much room again in scratchDir.
+func (b *Backend) convert(ctx context.Context, src *source, settings *settings, target, scratchDir string) error {
 	if settings.quantization == "" {
 		return convert.Convert(ctx, src.checkpointDir, target)
 	}
@@ -141,36 +141,48 @@ func (b *Backend) convert(ctx context.Context, src *source, settings *settings, 
 	if err != nil {
 		return err
 	}
-	unquantized := filepath.Join(dir, "unquantized.gguf")
-	if err := convert.Convert(ctx, src.checkpointDir, unquantized); err != nil {
+	unquantized, err := namelessFile(scratchDir)
+	if err != nil {
 		return err
 	}
-	if err := library.Quantize(unquantized, target, settings.quantization, b.opts.Threads); err != nil {
-		return fmt.Errorf("cannot quantize it to %s: %w; choose another kind with the parameter quantization", settings.quantization, err)
+	defer unquantized.Close()
+	if err := convert.Convert(ctx, src.checkpointDir, aliasOf(unquantized)); err != nil {
+		return err
 	}
-	return os.Remove(unquantized)
+	if err := library.Quantize(aliasOf(unquantized), target, settings.quantization, b.opts.Threads); err != nil {
+		return fmt.Errorf("%w; choose a kind other than %s with the parameter quantization", err, settings.quantization)
+	}
+	return nil
+}
+
+// namelessFile gives its room back when it is closed, however its process ends.
+func namelessFile(dir string) (*os.File, error) {
+	file, err := os.CreateTemp(dir, "neso-converted-")
+	if err == nil {
+		_ = os.Remove(file.Name()) // it is usable either way
+	}
+	return file, err
 }
 
 // OpenSnapshot implements backend.Snapshotter.
 func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir string) (backend.Model, error) {
-	from := copied
-	if src, err := findSource(spec); err == nil && src.isCheckpoint() {
-		from = converted
-	}
 	path, _ := ggufIn(dir)
-	return b.openModel(ctx, spec, gguf.Parts(path), from)
+	return b.openModel(ctx, spec, gguf.Parts(path), ownFiles)
 }
 
 // OpenConverted implements backend.Converter.
 func (b *Backend) OpenConverted(ctx context.Context, spec backend.Spec) (backend.Model, error) {
-	dir, err := os.MkdirTemp("", "neso-converted-")
+	settings, src, err := b.snapshotSource(spec)
+	if err != nil {
+		return nil, err
+	}
+	file, err := namelessFile(os.TempDir())
 	if err != nil {
 		return nil, fmt.Errorf("there is no place to convert it in: %w; set TMPDIR, or use snapshots", err)
 	}
-	// The model holds its file open, so the room comes back however its process ends.
-	defer os.RemoveAll(dir)
-	if err := b.BuildSnapshot(ctx, spec, dir); err != nil {
+	defer file.Close() // the model holds it too
+	if err := b.convert(ctx, src, settings, aliasOf(file), os.TempDir()); err != nil {
 		return nil, err
 	}
-	return b.OpenSnapshot(ctx, spec, dir)
+	return b.openModel(ctx, spec, []string{aliasOf(file)}, ownFiles)
 }

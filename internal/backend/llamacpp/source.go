@@ -24,6 +24,11 @@ type source struct {
 
 func (s *source) isCheckpoint() bool { return s.checkpointDir != "" }
 
+func isCheckpoint(spec backend.Spec) bool {
+	src, err := findSource(spec)
+	return err == nil && src.isCheckpoint()
+}
+
 // findSource reads no weights. The default name stands for whichever form is there.
 func findSource(spec backend.Spec) (*source, error) {
 	name := cmp.Or(spec.Config.GetDefaultModelFilename(), repository.GGUFFile)

@@ -31,7 +31,7 @@ func TestFindSource(t *testing.T) {
 			must(t, os.WriteFile(path, []byte("weights"), 0o600))
 		}
 		switch src, err := findSource(spec); {
-		case err != nil && !strings.Contains(err.Error(), c.want+"' ") && strings.Contains(err.Error(), c.want):
+		case err != nil && strings.Contains(c.want, " ") && strings.Contains(err.Error(), c.want):
 		case err != nil:
 			t.Errorf("%s: got %v, want %s", c.files, err, c.want)
 		case strings.ReplaceAll(strings.Join(src.files, " "), spec.VersionDir+"/", "") != c.want:
