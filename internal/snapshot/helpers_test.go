@@ -68,7 +68,9 @@ func (m model) write(dir string) error {
 	return os.WriteFile(filepath.Join(dir, "copy"), must(os.ReadFile(string(m))), 0o666)
 }
 
-func (m model) job() Build { return Build{Label: Label{Model: "m", Version: 1}, Recipe: m.recipe, Write: m.write} }
+func (m model) job() Build {
+	return Build{Label: Label{Model: "m", Version: 1}, Recipe: m.recipe, Write: m.write}
+}
 
 // build returns the entry's folder, and does not hold it.
 func (m model) build(t testing.TB, s *Store) string {
