@@ -2,6 +2,7 @@ package openai
 
 import (
 	"context"
+	"slices"
 
 	"neso/internal/infer"
 )
@@ -27,14 +28,17 @@ type batch struct {
 	answers chan answer
 	slots   chan struct{}
 
-	submitted, running int
-	window             int // the most that may run
+	waiting []int // the prompts that have yet to be submitted
+	running int
+	window  int // the most that may run
 }
 
 // An answer is a response to the prompt with that index.
 type answer struct {
 	infer.Response
 	prompt int
+	// mayRetry says that it is the first, and that the call had other requests running.
+	mayRetry bool
 }
 
 // newBatch submits nothing yet. close must follow.
@@ -42,49 +46,53 @@ func newBatch(ctx context.Context, m *model, forms []*form, field string) *batch
 	b := &batch{model: m, forms: forms, field: field, window: min(len(forms), mostRunning)}
 	b.answers, b.slots = make(chan answer, unreadResponses+b.window), make(chan struct{}, unreadResponses)
 	b.ctx, b.cancel = context.WithCancel(ctx)
+	for i := range forms {
+		b.waiting = append(b.waiting, i)
+	}
 	return b
 }
 
-func (b *batch) done() bool { return b.submitted == len(b.forms) && b.running == 0 }
+func (b *batch) done() bool { return len(b.waiting) == 0 && b.running == 0 }
 
-// ready reports whether next has a response at hand.
+// ready reports whether there is a response at hand.
 func (b *batch) ready() bool { return len(b.answers) > 0 }
 
 // next waits for a response, which the caller must release. The batch must not be done.
 func (b *batch) next() (answer, error) {
-	if err := b.fill(); err != nil {
-		return answer{}, explain(err, b.field)
-	}
-	a := b.receive()
-	if a.Err == nil && a.Final {
-		// A model may end a cancelled request as if it had finished.
-		a.Err = b.ctx.Err()
-	}
-	if a.Err != nil {
+	for {
+		b.fill()
+		a := b.receive()
+		if a.Err == nil && a.Final {
+			// A model may end a cancelled request as if it had finished.
+			a.Err = b.ctx.Err()
+		}
+		if a.Err == nil {
+			return a, nil
+		}
 		a.Release()
-		return answer{}, explain(a.Err, b.field)
+		if !a.Final || !a.mayRetry || !isQueueFull(a.Err) {
+			return answer{}, explain(a.Err, b.field)
+		}
+		// The call's own requests may be what fills the queue.
+		b.waiting, b.window = append(b.waiting, a.prompt), max(1, min(b.window, b.running))
 	}
-	return a, nil
 }
 
-func (b *batch) fill() error {
-	for b.submitted < len(b.forms) && b.running < b.window {
-		f := b.forms[b.submitted]
+func (b *batch) fill() {
+	for len(b.waiting) > 0 && b.running < b.window {
+		s := &sink{batch: b, prompt: b.waiting[0], mayRetry: b.running > 0}
+		b.waiting, b.running = b.waiting[1:], b.running+1
 		// The engine reshapes inputs in place, and these may have to be sent again.
-		r := &infer.Request{Context: b.ctx, Inputs: append(f.inputs[:0:0], f.inputs...), Outputs: f.outputs, Sink: sink{b, b.submitted}}
-		switch err := b.model.submit(r); {
-		case err == nil:
-			b.running++
-			if b.submitted++; b.submitted == len(b.forms) {
-				b.model.release()
-			}
-		case b.running > 0 && isQueueFull(err):
-			b.window = b.running // the call's own requests may be what fills it
-		default:
-			return err
+		f := b.forms[s.prompt]
+		err := b.model.submit(&infer.Request{Context: b.ctx, Inputs: slices.Clone(f.inputs), Outputs: f.outputs, Sink: s})
+		if len(b.forms) == 1 {
+			b.model.release() // so that a slow reader keeps no version loaded
+		}
+		if err != nil {
+			s.Send(infer.Response{Err: err, Final: true})
+			b.window = b.running
 		}
 	}
-	return nil
 }
 
 func (b *batch) receive() answer {
@@ -109,10 +117,11 @@ func (b *batch) close() {
 
 type sink struct {
 	*batch
-	prompt int
+	prompt   int
+	mayRetry bool
 }
 
-func (s sink) Send(response infer.Response) {
+func (s *sink) Send(response infer.Response) {
 	if !response.Final {
 		select {
 		case s.slots <- struct{}{}:
@@ -121,5 +130,7 @@ func (s sink) Send(response infer.Response) {
 			return
 		}
 	}
-	s.answers <- answer{response, s.prompt}
+	a := answer{response, s.prompt, s.mayRetry}
+	s.mayRetry = false
+	s.answers <- a
 }

@@ -22,16 +22,20 @@ func TestALongListRunsInAWindow(t *testing.T) {
 	for i := range prompts {
 		prompts[i] = fmt.Sprintf(`"%d"`, i)
 	}
-	for queue, want := range map[int]time.Duration{0: 3 * time.Second, 4: count / 4 * time.Second} {
+	for _, c := range []struct {
+		queue       int
+		refusesLate bool
+		want        time.Duration
+	}{{0, false, 3 * time.Second}, {4, false, count / 4 * time.Second}, {4, true, count / 4 * time.Second}} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFake(t, fullConfig, func(r *infer.Request) {
 				time.Sleep(time.Second)
 				r.Answer(says(textOf(r, llm.TextInput)))
 			})
-			f.queue = queue
+			f.queue, f.refusesLate = c.queue, c.refusesLate
 			begin := time.Now()
 			_, body := f.call(f.Complete, `"prompt":[`+strings.Join(prompts, ",")+"]")
-			equal(t, time.Since(begin), want)
+			equal(t, time.Since(begin), c.want)
 			for i := range count {
 				equal(t, at(body, "choices", i, "text"), fmt.Sprint(i))
 			}
@@ -42,7 +46,9 @@ func TestALongListRunsInAWindow(t *testing.T) {
 func TestAQueueThatOthersFillIsReported(t *testing.T) {
 	f := newFake(t, fullConfig, nil)
 	f.queue = -1
-	f.wantError(f.Complete, `"prompt":["a","b"],"stream":true`, "503 <nil> queue_full", "queue")
+	for _, f.refusesLate = range []bool{false, true} {
+		f.wantError(f.Complete, `"prompt":["a","b"],"stream":true`, "503 <nil> queue_full", "queue")
+	}
 }
 
 func TestOneFailureCancelsTheOtherPrompts(t *testing.T) {

@@ -19,7 +19,7 @@ type chatRequest struct {
 
 var unsupportedInChat = map[string]unsupported{
 	"functions": {"[]", "use tools"}, "function_call": {`"none"`, "use tool_choice"},
-	"modalities": {`["text"]`, "models here write only text"}, "audio": {}, "web_search_options": {}, "verbosity": {},
+	"modalities": {`["text"]`, "models here write only text"}, "audio": {}, "web_search_options": {}, "verbosity": {}, "moderation": {},
 	"reasoning_effort": {advice: "if the model's template has such a variable, set it in chat_template_kwargs"},
 	"chat_template":    {advice: "put the template in the model's folder"},
 	"echo":             {idle: "false"}, "documents": {idle: "[]"},

@@ -11,6 +11,7 @@ import (
 const (
 	// mostPrompts bounds the texts to embed, and the choices of all prompts together.
 	mostPrompts      = 2048
+	mostEchoed       = 64 << 20
 	defaultMaxTokens = 16
 )
 
@@ -63,9 +64,12 @@ func (r *completionRequest) read(o *object) {
 	if r.echo = v.flag(); r.echo && r.logprobs != nil {
 		v.refuse(unsupportedParameter, "with logprobs would need the prompt's, which models do not give; leave one out")
 	}
-	for _, p := range r.prompts {
-		if r.echo && p.tokens != nil {
+	for i, echoed := 0, 0; r.echo && i < len(r.prompts); i++ {
+		if r.prompts[i].tokens != nil {
 			v.refuse(unsupportedParameter, "needs a prompt of text, not of token ids")
+		}
+		if echoed += len(r.prompts[i].text) * r.choices; echoed > mostEchoed {
+			v.refuse(invalidValue, "would repeat more than %d MiB; leave it out, or lower n", mostEchoed>>20)
 		}
 	}
 	o.decline(map[string]unsupported{"suffix": {`""`, "write the model's own fill-in tokens in the prompt"}})

@@ -66,8 +66,10 @@ type fake struct {
 	traits   llm.Traits
 	listings []llm.Listing
 	script   func(*infer.Request)
-	// queue, if set, is the most requests that it takes at once.
-	queue int
+	// queue, if set, is the most requests that it takes at once. It refuses another from
+	// Submit as a scheduler does, or late, by a response, as a backend does.
+	queue       int
+	refusesLate bool
 
 	mu           sync.Mutex
 	holds        int
@@ -123,7 +125,12 @@ func (f *fake) Submit(r *infer.Request) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.queue != 0 && f.running >= f.queue {
-		return infer.Errorf(infer.Unavailable, "Exceeds maximum queue size: model 'm'")
+		err := infer.Errorf(infer.Unavailable, "Exceeds maximum queue size: model 'm'")
+		if !f.refusesLate {
+			return err
+		}
+		r.Fail(err)
+		return nil
 	}
 	f.requests, f.running = append(f.requests, r), f.running+1
 	next := r.Sink

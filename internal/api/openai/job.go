@@ -13,6 +13,9 @@ import (
 	"neso/internal/llm/chat"
 )
 
+// largestSampling bounds what is copied to the model again with each prompt.
+const largestSampling = 1 << 20
+
 // A route is how chat and completions differ once there is a prompt.
 type route struct {
 	promptField                   string
@@ -126,6 +129,9 @@ func (j *job) setSampling(m *model, f *form) error {
 	encoded, err := json.Marshal(rest)
 	if err != nil {
 		return err
+	}
+	if len(encoded) > largestSampling {
+		return refuse("", invalidValue, "the stops, biases and schema take more than %d MiB together; send less", largestSampling>>20)
 	}
 	if !f.set(m, llm.SamplingParameters, string(encoded)) && m.input(llm.SamplingParameters) != nil {
 		return refuse("model", unsupportedParameter, "model %s cannot take JSON in '%s': make that input one BYTES element", m.quoted(), llm.SamplingParameters)

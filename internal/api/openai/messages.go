@@ -66,7 +66,7 @@ func readContent(v value) string {
 		} else {
 			kind.expected(unsupportedParameter, `"text", as models here take nothing else`)
 		}
-		part.skip("cache_control")
+		part.skip("cache_control", "prompt_cache_breakpoint")
 		part.close()
 	}
 	return strings.Join(texts, "\n")

@@ -187,7 +187,7 @@ func (f *form) set(m *model, name string, value any) (ok bool) {
 	return ok
 }
 
-// with returns a copy with a text input. The engine reorders each request's own.
+// with returns a copy with a text input.
 func (f *form) with(m *model, text string) (*form, error) {
 	own := &form{slices.Clone(f.inputs), f.outputs}
 	if !own.set(m, llm.TextInput, text) {

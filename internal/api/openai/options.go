@@ -44,7 +44,8 @@ type options struct {
 var (
 	// noBearing are for OpenAI's accounts, storage and speed.
 	noBearing = []string{
-		"user", "metadata", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_retention", "prediction",
+		"user", "metadata", "safety_identifier", "service_tier", "prediction",
+		"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention",
 	}
 	unsupportedOptions = map[string]unsupported{
 		"best_of": {"1", "use n"}, "store": {"false", "completions are not kept"}, "priority": {idle: "0"},

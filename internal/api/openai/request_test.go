@@ -153,6 +153,8 @@ var mistakes = []struct{ route, fields, want, words string }{
 	{"complete", `"n":128,"prompt":[` + strings.Repeat(`"",`, 16) + `""]`, "prompt invalid_value", "2048 choices"},
 	{"complete", `"prompt":"a","echo":true,"logprobs":1`, "echo unsupported_parameter", "the prompt's"},
 	{"complete", `"prompt":[1],"echo":true`, "echo unsupported_parameter", "text"},
+	{"complete", `"echo":true,"n":128,"prompt":"` + strings.Repeat("a", mostEchoed/127) + `"`, "echo invalid_value", "64 MiB"},
+	{"complete", `"prompt":"a","stop":"` + strings.Repeat("a", largestSampling) + `"`, "<nil> invalid_value", "1 MiB"},
 	{"complete", `"prompt":"a","suffix":"b"`, "suffix unsupported_parameter", "not supported"},
 	{"embed", `"input":["a",""]`, "input invalid_value", "index 1"},
 	{"embed", `"input":[` + strings.Repeat(`"a",`, mostPrompts) + `"a"]`, "input invalid_value", "more than 2048"},
