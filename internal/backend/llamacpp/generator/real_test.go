@@ -35,13 +35,16 @@ func library(t *testing.T) string {
 	return path
 }
 
-// open runs a tiny model on one thread. Its cache is f32, so that batching barely moves a logit.
 func open(t *testing.T, model gguftest.Options, o Options) *Generator {
 	t.Helper()
+	o.Paths = gguftest.Write(t, t.TempDir(), model)
+	return openFiles(t, o)
+}
+
+// openFiles uses one thread, and a cache of f32 so that batching barely moves a logit.
+func openFiles(t *testing.T, o Options) *Generator {
+	t.Helper()
 	o.Library, o.Threads = library(t), 1
-	if o.Paths == nil {
-		o.Paths = gguftest.Write(t, t.TempDir(), model)
-	}
 	if o.CacheType == "" {
 		o.CacheType = "f32"
 	}
@@ -126,7 +129,7 @@ func TestRepackingTakesOverAndParkingGivesItBack(t *testing.T) {
 	if err := lib.Quantize(gguftest.Write(t, t.TempDir(), gguftest.Options{Width: 256})[0], path, "q4_0", 1); err != nil {
 		t.Fatal(err)
 	}
-	g := open(t, gguftest.Options{}, Options{Paths: []string{path}})
+	g := openFiles(t, Options{Paths: []string{path}})
 	prompt := bytesOf("Once upon a time")
 	for range 2 {
 		if m := g.Memory(); m.Repacked != 0 || m.Mapped == 0 || m.Cache == 0 {
@@ -154,7 +157,7 @@ func TestRepackingTakesOverAndParkingGivesItBack(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if m := open(t, gguftest.Options{}, Options{Paths: []string{path}, Repack: RepackFirst}).Memory(); m.Repacked == 0 {
+	if m := openFiles(t, Options{Paths: []string{path}, Repack: RepackFirst}).Memory(); m.Repacked == 0 {
 		t.Errorf("repacked first: %+v", m)
 	}
 	if m := open(t, gguftest.Options{}, Options{Repack: RepackFirst}).Memory(); m.Repacked != 0 {

@@ -234,6 +234,7 @@ func (s *scheduler) decode() error {
 		}
 		s.longStep.Store(&jobs)
 		defer s.longStep.Store(nil)
+		s.interruptIfUnwanted() // for a hang-up since the sweep
 	}
 	return s.cache.decoder.Decode(s.batch)
 }

@@ -207,7 +207,11 @@ func TestReportsAreFewAndCompleteByTheLastUpdate(t *testing.T) {
 }
 
 func TestEveryRequestGetsItsOwnAnswerWhateverTheLoad(t *testing.T) {
-	for seed := range uint64(40) {
+	seeds := uint64(40)
+	if testing.Short() {
+		seeds = 10
+	}
+	for seed := range seeds {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			o := Options{MaxSequences: 1 + random.IntN(9), CacheTokens: 40 + random.IntN(400), PrefillChunk: 1 + random.IntN(40)}
