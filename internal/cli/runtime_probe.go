@@ -36,7 +36,7 @@ func runtimeProbeCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var found probe
 			if library, err := llama.Open(args[0]); err != nil {
-				found.Failure = err.Error()
+				found.Failure, _, _ = strings.Cut(err.Error(), "; ") // the warning has its own fix
 			} else {
 				found.Features, found.Missing = library.Features(), library.Missing()
 			}
@@ -87,7 +87,7 @@ func (p probe) warning(s runtimes.Status) string {
 	}
 	switch {
 	case p.Failure != "":
-		return fmt.Sprintf("%s cannot be used: %s; %s", s.Name, p.Failure, fix)
+		return fmt.Sprintf("%s does not load: %s; %s", s.Name, p.Failure, fix)
 	case len(p.Missing) > 0:
 		return fmt.Sprintf("%s is a slow build, without this processor's %s; %s", s.Name, strings.Join(p.Missing, ", "), fix)
 	}

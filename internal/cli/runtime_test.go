@@ -61,7 +61,7 @@ func TestRuntimeListOutlivesALibraryThatCrashes(t *testing.T) {
 		t.Fatalf("%v: %s", err, output)
 	}
 	stdout, stderr := runtimeList(t, library)
-	if !strings.Contains(stdout, library) || !strings.Contains(stderr, "cannot be used: it ended the process that loaded it, with 'SIG") {
+	if !strings.Contains(stdout, library) || !strings.Contains(stderr, "does not load: it ended the process that loaded it, with 'SIG") {
 		t.Errorf("printed\n%s%s", stdout, stderr)
 	}
 }

@@ -32,7 +32,7 @@ set_source_files_properties(missing.c PROPERTIES GENERATED ON)
 `
 
 // sampleSource publishes a small source distribution, whose build backend does not exist, as
-// a link for the real pip. Its library answers 1 if native and 2 if portable.
+// all that the real pip can find. Its library answers 1 if native and 2 if portable.
 func sampleSource(t *testing.T, cmakeLists string) release {
 	t.Helper()
 	if testing.Short() {
@@ -56,6 +56,7 @@ func sampleSource(t *testing.T, cmakeLists string) release {
 	must(t, errors.Join(w.Close(), deflated.Close()))
 	index := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(index, "sample_py-1.0.tar.gz"), archive.Bytes(), 0o644))
+	t.Setenv("PIP_NO_INDEX", "1")
 	t.Setenv("PIP_FIND_LINKS", index)
 	return release{name: "sample", version: "1.0", library: "libsample.so", extras: []string{"LICENSE"}, source: &source{
 		project: "sample-py", sha256: fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())), size: int64(archive.Len()),
@@ -147,17 +148,24 @@ func TestAnotherProcessorTakesOnlyThePortableBuild(t *testing.T) {
 	wantAnswer(t, inUse().libraryPath(), "1")
 }
 
-func TestBuildFetchesTheToolsThatAreMissingOrOld(t *testing.T) {
-	s := emptySlot(t, sampleSource(t, sampleProject))
+func TestToolsThatAreOldOrBrokenAreFetchedAndBuild(t *testing.T) {
+	if testing.Short() {
+		t.Skip("downloads CMake and Ninja")
+	}
 	bin := t.TempDir()
 	must(t, os.WriteFile(filepath.Join(bin, "cmake"), []byte("#!/bin/sh\necho cmake version 3.9.6\n"), 0o755))
 	must(t, os.WriteFile(filepath.Join(bin, "ninja"), []byte("#!/bin/sh\nexit 127\n"), 0o755))
 	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
-	var said strings.Builder
-	must(t, s.install(t.Context(), newProgress(&said)))
-	if strings.Count(said.String(), "Fetching ") != 2 {
-		t.Errorf("said\n%s", &said)
+	for _, needed := range []tool{cmake, ninja} {
+		staging := t.TempDir()
+		program, err := slot{}.find(t.Context(), needed, staging, newProgress(nil))
+		if err != nil || !strings.HasPrefix(program, staging) {
+			t.Fatalf("found %q and %v, want a fetched %s", program, err, needed.name)
+		}
+		t.Setenv("PATH", filepath.Dir(program)+":"+os.Getenv("PATH"))
 	}
+	s := emptySlot(t, sampleSource(t, sampleProject))
+	must(t, s.install(t.Context(), newProgress(nil)))
 	wantAnswer(t, s.libraryPath(), "1")
 }
 

@@ -121,5 +121,6 @@ func lookup(name string) (release, error) {
 			return r, nil
 		}
 	}
-	return release{}, fmt.Errorf("unknown runtime %s: expected %s", infer.Quote(name), strings.Join(Names(), " or "))
+	names := Names()
+	return release{}, fmt.Errorf("unknown runtime %s: expected %s or %s", infer.Quote(name), strings.Join(names[:len(catalog)], ", "), Python)
 }
