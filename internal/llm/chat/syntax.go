@@ -38,7 +38,7 @@ func syntaxOf(template string) *callSyntax {
 		return plainSyntax
 	case has(mistralSyntax.marker):
 		return mistralSyntax
-	case has(hermesSyntax.marker) && !has("<arg_key>") && (has(`"name"`) || has(`\"name\"`) || has("<function=")):
+	case has(hermesSyntax.marker) && !has("<arg_key>") && !has("<tool_calls>") && (has(`"name"`) || has(`\"name\"`) || has("<function=")):
 		return hermesSyntax
 	case has("<|start_header_id|>ipython") && has(`"parameters": `):
 		return llamaSyntax

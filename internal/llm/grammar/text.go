@@ -62,11 +62,11 @@ func ipv6Pattern() string {
 	groups := func(least, most int) string {
 		return groupPattern + "(:" + groupPattern + ")" + counts(least-1, most-1)
 	}
-	pattern := groups(8, 8) + "|::(" + groups(1, 7) + ")?|" + groups(7, 7) + "::"
+	forms := []string{groups(8, 8), "::(" + groups(1, 7) + ")?", groups(7, 7) + "::"}
 	for before := 1; before < 7; before++ {
-		pattern += "|" + groups(before, before) + "::(" + groups(1, 7-before) + ")?"
+		forms = append(forms, groups(before, before)+"::("+groups(1, 7-before)+")?")
 	}
-	return pattern
+	return strings.Join(forms, "|")
 }
 
 // longestCounted bounds a string that has both a pattern and a maxLength: each character
