@@ -6,7 +6,16 @@ from functools import cache
 from pathlib import Path
 
 import sentencepiece
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    processors,
+    trainers,
+)
 from tokenizers import pre_tokenizers as pre
 
 CHAT_TEMPLATE = (
@@ -46,7 +55,7 @@ _SPECIAL = ["<|im_start|>", "<|im_end|>"]
 _ADDED = [AddedToken("<tool_call>", normalized=False)]
 
 
-def write(folder: Path, kind: str) -> dict[str, int]:
+def write(folder: Path, kind: str) -> dict[str, int | None]:
     """Writes a tokenizer's files, and returns what the model's config should say of it."""
     config: dict[str, object] = {
         "tokenizer_class": "PreTrainedTokenizerFast",

@@ -146,6 +146,7 @@ func TestMetadata(t *testing.T) {
 			gguf.Metadata{"qwen2.rope.freq_base": float32(1e6), "qwen2.rope.scaling.type": "yarn", "qwen2.context_length": uint32(32768)},
 			"",
 		},
+		"vLLM's yarn":            {setting(object{"rope_scaling": object{"type": "yarn", "factor": 2, "attn_factor": 0.9}}), nil, "attn_factor is ignored"},
 		"dynamic rope":           {setting(object{"rope_scaling": object{"type": "dynamic", "factor": 2}}), nil, "stays at 8192"},
 		"Mistral's usual window": {family("mistral", nil), gguf.Metadata{"llama.context_length": uint32(4096)}, "4096 tokens, not 8192"},
 		"no window":              {family("mistral", object{"sliding_window": nil}), gguf.Metadata{"llama.context_length": uint32(8192)}, ""},
@@ -204,6 +205,16 @@ func TestMetadata(t *testing.T) {
 				t.Errorf("warned %q, want %q", got, c.warning)
 			}
 		})
+	}
+}
+
+func TestOrdinaryTokenThatLooksSpecialIsHidden(t *testing.T) {
+	f := newFixture()
+	f.model["vocab"].(object)["</s>"] = 5
+	m := f.mustConvert(t)
+	m.Metadata["probe"] = uint32(5)
+	if text, err := m.TokenText("probe"); text != "<|no token 5|>" || err != nil {
+		t.Errorf("token 5 is %q (%v)", text, err)
 	}
 }
 

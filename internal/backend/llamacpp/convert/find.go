@@ -27,7 +27,7 @@ const (
 // SideFiles are the names, other than the weights', that a conversion reads if they are there.
 var SideFiles = []string{
 	configFile, generationConfigFile, indexFile, tokenizerFile, tokenizerConfigFile, sentencePieceFile, addedTokensFile,
-	"special_tokens_map.json", "chat_template.jinja", "chat_template.json", "additional_chat_templates/tool_use.jinja",
+	"chat_template.jinja", "additional_chat_templates/tool_use.jinja",
 }
 
 // A Checkpoint is a folder with a config.json and safetensors weights.

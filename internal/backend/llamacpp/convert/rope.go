@@ -18,7 +18,7 @@ type rope struct {
 	Theta          float64 `json:"rope_theta"`
 	RotaryShare    float64 `json:"partial_rotary_factor"`
 	Factor         float64 `json:"factor"`
-	OriginalLength int     `json:"original_max_position_embeddings"`
+	OriginalLength float64 `json:"original_max_position_embeddings"`
 
 	// For llama3.
 	LowTurns  float64 `json:"low_freq_factor"`
@@ -31,6 +31,8 @@ type rope struct {
 	BetaFast        float64 `json:"beta_fast"`
 	BetaSlow        float64 `json:"beta_slow"`
 	Truncate        *bool   `json:"truncate"`
+	// Some checkpoints have this key of vLLM's.
+	ForeignFactor float64 `json:"attn_factor"`
 }
 
 // addRope returns the context length, which scaling may extend.
@@ -41,9 +43,9 @@ func (c *conversion) addRope() (int, error) {
 	r := *cmp.Or(m.RopeScaling, base)
 	r.Type = cmp.Or(r.Type, r.OldType, "default")
 	r.Theta = cmp.Or(r.Theta, base.Theta, m.RopeTheta)
-	r.OriginalLength = cmp.Or(r.OriginalLength, m.ContextLength)
+	r.OriginalLength = cmp.Or(r.OriginalLength, float64(m.ContextLength))
 	if r.Type == "yarn" {
-		r.Factor = cmp.Or(r.Factor, float64(m.ContextLength)/float64(r.OriginalLength))
+		r.Factor = cmp.Or(r.Factor, float64(m.ContextLength)/r.OriginalLength)
 	}
 	scales := r.Type == "linear" || r.Type == "yarn" || r.Type == "llama3"
 	switch {
@@ -51,8 +53,8 @@ func (c *conversion) addRope() (int, error) {
 		return 0, errors.New("sets partial_rotary_factor, which llama.cpp lacks for this family; use the python backend")
 	case r.Theta <= 1 || r.Theta > math.MaxFloat32:
 		return 0, fmt.Errorf("has rope_theta %v; restore the checkpoint's own file", r.Theta)
-	case scales && (r.Factor < 1 || r.OriginalLength < 1 || r.Factor*float64(r.OriginalLength) > math.MaxInt32):
-		return 0, fmt.Errorf("scales %d positions by a factor of %v; give the rope scaling a factor of 1 or more, and a sound length", r.OriginalLength, r.Factor)
+	case scales && (r.Factor < 1 || r.OriginalLength < 1 || r.Factor*r.OriginalLength > math.MaxInt32):
+		return 0, fmt.Errorf("scales %v positions by a factor of %v; give the rope scaling a factor of 1 or more, and a sound length", r.OriginalLength, r.Factor)
 	}
 	c.set("rope.freq_base", r.Theta)
 	c.set("rope.dimension_count", m.HeadWidth)
@@ -65,7 +67,7 @@ func (c *conversion) addRope() (int, error) {
 	case r.Type == "dynamic": // changes nothing until the sequence outgrows this length
 		c.warn("the context stays at %d tokens, because llama.cpp has no dynamic rope scaling", m.ContextLength)
 	case r.Type == "yarn":
-		return max(m.ContextLength, int(r.Factor*float64(r.OriginalLength))), c.addYarn(r)
+		return max(m.ContextLength, int(r.Factor*r.OriginalLength)), c.addYarn(r)
 	case r.Type == "llama3" && m.architecture() == "llama":
 		return m.ContextLength, c.addLlama3Frequencies(r)
 	default:
@@ -78,6 +80,9 @@ func (c *conversion) addYarn(r rope) error {
 	if cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || r.Truncate != nil && !*r.Truncate {
 		return errors.New("changes yarn's beta_fast, beta_slow or truncate, which llama.cpp fixes for this family; use the python backend")
 	}
+	if cmp.Or(r.ForeignFactor, 1) != 1 {
+		c.warn("yarn's attn_factor is ignored, as it is by transformers; set attention_factor to scale attention")
+	}
 	magnitude := func(scale float64) float64 { return 1 + 0.1*scale*math.Log(r.Factor) }
 	wanted := magnitude(1)
 	if r.Scale != 0 && r.ScaleAll != 0 {
@@ -85,7 +90,7 @@ func (c *conversion) addYarn(r rope) error {
 	}
 	c.set("rope.scaling.type", "yarn")
 	c.set("rope.scaling.factor", r.Factor)
-	c.set("rope.scaling.original_context_length", r.OriginalLength)
+	c.set("rope.scaling.original_context_length", int(r.OriginalLength))
 	// llama.cpp multiplies this by the usual magnitude.
 	c.set("rope.scaling.attn_factor", cmp.Or(r.AttentionFactor, wanted)/magnitude(1))
 	return nil
@@ -99,7 +104,7 @@ func (c *conversion) addLlama3Frequencies(r rope) error {
 	}
 	divisors := make([]float32, c.config.HeadWidth/2)
 	for i := range divisors {
-		turns := float64(r.OriginalLength) * math.Pow(r.Theta, -float64(i)/float64(len(divisors))) / (2 * math.Pi)
+		turns := r.OriginalLength * math.Pow(r.Theta, -float64(i)/float64(len(divisors))) / (2 * math.Pi)
 		kept := min(max((turns-r.LowTurns)/(r.HighTurns-r.LowTurns), 0), 1)
 		divisors[i] = float32(1 / (kept + (1-kept)/r.Factor))
 	}

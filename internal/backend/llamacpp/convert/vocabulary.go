@@ -51,6 +51,9 @@ const (
 
 const spaceMark = "▁"
 
+// maxTokenLength bounds the work of trying every split of a token.
+const maxTokenLength = 1 << 12
+
 // put places a token of the tokenizer's own model.
 func (v *vocabulary) put(id int, t token) error {
 	if id < 0 || id >= len(v.tokens) {
@@ -58,6 +61,9 @@ func (v *vocabulary) put(id int, t token) error {
 	}
 	if v.tokens[id].kind != 0 {
 		return fmt.Errorf("has two tokens with the id %d; download it again", id)
+	}
+	if len(t.text) > maxTokenLength {
+		return fmt.Errorf("has a token of %d bytes; download it again", len(t.text))
 	}
 	v.tokens[id] = t
 	return nil

@@ -192,7 +192,7 @@ func TestBadFiles(t *testing.T) {
 
 func TestEveryPrefixIsTruncated(t *testing.T) {
 	for n := range minimal() {
-		_, err := read(t, minimal()[:n])
+		_, _, err := gguf.ReadHeader(bytes.NewReader(minimal()[:n]), int64(n))
 		expectError(t, err, gguf.ErrTruncated, "again")
 	}
 }
@@ -247,7 +247,12 @@ func FuzzRead(f *testing.F) {
 	f.Add(withData(spell(opening(2, 4), architecture, vocabulary, gguf.KeyBOS, uint32(4), uint32(1),
 		"llama.block_count", uint32(9), uint32(0), uint64(1), uint8(1), entry("v", 32, 2, 0), entry("w", 1, 30, 64)), 68))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		m, err := read(t, data)
+		// Most inputs fail here, without the cost of a file.
+		_, _, err := gguf.ReadHeader(bytes.NewReader(data), int64(len(data)))
+		var m *gguf.Model
+		if err == nil {
+			m, err = read(t, data)
+		}
 		if err != nil {
 			if strings.ContainsAny(err.Error(), "\n\x1b") {
 				t.Errorf("the error %q has control characters", err)
