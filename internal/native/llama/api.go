@@ -53,6 +53,8 @@ const (
 )
 
 // The structs' fields are named as in the headers too, for the test that compares them.
+//
+//nolint:unused // C reads the fields that we do not
 type (
 	modelParams struct {
 		devices, tensor_buft_overrides                           uintptr

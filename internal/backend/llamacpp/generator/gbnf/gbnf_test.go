@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -69,7 +70,7 @@ func TestOnlyValidUTF8IsAllowed(t *testing.T) {
 	var walk func(at Cursor, text []byte)
 	walk = func(at Cursor, text []byte) {
 		for _, b := range edges {
-			longer := append(text[:len(text):len(text)], b)
+			longer := slices.Concat(text, []byte{b})
 			next, ok := m.Advance(at, -1, string([]byte{b}))
 			if partial := !utf8.FullRune(longer); ok != (partial || utf8.Valid(longer)) || ok && next.Complete() == partial {
 				t.Fatalf("%x: %v", longer, ok)

@@ -46,20 +46,6 @@ type state struct {
 
 var dead = new(state)
 
-// A Cursor is where a text has got to. It may be copied.
-type Cursor struct {
-	state *state
-	// The text ends in a character that lacks missing bytes of its size, and has these bits so far.
-	bits          rune
-	missing, size int8
-}
-
-// Complete reports whether the text may end here.
-func (c Cursor) Complete() bool { return c.state.complete && c.missing == 0 }
-
-// Finished reports whether the text must end here.
-func (c Cursor) Finished() bool { return c.Complete() && len(c.state.stacks) == 0 }
-
 // NewMatcher returns a matcher with an empty cache.
 func (g *Grammar) NewMatcher() *Matcher {
 	return &Matcher{Grammar: g, frames: []frame{{}}, visits: []uint32{0}, indexes: map[frame]int32{}, states: map[string]*state{}}
@@ -103,7 +89,8 @@ func (m *Matcher) Advance(from Cursor, id int32, piece string) (Cursor, bool) {
 
 func (m *Matcher) read(c Cursor, piece string) (Cursor, bool) {
 	for i := range len(piece) {
-		r, class := rune(piece[i]), int32(0)
+		var class int32
+		r := rune(piece[i])
 		if r < utf8.RuneSelf && c.missing == 0 {
 			class = m.asciiClasses[r]
 		} else {
@@ -125,35 +112,6 @@ func (m *Matcher) read(c Cursor, piece string) (Cursor, bool) {
 		}
 	}
 	return c, piece != "" && (c.missing == 0 || m.mayComplete(c))
-}
-
-// addByte reports whether the bytes so far begin a character in valid UTF-8.
-func (c *Cursor) addByte(b byte) bool {
-	switch {
-	case c.missing > 0 && b&0xC0 == 0x80:
-		c.bits, c.missing = c.bits<<6|rune(b&0x3F), c.missing-1
-	case c.missing > 0 || b < 0xC0 || b >= 0xF8:
-		return false
-	case b < 0xE0:
-		c.bits, c.missing, c.size = rune(b&0x1F), 1, 2
-	case b < 0xF0:
-		c.bits, c.missing, c.size = rune(b&0x0F), 2, 3
-	default:
-		c.bits, c.missing, c.size = rune(b&0x07), 3, 4
-	}
-	low, high := c.completions()
-	return low <= high
-}
-
-// completions is the range of characters that the last one may turn out to be.
-func (c *Cursor) completions() (low, high rune) {
-	const firstSurrogate, lastSurrogate = 0xD800, 0xDFFF
-	least := [...]rune{2: 0x80, 3: 0x800, 4: 0x10000}[c.size]
-	low, high = max(least, c.bits<<(6*c.missing)), min(utf8.MaxRune, (c.bits+1)<<(6*c.missing)-1)
-	if firstSurrogate <= high && high <= lastSurrogate {
-		high = firstSurrogate - 1
-	}
-	return low, high
 }
 
 func (m *Matcher) mayComplete(c Cursor) bool {
