@@ -192,8 +192,17 @@ func TestBadFiles(t *testing.T) {
 
 func TestEveryPrefixIsTruncated(t *testing.T) {
 	for n := range minimal() {
-		_, _, err := gguf.ReadHeader(bytes.NewReader(minimal()[:n]), int64(n))
+		err := gguf.CheckHeader(bytes.NewReader(minimal()[:n]), int64(n))
 		expectError(t, err, gguf.ErrTruncated, "again")
+	}
+}
+
+func TestCheckHeaderAcceptsAFirstPartWithoutWeights(t *testing.T) {
+	for parts, want := range map[uint16]error{1: gguf.ErrNotAModel, 2: nil} {
+		data := spell(opening(0, 3), architecture, vocabulary, "split.count", uint32(2), parts)
+		if err := gguf.CheckHeader(bytes.NewReader(data), int64(len(data))); !errors.Is(err, want) {
+			t.Errorf("the first of %d parts gives %v, want %v", parts, err, want)
+		}
 	}
 }
 
@@ -248,7 +257,7 @@ func FuzzRead(f *testing.F) {
 		"llama.block_count", uint32(9), uint32(0), uint64(1), uint8(1), entry("v", 32, 2, 0), entry("w", 1, 30, 64)), 68))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		// Most inputs fail here, without the cost of a file.
-		_, _, err := gguf.ReadHeader(bytes.NewReader(data), int64(len(data)))
+		err := gguf.CheckHeader(bytes.NewReader(data), int64(len(data)))
 		var m *gguf.Model
 		if err == nil {
 			m, err = read(t, data)

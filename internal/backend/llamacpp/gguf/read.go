@@ -3,6 +3,7 @@ package gguf
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -46,6 +47,20 @@ func Read(path string) (*Model, error) {
 	return m, nil
 }
 
+// CheckHeader checks a model's first or only file, which has size bytes. It reads only the header
+// and up to 64 KiB after it, and may read bytes again. An error lacks the file's name before it.
+func CheckHeader(file io.ReaderAt, size int64) error {
+	metadata, tensors, err := readHeader(file, size)
+	if err != nil {
+		return err
+	}
+	parts, _ := metadata.Int(keySplitCount)
+	if what := metadata.otherPurpose(len(tensors) > 0 || parts > 1); what != "" {
+		return fmt.Errorf("%w: %s", ErrNotAModel, what)
+	}
+	return nil
+}
+
 func (m *Model) readPart(index int) error {
 	// Opening a pipe would block.
 	info, err := os.Stat(m.Paths[index])
@@ -85,7 +100,7 @@ func (m *Model) readPart(index int) error {
 
 // check looks at what only the whole model shows.
 func (m *Model) check() error {
-	if what := m.otherPurpose(); what != "" {
+	if what := m.otherPurpose(len(m.Tensors) > 0); what != "" {
 		return fmt.Errorf("%w: %s", ErrNotAModel, what)
 	}
 	if want, ok := m.Int(keySplitTensors); ok && len(m.Paths) > 1 && want != int64(len(m.Tensors)) {
@@ -101,7 +116,7 @@ func (m *Model) check() error {
 	return nil
 }
 
-func (m *Model) otherPurpose() string {
+func (m Metadata) otherPurpose(hasWeights bool) string {
 	switch purpose := m.String("general.type"); {
 	case purpose == "adapter":
 		return "it is a LoRA adapter; merge it into its base model, and serve that"
@@ -111,7 +126,7 @@ func (m *Model) otherPurpose() string {
 		return "it is an importance matrix; serve the model that it comes with"
 	case m.Architecture() == "":
 		return "it names no architecture; get a GGUF that was made for llama.cpp"
-	case len(m.Tensors) == 0:
+	case !hasWeights:
 		return "it has no weights; get the whole model"
 	case m.Len(KeyTokens) == 0:
 		return "it has no vocabulary; get a GGUF that was made for llama.cpp"

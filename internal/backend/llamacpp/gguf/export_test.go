@@ -1,3 +1,0 @@
-package gguf
-
-var ReadHeader = readHeader
