@@ -372,7 +372,7 @@ def test_a_hang_up_frees_the_only_slot(server):
             wait_for(server, "single", "waiting_sequences", 1)
             status, answer = ask(server, "single", **body("Hello"))
             assert status == 503
-            assert "max_requests" in answer["error"]
+            assert re.match("Exceeds maximum queue size: .*max_requests", answer["error"])
         assert waiting.result() == text
 
     with grpc_stream(server, "single", **body("Go on", ENDLESS, stream=True)) as results:

@@ -36,23 +36,21 @@ func (in *instance) Execute(b *infer.Batch) {
 	for _, r := range b.Requests {
 		if in.requests.Add(1) > in.maxRequests {
 			in.requests.Add(-1)
-			r.Fail(in.named(infer.Errorf(infer.Unavailable, "%d requests are running or waiting already; retry later, or raise the parameter max_requests", in.maxRequests)))
+			// Clients match on the first words.
+			r.Fail(infer.Errorf(infer.Unavailable, "Exceeds maximum queue size: model %s has %d requests running or waiting; retry later, or raise the parameter max_requests",
+				infer.Quote(in.spec.Name), in.maxRequests))
 			continue
 		}
 		in.serving.Go(func() {
 			last, err := in.serve(r)
 			in.requests.Add(-1) // first, so that a caller that has its answer finds the room
 			if err != nil {
-				r.Fail(in.named(err))
+				r.Fail(fmt.Errorf("model %s: %w", infer.Quote(in.spec.Name), err))
 			} else {
 				r.Answer(last)
 			}
 		})
 	}
-}
-
-func (in *instance) named(err error) error {
-	return fmt.Errorf("model %s: %w", infer.Quote(in.spec.Name), err)
 }
 
 func (in *instance) Ready(context.Context) bool { return !in.generator.Stalled() }
