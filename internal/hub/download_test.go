@@ -199,7 +199,7 @@ func TestRefusals(t *testing.T) {
 		{"hf://o/r", "", "/tree/", listing(`"path": "../a.gguf"`), "which no repository can have"},
 		{"hf://o/r", "", "/tree/", listing(`"path": "pytorch_model.bin"`), "it has no safetensors checkpoint, GGUF file or ONNX model"},
 		{"hf://o/r", "", "/tree/", listing(`"path": "a-00001-of-00002.gguf", "oid": "` + fakeCommit + `"`), "needs 'a-00002-of-00002.gguf', which the repository lacks"},
-		{"hf://o/r", "", "/tree/", listing(`"path": "a.gguf", "size": 17000000000000, "oid": "` + fakeCommit + `"`), "the download needs 15.5 TiB, and the disk of"},
+		{"hf://o/r", "", "/tree/", listing(`"path": "a.onnx", "size": 17000000000000, "oid": "` + fakeCommit + `"`), "the download needs 15.5 TiB, and the disk of"},
 		{"hf://o/r", "", "/revision/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<html>") }, "does not answer as a hub does"},
 	} {
 		withHub(t, map[string][]byte{"a.gguf": []byte("GGUF")}, func(t *testing.T, h *fakeHub) {

@@ -110,6 +110,11 @@ func (p *pull) gather(ctx context.Context) error {
 		return err
 	}
 	rest := p.plan.items
+	if p.plan.format == formatGGUF && p.plan.size > previewAbove {
+		if err := p.commit.previewGGUF(ctx, rest[0].file); err != nil {
+			return err
+		}
+	}
 	if p.plan.format == formatONNX {
 		// Only the graph knows the names of the other files.
 		graph := rest[0]

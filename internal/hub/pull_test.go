@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"neso/internal/backend/llamacpp/gguf"
 	"neso/internal/backend/llamacpp/gguf/gguftest"
 	"neso/internal/demo"
 	"neso/internal/repository"
@@ -121,6 +122,22 @@ func TestFilesThatAreNoModel(t *testing.T) {
 		if left, _ := os.ReadDir(h.root); len(left) > 0 {
 			t.Errorf("left behind: %v", left)
 		}
+	})
+}
+
+func TestLargeGGUFIsJudgedByItsHeader(t *testing.T) {
+	large := func(metadata gguf.Metadata) []byte {
+		return append(tinyGGUF(t, gguftest.Options{Metadata: metadata})["model.gguf"], make([]byte, previewAbove)...)
+	}
+	model, adapter := large(nil), large(gguf.Metadata{"general.type": "adapter"})
+	withHub(t, map[string][]byte{"model.gguf": model, "adapter.gguf": adapter}, func(_ *testing.T, h *fakeHub) {
+		h.onStorage(partly(adapter, 0, 200_000, hang))
+		h.fails("hf://o/r/adapter.gguf", "'adapter.gguf' is not a language model: it is a LoRA adapter")
+		// A header that the network cut is no fault of the file's.
+		h.onStorage(partly(model, 0, 100, hangUp))
+		h.adds("hf://o/r/model.gguf", 1, map[string][]byte{"model.gguf": model})
+		h.put("1/model.gguf", nil)
+		h.adds("hf://o/r/model.gguf", 2, map[string][]byte{"model.gguf": model})
 	})
 }
 
