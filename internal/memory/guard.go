@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"unsafe"
+	"time"
 )
 
 // Large is the size from which an allocation is checked. Smaller ones are checked
@@ -28,7 +28,8 @@ type Guard struct {
 
 	mu sync.Mutex
 	// granted are large blocks that the supply may not show yet, as their pages are untouched.
-	granted []block
+	granted   []block
+	collected time.Time
 }
 
 type block struct{ address, size uintptr }
@@ -79,7 +80,9 @@ func (g *Guard) Grow(buffer []byte, more int) ([]byte, error) {
 	}
 	err := g.Allocate(int64(len(buffer)+more), func() uintptr {
 		buffer = slices.Grow(buffer, more)
-		return uintptr(unsafe.Pointer(unsafe.SliceData(buffer)))
+		// Its pages are touched already. Go never unmaps them, so once they were
+		// freed they would pass for untouched for good.
+		return 0
 	})
 	return buffer, err
 }
@@ -92,11 +95,9 @@ func (g *Guard) Shortages() uint64 { return g.shortages.Load() }
 func (g *Guard) LastRefusal() *Shortage { return g.refusal.Load() }
 
 func (g *Guard) check(size int64) error {
-	supply := Read(g.root)
-	share := supply.Total / 16
-	spare := supply.Spare - min(max(size, leastMargin), share)
-	if spare-size-g.grantedSize() < supply.Total/4 {
-		spare -= g.untouched()
+	spare, total := g.spare(size)
+	if size > spare && g.collect(size-spare) {
+		spare, total = g.spare(size)
 	}
 	if size > spare {
 		refusal := &Shortage{size, max(spare, 0)}
@@ -104,10 +105,20 @@ func (g *Guard) check(size int64) error {
 		g.shortages.Add(1)
 		return refusal
 	}
-	if size >= share && spare-size < supply.Total/4 {
+	if size >= total/16 && spare-size < total/4 {
 		g.shortages.Add(1)
 	}
 	return nil
+}
+
+// spare is what the supply has beyond the margin that an allocation must leave.
+func (g *Guard) spare(size int64) (spare, total int64) {
+	supply := Read(g.root)
+	spare = supply.Spare - min(max(size, leastMargin), supply.Total/16)
+	if spare-size-g.grantedSize() < supply.Total/4 {
+		spare -= g.untouched()
+	}
+	return spare, supply.Total
 }
 
 // grantedSize is a quick upper bound of untouched.

@@ -3,8 +3,11 @@ package memory
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"runtime/debug"
 	"testing"
 	"testing/fstest"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +29,46 @@ func TestTheTightestLimitCounts(t *testing.T) {
 	}
 	if got, want := Read(root), (Supply{Total: 1024 * mib, Spare: 100 * mib}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestSharedMemoryIsNotSpare(t *testing.T) {
+	for _, files := range []map[string]string{
+		{"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/memory.max": "1000\n", "sys/fs/cgroup/memory.stat": "anon 100\nfile 700\nshmem 300\n"},
+		{
+			"proc/self/cgroup": "4:memory:/docker/box\n", "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
+			"sys/fs/cgroup/memory/memory.stat": "total_cache 700\ntotal_rss 100\ntotal_shmem 300\n",
+		},
+	} {
+		root := machine(4096, 100)
+		for path, text := range files {
+			root[path] = &fstest.MapFile{Data: []byte(text)}
+		}
+		if got, want := Read(root), (Supply{Total: 1000, Spare: 600}); got != want {
+			t.Errorf("%v: got %+v, want %+v", files, got, want)
+		}
+	}
+}
+
+// A heapMachine has 64 MiB, for nothing but this process's Go heap.
+type heapMachine struct{}
+
+func (heapMachine) Open(name string) (fs.File, error) {
+	return machine(64, 64-int(heapBytes()/mib)).Open(name)
+}
+
+func TestEarlierRepliesDoNotCountAgainstTheNext(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	g := NewGuard(heapMachine{})
+	for reply := range 3 {
+		g.collected = time.Time{}
+		if _, err := g.Grow(nil, 36*mib); err != nil {
+			t.Fatalf("reply %d: %v", reply, err)
+		}
+	}
+	debug.FreeOSMemory()
+	if err := g.Check(36 * mib); err != nil {
+		t.Errorf("with their pages returned: %v", err)
 	}
 }
 

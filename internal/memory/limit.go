@@ -32,14 +32,17 @@ func Read(root fs.FS) Supply {
 		if len(fields) != 3 || fields[1] != "" && fields[1] != "memory" {
 			continue
 		}
-		mount, limitFile, usedKey := "sys/fs/cgroup", "memory.max", "anon "
+		mount, limitFile, anonKey, sharedKey := "sys/fs/cgroup", "memory.max", "anon ", "shmem "
 		if fields[1] != "" {
-			mount, limitFile, usedKey = "sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss "
+			mount, limitFile, anonKey, sharedKey = "sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss ", "total_shmem "
 		}
 		for group, last := path.Clean("/"+fields[2]), ""; group != last; group, last = path.Dir(group), group {
 			if limit, ok := numberAfter("", readFile(root, path.Join(mount, group, limitFile))); ok {
-				used, _ := numberAfter(usedKey, readFile(root, path.Join(mount, group, "memory.stat")))
-				supply = Supply{min(supply.Total, limit), min(supply.Spare, limit-used)}
+				// Shared memory is counted among the files, but no disk can take it back.
+				stat := readFile(root, path.Join(mount, group, "memory.stat"))
+				anon, _ := numberAfter(anonKey, stat)
+				shared, _ := numberAfter(sharedKey, stat)
+				supply = Supply{min(supply.Total, limit), min(supply.Spare, limit-anon-shared)}
 			}
 		}
 	}
