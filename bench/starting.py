@@ -195,7 +195,9 @@ def settled(run: Run) -> list[Result]:
             private = host.private_bytes(ours.process.pid)
             traffic.result()
         # The same server around a plain session leaves the snapshot as the only difference.
-        flags = "--snapshots=false", f"--threads={THREADS}"
+        # So large a file would otherwise stay in a worker.
+        in_server = "--backend-config=onnxruntime,neso.isolate=false"
+        flags = "--snapshots=false", in_server, f"--threads={THREADS}"
         with closing(harness.serve(run.binary, run.scratch, model.repository, *flags)) as plain:
             rates = interleave(run, *(partial(full_batches, s, model.batch) for s in (ours, plain)))
     return [

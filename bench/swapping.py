@@ -24,8 +24,8 @@ DISK_NEEDED = 1e9
 BYSTANDER_PERIOD = 0.005
 CHANGING_PERIOD = 0.01
 SWAP_PERIOD = 0.05
-# An unload call may return before the model has drained.
-REST_SECONDS = 2
+# An unload call may return before the model has drained, and a trial's process lingers for 2 s.
+REST_SECONDS = 3
 
 
 class Stage:

@@ -13,6 +13,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 
 from e2e import harness, models
+from e2e.test_isolation import workers
 
 # A child at idle priority gets little time on a busy machine.
 PATIENCE = 180
@@ -155,22 +156,19 @@ def warnings(server):
     return [line for line in server.log().splitlines() if "level=WARN" in line]
 
 
-def status(pid):
-    """Returns a process's state and parent."""
+def state(pid):
     try:
-        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
     except (FileNotFoundError, ProcessLookupError):
-        return "gone", None
-    return state, int(parent)
+        return "gone"
 
 
-def children(server):
-    pids = [int(path.name) for path in Path("/proc").glob("[0-9]*")]
-    return [pid for pid in pids if status(pid)[1] == server.process.pid]
+def builders(server):
+    return workers(server, "neso-snapshot")
 
 
 def await_death(pid):
-    wait(lambda: status(pid)[0] in ("gone", "Z"), "the child to die")
+    wait(lambda: state(pid) in ("gone", "Z"), "the child to die")
 
 
 def flip(path, offset, length=4096):
@@ -189,7 +187,7 @@ def test_the_first_load_builds_what_the_next_process_maps(store, large):
     first = store.serve(large)
     assert (count(first, "hits"), count(first, "misses")) == (0, 1)
     await_builds(first)
-    wait(lambda: not children(first), "the builder to exit")
+    wait(lambda: not builders(first), "the builder to exit")
     (entry,) = store.entries()
     assert entry["models"] == [{"name": "m", "version": 1}]
     assert first.metric("neso_snapshot_store_bytes") == entry["bytes"]
@@ -207,7 +205,7 @@ def test_kill_9_at_every_stage(store, large, stage, victim):
         holding.enter_context(store.locked())
         server = store.serve(large)
         wait(lambda: store.work("*"), "the builder's lock")
-        (builder,) = children(server)
+        (builder,) = builders(server)
         if stage != "locked":
             holding.close()
             wait(lambda: store.work("*/*"), "the builder's folder")
@@ -242,7 +240,7 @@ def test_a_stuck_builder_does_not_hold_up_an_exit(store, small):
     with store.locked():
         server = store.serve(small)
         wait(lambda: store.work("*"), "the builder's lock")
-        (builder,) = children(server)
+        (builder,) = builders(server)
         os.kill(builder, signal.SIGSTOP)
         assert server.stop() == 0
         await_death(builder)
@@ -252,7 +250,7 @@ def test_a_stuck_builder_does_not_hold_up_an_exit(store, small):
 def test_two_servers_build_a_model_once(store, small):
     with store.locked():
         servers = [store.serve(small) for _ in range(2)]
-        wait(lambda: all(children(server) for server in servers), "both builders")
+        wait(lambda: all(builders(server) for server in servers), "both builders")
     wait(lambda: all(count(server, "builds") for server in servers), "both builds")
     for result in ("built", "present"):
         assert sum(count(server, "builds", result=result) for server in servers) == 1
