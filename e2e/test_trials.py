@@ -1,6 +1,9 @@
 """The server opens no ONNX file that a child process has not come through."""
 
+from pathlib import Path
+
 import numpy as np
+import pytest
 from onnx import helper
 
 from e2e import harness, models
@@ -40,16 +43,34 @@ def test_a_file_that_crashes_the_runtime_fails_alone(serve, tmp_path):
     harness.wait_until(lambda: not workers(server, "neso-trial"), "the trial's process to end")
 
 
-def test_a_large_file_runs_in_a_worker_until_it_has_a_snapshot(serve, tmp_path):
+def write_large(repository):
     table = np.zeros((66_000, 1024), np.float32)
     table[7] = 7
-    models.write(tmp_path, "large", lookup(table), external_data=True)
-    server = serve(tmp_path)
-    assert "until it has a snapshot" in server.log()
+    models.write(repository, "large", lookup(table), external_data=True)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [(), ("--model-control-mode=on-demand", "--model-memory-budget=400MiB")],
+    ids=["no budget", "a budget for one copy"],
+)
+def test_a_large_file_runs_in_a_worker_until_it_has_a_snapshot(serve, tmp_path, flags):
+    write_large(tmp_path)
+    server = serve(tmp_path, *flags)
 
     def has_moved():
         assert (infer(server, "large", X=np.array([[7]])).as_numpy("Y") == 7).all()
         return not workers(server)
 
     harness.wait_until(has_moved, "the model to move to the server", 120)
+    assert "until it has a snapshot" in server.log()
     assert has_moved()
+
+
+def test_a_large_file_stays_in_its_worker_without_snapshots(serve, tmp_path):
+    write_large(tmp_path)
+    server = serve(tmp_path, "--snapshots=false")
+    (worker,) = workers(server)
+    assert (infer(server, "large", X=np.array([[7]])).as_numpy("Y") == 7).all()
+    assert server.stop() == 0
+    assert not Path(f"/proc/{worker}").exists()

@@ -39,6 +39,9 @@ type Assessment struct {
 	Untried int64
 	// Likeness, if set, is the same for models that a trial could not tell apart.
 	Likeness string
+
+	// provisional has a model in a worker opened anew once it has a snapshot.
+	provisional bool
 }
 
 // Options configure the wrapper.
@@ -89,9 +92,10 @@ func (w *wrapper) place(ctx context.Context, spec backend.Spec, from origin) (ba
 	}
 	if assessment.Untried > 0 && assessment.Hazard == "" && assessment.chosen(spec) == nil {
 		if assessment.Untried > maxTried {
-			return w.startProvisionally(ctx, spec, assessment)
-		}
-		if assessment.Hazard, err = w.trials.run(ctx, spec, assessment.Likeness); err != nil {
+			// It gets the threads that it will have in the server.
+			assessment.Hazard, assessment.SharesThreads = "a large file stays there until it has a snapshot", true
+			assessment.provisional = true
+		} else if assessment.Hazard, err = w.trials.run(ctx, spec, assessment.Likeness); err != nil {
 			return nil, err
 		}
 	}
@@ -99,16 +103,6 @@ func (w *wrapper) place(ctx context.Context, spec backend.Spec, from origin) (ba
 		return startModel(ctx, w.opts, spec, from, assessment)
 	}
 	return from.open(ctx, w.Assessor, spec)
-}
-
-// startProvisionally gives a model the threads that it will have in the server.
-func (w *wrapper) startProvisionally(ctx context.Context, spec backend.Spec, a Assessment) (backend.Model, error) {
-	a.Hazard, a.SharesThreads = "a large file stays there until it has a snapshot", true
-	m, err := startModel(ctx, w.opts, spec, origin{}, a)
-	if err == nil {
-		m.(*model).description.MapsSource = true
-	}
-	return m, err
 }
 
 // chosen is the user's neso.isolate, if there is one.

@@ -28,6 +28,7 @@ type model struct {
 	worker         *worker.Worker
 	releaseThreads func()
 	unfit          func()
+	provisional    bool
 
 	// Set by the first process, which a later one must match.
 	description *config.Description
@@ -47,7 +48,7 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 	if err != nil {
 		return nil, err
 	}
-	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: args}
+	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: args, provisional: assessment.provisional}
 	m.unfit = sync.OnceFunc(func() {
 		if spec.Unfit != nil {
 			spec.Unfit()
@@ -152,7 +153,11 @@ func (m *model) stamp() (now stamps) {
 	return now
 }
 
-func (m *model) Describe() config.Description { return *m.description }
+func (m *model) Describe() config.Description {
+	description := *m.description
+	description.MapsSource = description.MapsSource || m.provisional
+	return description
+}
 
 // Memory is the more of what was measured and what was declared. A measurement is
 // seconds old, and misses mapped weights that the next token will touch.
