@@ -71,7 +71,7 @@ linters:
     depguard:
       rules:
         server:
-          files: ["**/internal/server/**", "**/internal/demo/**", "!$test"]
+          files: ["**/internal/server/**", "**/internal/demo/**", "**/internal/hub/**", "!$test"]
           deny: [
             &cli { pkg: neso/internal/cli, desc: it is in a higher layer },
           ]
@@ -100,7 +100,7 @@ linters:
             &lifecycle { pkg: neso/internal/lifecycle, desc: it is in a higher layer },
           ]
         backends:
-          files: ["**/internal/backend/*/**", "!$test"]
+          files: ["**/internal/backend/*/**", "**/internal/llm/*/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle,
             &sched { pkg: neso/internal/sched, desc: it is in a higher layer },
@@ -146,7 +146,7 @@ linters:
             &native { pkg: neso/internal/native, desc: it is in a higher layer },
           ]
         infer:
-          files: ["**/internal/infer/**", "**/internal/tensor/**", "**/internal/llm/*.go", "!$test"]
+          files: ["**/internal/infer/**", "**/internal/tensor/**", "**/internal/llm/*.go", "**/internal/spelling/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot, *native,
