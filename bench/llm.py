@@ -33,7 +33,9 @@ DISK_NEEDED = 4e9
 PROMPT_TOKENS = 8
 PREFIX_TOKENS = 1000
 # So that an answer takes about --seconds on two cores.
-TOKENS_A_SECOND = {1: 24, 8: 12}
+TOKENS_A_SECOND = {1: 20, 8: 6}
+# Streams start a few tokens apart, and have to overlap.
+FEWEST_TOKENS = 12
 SLEEPY = "--model-control-mode=on-demand", "--model-idle-timeout=100ms"
 
 
@@ -176,7 +178,7 @@ def generate(count: int, of_bare: float, of_ollama: float | None, run: Run) -> l
             return rate
 
         def one_round(number: int, seconds: int) -> list[float]:
-            work = subject.prompts(count), seconds * TOKENS_A_SECOND[count]
+            work = subject.prompts(count), max(FEWEST_TOKENS, seconds * TOKENS_A_SECOND[count])
             measures = (
                 partial(looped, *work),
                 partial(served, neso, *work),
