@@ -25,7 +25,7 @@ import (
 
 // The files of a snapshot. Change layoutVersion with anything that they hold.
 const (
-	layoutVersion = "3"
+	layoutVersion = "4"
 	graphFile     = "graph.onnx"
 	weightsFile   = "weights"
 	indexFile     = "index.json"

@@ -376,6 +376,7 @@ type Attribute struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Name    *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
 	I       *int64                 `protobuf:"varint,3,opt,name=i" json:"i,omitempty"`
+	S       []byte                 `protobuf:"bytes,4,opt,name=s" json:"s,omitempty"`
 	T       *Tensor                `protobuf:"bytes,5,opt,name=t" json:"t,omitempty"`
 	G       *Graph                 `protobuf:"bytes,6,opt,name=g" json:"g,omitempty"`
 	Ints    []int64                `protobuf:"varint,8,rep,name=ints" json:"ints,omitempty"`
@@ -431,6 +432,13 @@ func (x *Attribute) GetI() int64 {
 		return *x.I
 	}
 	return 0
+}
+
+func (x *Attribute) GetS() []byte {
+	if x != nil {
+		return x.S
+	}
+	return nil
 }
 
 func (x *Attribute) GetT() *Tensor {
@@ -981,10 +989,11 @@ const file_onnx_proto_rawDesc = "" +
 	"\x06output\x18\x02 \x03(\tR\x06output\x12\x17\n" +
 	"\aop_type\x18\x04 \x01(\tR\x06opType\x122\n" +
 	"\tattribute\x18\x05 \x03(\v2\x14.neso.onnx.AttributeR\tattribute\x12\x16\n" +
-	"\x06domain\x18\a \x01(\tR\x06domain\"\xd5\x02\n" +
+	"\x06domain\x18\a \x01(\tR\x06domain\"\xe3\x02\n" +
 	"\tAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\f\n" +
-	"\x01i\x18\x03 \x01(\x03R\x01i\x12\x1f\n" +
+	"\x01i\x18\x03 \x01(\x03R\x01i\x12\f\n" +
+	"\x01s\x18\x04 \x01(\fR\x01s\x12\x1f\n" +
 	"\x01t\x18\x05 \x01(\v2\x11.neso.onnx.TensorR\x01t\x12\x1e\n" +
 	"\x01g\x18\x06 \x01(\v2\x10.neso.onnx.GraphR\x01g\x12\x12\n" +
 	"\x04ints\x18\b \x03(\x03R\x04ints\x12\x18\n" +

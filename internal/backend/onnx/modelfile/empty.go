@@ -31,6 +31,13 @@ func NeedElements(model *onnxpb.Model) map[string]string {
 	for _, operator := range crashOnEmpty {
 		fragile[operator] = operator
 	}
+	for _, function := range model.GetFunctions() {
+		for _, graph := range graphs(&onnxpb.Model{Graph: &onnxpb.Graph{Node: function.GetNode()}}) {
+			for _, kernel := range fragileFusions(graph.GetNode()) {
+				fragile[function.GetName()] = max(fragile[function.GetName()], kernel)
+			}
+		}
+	}
 	for known := 0; known != len(fragile); {
 		known = len(fragile)
 		for _, function := range model.GetFunctions() {
@@ -54,9 +61,10 @@ func NeedElements(model *onnxpb.Model) map[string]string {
 
 // traceBack adds to values those that feed a fragile operator, or a value already there.
 func traceBack(graph *onnxpb.Graph, fragile, values map[string]string) {
+	fusions := fragileFusions(graph.GetNode())
 	for _, node := range slices.Backward(graph.GetNode()) {
 		operator := node.GetOpType()
-		cause := fragile[operator]
+		cause := cmp.Or(fragile[operator], fusions[node])
 		for _, output := range node.GetOutput() {
 			cause = cmp.Or(cause, values[output])
 		}

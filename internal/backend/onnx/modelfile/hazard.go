@@ -37,26 +37,6 @@ func Hazard(model *onnxpb.Model) string {
 	return hazard
 }
 
-// facts are what is certain of a value. The zero value assumes the worst.
-type facts struct {
-	float bool
-	// divisor says that it is a constant with neither 0 nor -1 among its elements.
-	divisor bool
-	// matrix says that it has two dimensions or more.
-	matrix bool
-	// constant says that a request has no say in it at all.
-	constant bool
-	// settled says that a request can choose it only through its shapes, or within them.
-	settled bool
-	// emptiedBy is an operator upstream that may leave no elements.
-	emptiedBy string
-	// rankedBy is an operator upstream at which a request may choose the number of dimensions.
-	rankedBy string
-}
-
-// unforeseen are the facts of a value from a source that is not followed.
-func unforeseen(source string) facts { return facts{emptiedBy: source, rankedBy: source} }
-
 // A scope holds the facts of the values that a node can name.
 type scope map[string]facts
 
@@ -74,8 +54,8 @@ func (s *survey) graph(graph *onnxpb.Graph, values scope, caller string) string 
 	}
 	inputs, initialized := map[string]bool{}, map[string]bool{}
 	for _, input := range graph.GetInput() {
-		name, rank := input.GetName(), len(input.GetType().GetTensorType().GetShape().GetDim())
-		inputs[name], values[name] = true, facts{float: declaredFloat[name], matrix: rank >= 2, emptiedBy: caller, rankedBy: caller}
+		name := input.GetName()
+		inputs[name], values[name] = true, inputFacts(input, caller)
 	}
 	for _, t := range graph.GetInitializer() {
 		if name := t.GetName(); initialized[name] {
@@ -85,8 +65,12 @@ func (s *survey) graph(graph *onnxpb.Graph, values scope, caller string) string 
 		}
 	}
 
+	fusions := fragileFusions(graph.GetNode())
 	for _, node := range graph.GetNode() {
 		result, hazard := s.node(node, values, caller)
+		if hazard == "" && fusions[node] == batchProduct && result.emptiedBy != "" {
+			hazard = "its MatMul may crash on an empty result of " + result.emptiedBy
+		}
 		if hazard != "" {
 			return hazard
 		}
@@ -122,6 +106,9 @@ func (s *survey) node(node *onnxpb.Node, values scope, caller string) (result fa
 		}
 	}
 	hazard = cmp.Or(attributeHazard(node), operandHazard(operator, operands), s.bodies(node, values))
+	if needsFixedSize(node) && !keepsFixedSize(operator, operands) {
+		hazard = cmp.Or(hazard, fmt.Sprintf("its %s may crash on a small image, and a request sets the size", operator))
+	}
 	if operator == "Loop" && s.mayGrow(node, operands) {
 		hazard = cmp.Or(hazard, "a request's values may set how much memory its Loop takes")
 	}
@@ -198,48 +185,6 @@ func attributeHazard(node *onnxpb.Node) string {
 		}
 	}
 	return ""
-}
-
-// follow derives the facts of a standard operator's result from those of its operands.
-func follow(node *onnxpb.Node, operands []facts) facts {
-	operator := node.GetOpType()
-	rankedBy := ""
-	for _, operand := range operands {
-		rankedBy = cmp.Or(rankedBy, operand.rankedBy)
-	}
-	switch operator {
-	case "Constant":
-		return constantNodeFacts(node)
-	case "Shape", "Size", "ArgMax", "ArgMin":
-		return facts{settled: true, rankedBy: rankedBy}
-	}
-	result := facts{constant: true, settled: true, float: slices.Contains(alwaysFloat, operator)}
-	result.matrix, result.rankedBy = yieldsMatrix(node, operands), rankedBy
-	for i, operand := range operands {
-		result.constant = result.constant && operand.constant
-		result.settled = result.settled && operand.settled
-		result.emptiedBy = cmp.Or(result.emptiedBy, operand.emptiedBy)
-		result.float = result.float || operand.float && slices.Contains(typeSources(operator), i)
-	}
-	if !result.settled && slices.Contains(mayEmpty, operator) {
-		result.emptiedBy = operator
-	}
-	if !result.constant && variesRank(node, operands) {
-		result.rankedBy = operator
-	}
-	if len(operands) == 0 {
-		return result
-	}
-	switch operator {
-	case "Identity", "Reshape", "Squeeze", "Unsqueeze":
-		result.divisor = operands[0].divisor
-	case "Cast":
-		to := intAttribute(node, "to")
-		result.float, result.divisor = isFloat(to), operands[0].divisor && to == int64Elements
-	case "ConstantOfShape":
-		result.float = len(node.GetAttribute()) == 0 || constantNodeFacts(node).float
-	}
-	return result
 }
 
 // recursiveFunction names one that would overflow the runtime's stack, or returns "".

@@ -10,7 +10,20 @@ import (
 )
 
 func typed(name string, dataType int32) *onnxpb.Value {
-	return &onnxpb.Value{Name: &name, Type: &onnxpb.Type{TensorType: &onnxpb.TensorType{ElemType: &dataType}}}
+	return &onnxpb.Value{Name: &name, Type: &onnxpb.Type{TensorType: &onnxpb.TensorType{ElemType: &dataType, Shape: &onnxpb.Shape{}}}}
+}
+
+func shaped(name string, dims ...int64) *onnxpb.Value {
+	value := typed(name, floatElements)
+	for _, size := range dims {
+		shape := value.GetType().GetTensorType().GetShape()
+		shape.Dim = append(shape.Dim, &onnxpb.Shape_Dimension{DimValue: &size})
+	}
+	return value
+}
+
+func list(name string, values ...int64) *onnxpb.Attribute {
+	return &onnxpb.Attribute{Name: &name, Ints: values}
 }
 
 func int64s(name string, elements ...int64) *onnxpb.Tensor {
@@ -88,6 +101,12 @@ func TestHazard(t *testing.T) {
 		{name: "a slice of weights", graph: "s Shape n; c Slice w two s; y Einsum f c"},
 		{name: "a stride of 0", graph: "y Conv f w", attribute: &onnxpb.Attribute{Name: new("strides"), Ints: []int64{1, 0}}, want: "strides of its 'Conv' is 0"},
 		{name: "a short tensor", graph: "c Constant; y Reshape f c", attribute: &onnxpb.Attribute{T: short}, want: "'short' does not fit its shape"},
+		{name: "a window on any image", graph: "y MaxPool image", attribute: list("kernel_shape", 1, 2), want: "MaxPool may crash on a small image"},
+		{name: "a window on a fixed image", graph: "y MaxPool fixed", attribute: list("kernel_shape", 2, 2)},
+		{name: "an output shape for any image", graph: "y ConvTranspose image w", attribute: list("output_shape", 9, 9), want: "small image"},
+		{name: "an output shape for a fixed image", graph: "y ConvTranspose fixed w", attribute: list("output_shape", 9, 9)},
+		{name: "integer weights from a request", graph: "y MatMulInteger image image", want: "MatMulInteger does not check"},
+		{name: "any rank", graph: "y Conv shapeless w", want: "an input with no declared shape"},
 		{name: "a sound group", graph: "y Conv f w", attribute: number("group", 32)},
 	} {
 		long := make([]int64, maxKept)
@@ -95,8 +114,12 @@ func TestHazard(t *testing.T) {
 			long[i] = 1
 		}
 		model := &onnxpb.Model{IrVersion: new(int64(10)), Graph: &onnxpb.Graph{
-			Node:  nodes(c.graph),
-			Input: []*onnxpb.Value{typed("f", floatElements), typed("n", int64Elements), typed("optional", int64Elements)},
+			Node: nodes(c.graph),
+			Input: []*onnxpb.Value{
+				typed("f", floatElements), typed("n", int64Elements), typed("optional", int64Elements),
+				shaped("image", 1, 3, -1, -1), shaped("fixed", -1, 3, 8, 8),
+				{Name: new("shapeless")},
+			},
 			Initializer: []*onnxpb.Tensor{
 				int64s("two", 2), int64s("zero", 2, 0), int64s("minus", -1), int64s("optional", 2), int64s("long", long...),
 				{Name: new("listed"), DataType: new(int32(int32Elements)), Int32Data: []int32{3}},

@@ -17,6 +17,7 @@ var uncheckedOperands = map[string][]int{"ArrayFeatureExtractor": {1}, "Trilu": 
 var constantOperands = map[string][]int{
 	"BiasGelu": {1}, "Conv": {1, 2}, "ConvInteger": {1}, "ConvTranspose": {1, 2}, "DynamicQuantizeMatMul": {1, 4},
 	"FastGelu": {1}, "MatMulIntegerToFloat": {1, 6}, "MatMulNBits": {1, 2, 3, 4, 5}, "QLinearConv": {3, 8}, "Split": {1},
+	"MatMulInteger": {1}, // the runtime fuses it with a bias
 }
 
 // secondFactor is the operand by which a product multiplies operand 0. If both are
