@@ -32,6 +32,14 @@ CASES = {
         {"a": ones(0, 2, 8)},
         "INVALID_ARGUMENT.*'a' is empty",
     ),
+    "padded": (
+        [node("MaxPool", "a", kernel_shape=[3, 3], pads=[1] * 4)],
+        {},
+        {"a": ("rows", 16, "height", "width")},
+        {"a": ones(1, 16, 6, 6)},
+        {"a": ones(0, 16, 0, 6)},
+        "INVALID_ARGUMENT.*'a' is empty",
+    ),
     "pooling": (
         [node("Conv", "a w", "c"), node("MaxPool", "c", kernel_shape=[2, 2])],
         {"w": ones(16, 3, 3, 3)},

@@ -16,6 +16,10 @@ var crashOnEmpty = []string{
 	"OneHot", "QAttention", "RNN", "SkipLayerNormalization", "SkipSimplifiedLayerNormalization", "STFT", "TopK", "Unique",
 }
 
+// crashOnEmptyInput do so only if both the batch and another dimension are 0, which no
+// one operator upstream brings about.
+var crashOnEmptyInput = []string{"AveragePool", "MaxPool"}
+
 // absorbing are the operands that may be empty without making the result so.
 // They are how a decoder reads its cache, which starts empty.
 var absorbing = map[string][]int{
@@ -28,7 +32,7 @@ var absorbing = map[string][]int{
 func NeedElements(model *onnxpb.Model) map[string]string {
 	// A call counts as the operators in its function. Callees may come in any order.
 	fragile := map[string]string{}
-	for _, operator := range crashOnEmpty {
+	for _, operator := range slices.Concat(crashOnEmpty, crashOnEmptyInput) {
 		fragile[operator] = operator
 	}
 	for _, function := range model.GetFunctions() {
