@@ -54,6 +54,7 @@ type Context struct {
 	handle, batch, memory handle
 	pinner                runtime.Pinner
 	position              int32
+	threads               int
 
 	// Bytes is the size of its buffers.
 	Bytes int64
@@ -78,7 +79,7 @@ func (m *Model) NewContext(options ContextOptions) (*Context, error) {
 		}
 		params.type_k, params.type_v = cacheType, cacheType
 	}
-	c := &Context{lib: l, model: m}
+	c := &Context{lib: l, model: m, threads: options.Threads}
 	if options.Interrupt != nil {
 		c.pinner.Pin(options.Interrupt)
 		params.abort_callback, params.abort_callback_data = uintptr(l.strlen), uintptr(unsafe.Pointer(&options.Interrupt.word))
@@ -106,7 +107,10 @@ func (c *Context) HasCache() bool { return c.memory != 0 }
 
 // SetThreads changes how many threads compute.
 func (c *Context) SetThreads(threads int) {
-	c.lib.setThreads.call(c.handle, uintptr(threads), uintptr(threads))
+	if threads != c.threads {
+		c.threads = threads
+		c.lib.setThreads.call(c.handle, uintptr(threads), uintptr(threads))
+	}
 }
 
 // A Span is consecutive tokens of a sequence, which follow those that the cache has of it.

@@ -169,7 +169,6 @@ func (m *embedder) pool(e *embedding, pooled []float32, count int) {
 func (m *embedder) reserve(tokens int) (err error) {
 	options := m.runner.options
 	if m.context != nil && tokens <= m.size {
-		m.context.SetThreads(options.Threads)
 		return nil
 	}
 	m.drop()

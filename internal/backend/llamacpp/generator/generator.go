@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"neso/internal/cpu"
 	"neso/internal/native/libc"
 	"neso/internal/native/llama"
 )
@@ -78,7 +79,7 @@ func Open(options Options) (*Generator, error) {
 		options: options, library: library, mapping: files, model: model,
 		gainsByRepacking: model.GainsByRepacking(), lexicon: newLexicon(model.Vocabulary),
 		info:   Info{options.ContextLength, model.Vocabulary.Size(), model.EmbeddingLength, model.Encoder},
-		runner: &runner{model: model},
+		runner: &runner{model: model, throttle: cpu.NewThrottle(options.Threads)},
 	}
 	usualPooling := llama.LLAMA_POOLING_TYPE_LAST
 	if model.Encoder {

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"neso/internal/cpu"
 	"neso/internal/native/llama"
 )
 
@@ -14,6 +15,8 @@ type runner struct {
 	*llama.Context
 	model   *llama.Model
 	options llama.ContextOptions
+	// throttle lowers options.Threads while other processes have the cores.
+	throttle *cpu.Throttle
 
 	bytes atomic.Int64
 	// stepBegan is on the clock of uptime, and 0 between steps.
@@ -57,18 +60,18 @@ func (r *runner) Drop() {
 	r.bytes.Store(0)
 }
 
-func (r *runner) setThreads(threads int) {
-	if r.options.Threads = threads; r.Context != nil {
-		r.SetThreads(threads)
-	}
-}
+func (r *runner) setThreads(threads int) { r.options.Threads = threads }
 
 func (r *runner) Decode(spans []llama.Span) error { return r.decodeIn(r.Context, spans) }
 
-func (r *runner) decodeIn(c *llama.Context, spans []llama.Span) error {
+func (r *runner) decodeIn(c *llama.Context, spans []llama.Span) (err error) {
 	r.stepBegan.Store(int64(uptime()))
 	defer r.stepBegan.Store(0)
-	return c.Decode(spans)
+	r.throttle.Run(func(threads int) {
+		c.SetThreads(min(threads, r.options.Threads))
+		err = c.Decode(spans)
+	})
+	return err
 }
 
 // stepAge is how long the step in progress has run, or 0.
