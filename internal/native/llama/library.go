@@ -100,6 +100,8 @@ func Environment() []string {
 	// Huge pages for what malloc maps: the KV cache is cleared sooner, and repacked weights
 	// are read with fewer TLB misses.
 	wanted := []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1"}
+	// On a failed assertion ggml would run any debugger that it finds, whose output buries the reason.
+	wanted = append(wanted, "GGML_NO_BACKTRACE=1")
 	// OpenMP's threads should spin across a barrier or the sampling of a token, about a
 	// millisecond, and then sleep. A turn of the loop is far shorter on ARM.
 	if os.Getenv("OMP_WAIT_POLICY") == "" {

@@ -121,6 +121,7 @@ func TestFeaturesAreThisProcessors(t *testing.T) {
 func TestEnvironmentYieldsToTheOperators(t *testing.T) {
 	t.Setenv("OMP_WAIT_POLICY", "active")
 	t.Setenv("GLIBC_TUNABLES", "glibc.malloc.check=1")
+	t.Setenv("GGML_NO_BACKTRACE", "1")
 	if got := Environment(); len(got) != 0 {
 		t.Errorf("got %v", got)
 	}
