@@ -32,7 +32,7 @@ func savedName(part, parts int) string {
 func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recipe, error) {
 	settings, src, err := b.snapshotSource(spec)
 	if err != nil {
-		return snapshot.Recipe{}, err
+		return snapshot.Recipe{}, unservable(err)
 	}
 	recipe := snapshot.Recipe{Files: map[string]string{}, Facts: map[string]string{"backend": Name, "layout": layoutVersion}}
 	if !src.isCheckpoint() {
@@ -60,7 +60,7 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 		recipe.Facts["quantization"] = settings.quantization
 		_, err = b.opts.Library(ctx) // the process that builds installs nothing
 	}
-	return recipe, err
+	return recipe, unservable(err)
 }
 
 func (b *Backend) snapshotSource(spec backend.Spec) (*settings, *source, error) {
@@ -84,13 +84,23 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 		return err
 	}
 	if src.isCheckpoint() {
-		err = b.convert(ctx, src, settings, filepath.Join(dir, repository.GGUFFile), dir)
+		err = unservable(b.convert(ctx, src, settings, filepath.Join(dir, repository.GGUFFile), dir))
 	} else {
 		err = copyGGUF(src, settings, dir)
 	}
 	if err == nil {
 		path, _ := ggufIn(dir)
 		_, err = gguf.Read(path)
+		return unservable(err)
+	}
+	return err
+}
+
+// unservable is for a failure that a load would meet too. To the store, the code
+// Unsupported means a model that serves well enough without a snapshot.
+func unservable(err error) error {
+	if err != nil && infer.CodeOf(err) == infer.Unsupported {
+		return infer.Errorf(infer.InvalidArgument, "%w", err)
 	}
 	return err
 }
