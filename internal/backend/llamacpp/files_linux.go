@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -13,11 +14,13 @@ import (
 
 // heldFiles are a model's parts, open. llama.cpp opens them again to repack, and gets them
 // by descriptor, so that a file renamed over one cannot change the weights.
-type heldFiles []heldFile
+type heldFiles []*heldFile
 
 type heldFile struct {
 	*os.File
-	opened unix.Stat_t
+	size int64
+	mu   sync.Mutex  // guards seen
+	seen unix.Stat_t // as of its opening, or of the last harmless change
 }
 
 func holdFiles(paths []string) (heldFiles, error) {
@@ -25,8 +28,9 @@ func holdFiles(paths []string) (heldFiles, error) {
 	for _, path := range paths {
 		file, err := os.Open(path)
 		if err == nil {
-			held = append(held, heldFile{File: file})
-			err = unix.Fstat(int(file.Fd()), &held[len(held)-1].opened)
+			f := &heldFile{File: file}
+			err = unix.Fstat(int(file.Fd()), &f.seen)
+			held, f.size = append(held, f), f.seen.Size
 		}
 		if err != nil {
 			held.close()
@@ -52,17 +56,29 @@ func (f *heldFile) name() string {
 // intact fails once a file may have been written to. The kernel sets a file's times before
 // it changes its pages, so whatever was computed before a call that passes is right.
 func (h heldFiles) intact() error {
-	for i := range h {
-		var now unix.Stat_t
-		then := &h[i].opened
-		// The ctime catches a writer that puts the mtime back. It also moves when the file
-		// gains or loses a name, as when another is renamed over it, which does no harm.
-		if unix.Fstat(int(h[i].Fd()), &now) != nil || now.Size != then.Size || now.Mtim != then.Mtim || now.Ctim != then.Ctim && now.Nlink == then.Nlink {
+	for _, f := range h {
+		if !f.unwritten() {
 			return infer.Errorf(infer.Unavailable, "%s changed while it was in use, so the model is being loaded again; replace a model's file by a rename, or add a version",
-				infer.Quote(h[i].Name()))
+				infer.Quote(f.Name()))
 		}
 	}
 	return nil
+}
+
+func (f *heldFile) unwritten() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var now unix.Stat_t
+	if unix.Fstat(int(f.Fd()), &now) != nil || now.Size != f.seen.Size || now.Mtim != f.seen.Mtim {
+		return false
+	}
+	// The ctime catches a writer that puts the mtime back. It also moves with the file's
+	// mode, owner and names, as when another is renamed over it, and those do no harm.
+	explained := now.Nlink != f.seen.Nlink || now.Mode != f.seen.Mode || now.Uid != f.seen.Uid || now.Gid != f.seen.Gid
+	if now.Ctim != f.seen.Ctim && explained {
+		f.seen = now
+	}
+	return now.Ctim == f.seen.Ctim
 }
 
 func (h heldFiles) close() {

@@ -133,7 +133,7 @@ func (b *Backend) startGenerator(ctx context.Context, m *model, options generato
 
 func (m *model) readAhead(ctx context.Context) error {
 	for _, file := range m.files {
-		if err := pagecache.Load(ctx, aliasOf(file.File), file.opened.Size); err != nil {
+		if err := pagecache.Load(ctx, aliasOf(file.File), file.size); err != nil {
 			return fmt.Errorf("cannot read %s: %w", infer.Quote(file.Name()), err)
 		}
 	}

@@ -123,6 +123,33 @@ func TestAWriteToTheFileFailsRequests(t *testing.T) {
 	}
 }
 
+func TestModesAndLinksAreNoWrites(t *testing.T) {
+	path := gguftest.Write(t, t.TempDir(), gguftest.Options{})[0]
+	files, err := holdFiles([]string{path})
+	must(t, err)
+	defer files.close()
+	const tick = 20 * time.Millisecond // of the file system's clock
+	for _, change := range []func() error{
+		func() error { return os.Chmod(path, 0o640) },
+		func() error { return os.Link(path, path+".link") },
+		func() error { return os.Remove(path + ".link") },
+		func() error { return os.Link(path, path+".link") },
+	} {
+		time.Sleep(tick)
+		must(t, change())
+		must(t, files.intact())
+	}
+
+	time.Sleep(tick)
+	before, err := os.Stat(path)
+	must(t, err)
+	must(t, os.WriteFile(path, make([]byte, before.Size()), 0o600))
+	must(t, os.Chtimes(path, time.Time{}, before.ModTime()))
+	if files.intact() == nil {
+		t.Error("a new link hid a later write that kept the file's time")
+	}
+}
+
 func TestAParkedModelKeepsToItsOwnFile(t *testing.T) {
 	spec := newSpec(t)
 	spec.Unfit = func() { t.Error("a rename made it unfit") }
