@@ -217,6 +217,27 @@ def test_a_failed_conversion_says_why_and_harms_no_other(start, checkpoints, ggu
     assert generate(server) == says[0]
 
 
+def test_snapshot_build_fails_for_a_checkpoint_that_does_not_convert(
+    neso, checkpoints, ggufs, tmp_path
+):
+    repository = tmp_path / "models"
+    shutil.copytree(checkpoints, repository)
+    config = repository / "m" / "1" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "mamba"}))
+    put(repository, ggufs[0], "large")
+    flags = [f"--model-repository={repository}", f"--snapshot-dir={tmp_path / 'store'}", IN_PLACE]
+    result = neso("snapshot", "build", *flags)
+    assert result.returncode == 1, result
+    assert re.search(r"m/1: failed: .*mamba", result.stdout)
+    assert "large/1: failed" not in result.stdout
+
+
+def test_a_failed_assertion_in_the_library_is_the_reason(start, tmp_path):
+    llm_models.tiny_gguf(tmp_path / "m" / "1", layers=0)
+    (row,) = post(start(tmp_path, "--exit-on-error=false"), "/v2/repository/index")
+    assert "GGML_ASSERT" in row["reason"]
+
+
 def test_a_stream_stays_on_its_version_through_a_swap(start, ggufs, says, tmp_path):
     put(tmp_path, ggufs[0])
     server = start(tmp_path, EXPLICIT, "--load-model=m", IN_PLACE)
@@ -236,12 +257,13 @@ def test_a_gguf_moves_to_its_copy_and_then_cannot_be_harmed(start, ggufs, says, 
     path = put(tmp_path, ggufs[0])
     server = start(tmp_path)
 
-    def on_the_copy():
-        # At no point of the move does a request fail.
+    with streaming(server) as stream:
+        wait_until(lambda: "moving from its own files" in server.log(), "the copy", timeout=120)
+        # A busy model keeps its worker, and so its cache.
+        stream.goes_on()
         assert generate(server) == says[0]
-        return server.metric("neso_snapshot_hits_total") == 1
-
-    wait_until(on_the_copy, "the snapshot to be opened", timeout=120)
+        assert len(workers(server)) == 1
+    wait_until(lambda: server.metric("neso_snapshot_hits_total") == 1, "the move, in a lull")
     assert generate(server) == says[0]
     wait_until(lambda: len(workers(server)) == 1, "the first worker to end")
     (worker,) = workers(server)
@@ -268,6 +290,23 @@ def test_a_gguf_that_is_mapped_in_place_is_loaded_again(
         assert re.search("changed while it was in use|cut short", stream.failure())
         wait_until(lambda: server.metric("neso_models_loaded") == 0, "it to be taken out")
         file.write(content[100:])
+    assert generate(server) == says[1]
+
+
+@pytest.mark.parametrize("flags", [[], [EXPLICIT, "--load-model=m"]], ids=["none", "explicit"])
+def test_a_mapped_gguf_that_is_broken_serves_again_once_repaired(
+    start, ggufs, says, tmp_path, flags
+):
+    path = put(tmp_path, ggufs[0])
+    server = start(tmp_path, IN_PLACE, *flags)
+
+    def states():
+        return [row["state"] for row in post(server, "/v2/repository/index")]
+
+    os.truncate(path, 100)
+    wait_until(lambda: "failed to load again" in server.log(), "the reload to fail")
+    shutil.copyfile(ggufs[1], path)
+    wait_until(lambda: states() == ["READY"], "the repaired file to load")
     assert generate(server) == says[1]
 
 

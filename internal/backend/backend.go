@@ -39,6 +39,9 @@ type Spec struct {
 	// Unfit, if set, may be called at any time to say that the open model can no
 	// longer be trusted. The server then closes it and opens the version again.
 	Unfit func()
+	// Outdone, if set, says that a language model is sound, but that opening it again
+	// would give a better one. The server does so in a lull, with no gap in service.
+	Outdone func()
 	// Report, if set, takes a language model's account of its work. It is quick.
 	Report func(llm.Report)
 }

@@ -25,8 +25,13 @@ func (v *Version) readLanguage(spec backend.Spec, cfg *pb.ModelConfig) *llm.Trai
 	if err != nil {
 		// The files may be only for the model's own code, which has loaded.
 		v.log.Warn("cannot read its chat template, so it will refuse chat completions", "error", err)
+		return &llm.Traits{}
 	}
-	return cmp.Or(traits, &llm.Traits{})
+	if traits = cmp.Or(traits, &llm.Traits{}); traits.ChatTemplate == "" {
+		v.log.Info("it has no chat_template.jinja, so chat completions will reach it as ChatML")
+		traits.ChatTemplate = chat.ChatML
+	}
+	return traits
 }
 
 // LanguageModels lists the offers that are language models, by name and then number.

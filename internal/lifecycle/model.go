@@ -93,6 +93,16 @@ func (e *model) versions() iter.Seq[*Version] {
 	}
 }
 
+// versionWith returns the loaded version that has the weights, or nil. The manager's lock must be held.
+func (e *model) versionWith(w *weights) *Version {
+	for v := range e.versions() {
+		if v.weights == w {
+			return v
+		}
+	}
+	return nil
+}
+
 func (e *model) note(version int64, state State, reason string) {
 	e.notes[version] = Status{Name: e.id.name, Version: version, State: state, Reason: reason}
 }

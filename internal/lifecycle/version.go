@@ -42,7 +42,8 @@ type Version struct {
 type weights struct {
 	backend.Model
 	sharers atomic.Int32
-	unfit   atomic.Bool
+	// unfit weights are on their way out, and are neither parked nor shared again.
+	unfit atomic.Bool
 	// For a language model: where its work is counted, and how it last stood.
 	stats      atomic.Pointer[observe.ModelStats]
 	lastReport atomic.Pointer[llm.Report]
@@ -126,7 +127,7 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior *Offer) (*weights, error) {
 	// While the model is changing, nobody else writes prior.loaded.
 	if prior != nil && prior.key.weights == k.weights {
-		if prior.loaded != nil {
+		if prior.loaded != nil && !prior.loaded.weights.unfit.Load() {
 			prior.loaded.weights.sharers.Add(1)
 			return prior.loaded.weights, nil
 		}
@@ -142,6 +143,10 @@ func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior
 	spec.Unfit = func() {
 		w.unfit.Store(true)
 		m.background(func() { m.replace(e, w) })
+	}
+	spec.Outdone = func() {
+		w.unfit.Store(true)
+		m.background(func() { m.reopen(e, w) })
 	}
 	files := repository.StampOwnFiles(spec.Dir, spec.Version)
 	var err error

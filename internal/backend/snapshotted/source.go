@@ -49,6 +49,10 @@ func (c *Cache) leaveSource(ctx context.Context, src *snapshot.Source) {
 	entry.Release()
 	for _, m := range models {
 		m.spec.Log.Info("moving from its own files to its snapshot")
-		m.spec.Unfit()
+		if m.spec.Outdone != nil && m.Describe().Language != nil {
+			m.spec.Outdone()
+		} else {
+			m.spec.Unfit()
+		}
 	}
 }
