@@ -2,7 +2,11 @@ package chat
 
 import "strings"
 
-const spaces = " \t\r\n"
+const (
+	spaces = " \t\r\n"
+	// maxMalformed ends the search for calls, since each false start may read all that follows it.
+	maxMalformed = 32
+)
 
 // A Parser separates one choice's content from its tool calls. How the text is cut into
 // pieces makes no difference. What is not a well-formed call to an offered tool is content.
@@ -13,15 +17,17 @@ type Parser struct {
 	// inCall says that held has the start of one.
 	inCall                bool
 	sawContent, afterCall bool
-	calls                 int
+	calls, malformed      int
 }
 
 // NewParser returns a parser for one choice. Without tools, it passes text through.
 func (p *Prompt) NewParser() *Parser { return &Parser{prompt: p} }
 
+func (p *Parser) passesText() bool { return p.prompt.calls == nil || p.malformed == maxMalformed }
+
 // Feed takes the next text, and returns what is now certain. Calls come whole, with an ID.
 func (p *Parser) Feed(text string) (content string, calls []ToolCall) {
-	if p.prompt.calls == nil {
+	if p.passesText() {
 		return text, nil
 	}
 	p.held += text
@@ -34,17 +40,18 @@ func (p *Parser) Feed(text string) (content string, calls []ToolCall) {
 
 // Finish returns what was held back.
 func (p *Parser) Finish() (content string, calls []ToolCall) {
-	if p.prompt.calls == nil {
+	if p.passesText() {
 		return "", nil
 	}
 	return p.drain(true)
 }
 
-func (p *Parser) drain(final bool) (content string, calls []ToolCall) {
+func (p *Parser) drain(final bool) (_ string, calls []ToolCall) {
+	var content strings.Builder
 	emit := func(size int) {
 		if size > 0 {
-			content, p.held = content+p.held[:size], p.held[size:]
-			p.sawContent, p.afterCall = true, false
+			content.WriteString(p.held[:size])
+			p.held, p.sawContent, p.afterCall = p.held[size:], true, false
 		}
 	}
 	trimmed := func(size int) int { return len(strings.TrimRight(p.held[:size], spaces)) }
@@ -57,8 +64,12 @@ func (p *Parser) drain(final bool) (content string, calls []ToolCall) {
 		found, rest, state := p.prompt.readCalls(body, p.bare(body), final)
 		switch state {
 		case incomplete:
-			return content, calls
+			return content.String(), calls
 		case malformed:
+			if p.malformed++; p.passesText() {
+				emit(len(p.held))
+				return content.String(), calls
+			}
 			emit(max(len(p.held)-len(body), len(p.held)-len(strings.TrimLeft(p.held, spaces))+1))
 		case complete:
 			p.held, p.afterCall = rest, true
@@ -76,7 +87,7 @@ func (p *Parser) drain(final bool) (content string, calls []ToolCall) {
 	case !p.afterCall || strings.Trim(p.held, spaces+";") != "":
 		emit(len(p.held))
 	}
-	return content, calls
+	return content.String(), calls
 }
 
 // skipSeparators returns what is held after whitespace, and after a semicolon between calls.

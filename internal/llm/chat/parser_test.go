@@ -119,3 +119,15 @@ func TestContentAndCallsAreNotHeldBack(t *testing.T) {
 		t.Errorf("got %+v, want only the first call, with an id that the template accepts", calls)
 	}
 }
+
+func TestFalseStartsEndTheSearch(t *testing.T) {
+	prompt := &Prompt{calls: hermesSyntax, tools: mustOffer(t)}
+	for starts, want := range map[int]int{maxMalformed - 1: 1, maxMalformed: 0} {
+		text := strings.Repeat("<tool_call>x", starts) + "<tool_call>" + nowCall + "</tool_call>"
+		for _, pieces := range [][]string{{text}, strings.Split(text, "")} {
+			if content, calls := parseAll(prompt, pieces...); len(calls) != want || (content == text) != (want == 0) {
+				t.Errorf("after %d in %d pieces: %q and %q", starts, len(pieces), content, calls)
+			}
+		}
+	}
+}

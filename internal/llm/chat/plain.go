@@ -15,33 +15,37 @@ func spellOutTools(messages []Message, tools []tool, mustCall bool) []Message {
 		if messages[0].Role == "system" {
 			system, messages = messages[0], messages[1:]
 		}
-		system.Content = joinText(system.Content, "\n\n", describeTools(tools, mustCall))
+		system.Content = joinParagraphs(system.Content, describeTools(tools, mustCall))
 		out = append(out, system)
 	}
-	afterResult := false
-	for _, m := range messages {
-		for _, call := range m.ToolCalls {
-			var arguments any = call.Arguments
-			if object, ok := parseArguments(call.Arguments); ok {
-				arguments = object
+	var turn []string
+	for i, m := range messages {
+		switch {
+		case m.Role == "tool":
+			turn = append(turn, "<tool_response>\n"+m.Content+"\n</tool_response>")
+			// Many templates insist that the user and the assistant take turns.
+			if next := messages[i+1:]; len(next) > 0 && (next[0].Role == "tool" || next[0].Role == "user") {
+				continue
 			}
-			body := jsontree.Format(jsontree.NewObject("name", call.Name, "arguments", arguments))
-			m.Content = joinText(m.Content, "\n", "<tool_call>\n"+body+"\n</tool_call>")
+			m = Message{Role: "user"}
+		case m.Content != "":
+			turn = append(turn, m.Content)
 		}
-		m.ToolCalls = nil
-		isResult := m.Role == "tool"
-		if isResult {
-			m = Message{Role: "user", Content: "<tool_response>\n" + m.Content + "\n</tool_response>"}
+		for _, call := range m.ToolCalls {
+			turn = append(turn, spellOutCall(call))
 		}
-		// Many templates insist that the user and the assistant take turns.
-		if afterResult && m.Role == "user" {
-			out[len(out)-1].Content += "\n" + m.Content
-		} else {
-			out = append(out, m)
-		}
-		afterResult = isResult
+		m.Content, m.ToolCalls = strings.Join(turn, "\n"), nil
+		out, turn = append(out, m), nil
 	}
 	return out
+}
+
+func spellOutCall(call ToolCall) string {
+	var arguments any = call.Arguments
+	if object, ok := parseArguments(call.Arguments); ok {
+		arguments = object
+	}
+	return "<tool_call>\n" + jsontree.Format(jsontree.NewObject("name", call.Name, "arguments", arguments)) + "\n</tool_call>"
 }
 
 func describeTools(tools []tool, mustCall bool) string {
@@ -65,14 +69,14 @@ func describeTools(tools []tool, mustCall bool) string {
 func withoutSystemRole(messages []Message) []Message {
 	first, rest := Message{Role: "user", Content: messages[0].Content}, messages[1:]
 	if len(rest) > 0 && rest[0].Role == "user" {
-		first.Content, rest = joinText(first.Content, "\n\n", rest[0].Content), rest[1:]
+		first.Content, rest = joinParagraphs(first.Content, rest[0].Content), rest[1:]
 	}
 	return append([]Message{first}, rest...)
 }
 
-func joinText(first, separator, second string) string {
+func joinParagraphs(first, second string) string {
 	if first == "" {
 		return second
 	}
-	return first + separator + second
+	return first + "\n\n" + second
 }

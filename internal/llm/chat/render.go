@@ -22,6 +22,9 @@ const continuationMark = "NESO_CONTINUES_HERE "
 
 // Render makes the prompt. Errors have an infer.Code, and do not name the model.
 func (r *Renderer) Render(ctx context.Context, traits *llm.Traits, req *Request) (*Prompt, error) {
+	if err := checkSize(req); err != nil {
+		return nil, err
+	}
 	tools, err := offeredTools(req)
 	if err != nil {
 		return nil, err

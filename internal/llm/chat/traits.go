@@ -20,6 +20,10 @@ import (
 // maxTokenizerFile has room for the added tokens that some configs list by the thousand.
 const maxTokenizerFile = 32 << 20
 
+// ChatML is the template of a model that is not llama.cpp's and brings none.
+const ChatML = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}" +
+	"{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+
 // ReadTraits reads the template and special tokens that transformers saves with a
 // tokenizer. Each file is taken from the first of dirs that has it. It returns nil if
 // there is no such file.

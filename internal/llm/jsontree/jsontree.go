@@ -3,13 +3,18 @@ package jsontree
 
 import (
 	"bytes"
+	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"iter"
 )
 
-// maxDepth lets callers walk a tree by recursion.
-const maxDepth = 128
+const (
+	// maxDepth lets callers walk a tree by recursion.
+	maxDepth = 128
+	// maxTokens bounds a tree, which can take forty times the memory of its text.
+	maxTokens = 1 << 20
+)
 
 // An Object has nil, bool, json.Number, string, []any and *Object for values.
 // A nil one is empty.
@@ -81,11 +86,19 @@ func Parse(data []byte) (any, error) {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
-	return parse(decoder, 0)
+	return (&parser{Decoder: decoder}).parse(0)
 }
 
-func parse(decoder *json.Decoder, depth int) (any, error) {
-	token, err := decoder.Token()
+type parser struct {
+	*json.Decoder
+	tokens int
+}
+
+func (p *parser) parse(depth int) (any, error) {
+	if p.tokens++; p.tokens > maxTokens {
+		return nil, fmt.Errorf("it has more than %d keys and values", maxTokens)
+	}
+	token, err := p.Token()
 	open, nests := token.(json.Delim)
 	if !nests {
 		return token, err
@@ -94,14 +107,14 @@ func parse(decoder *json.Decoder, depth int) (any, error) {
 		return nil, fmt.Errorf("it nests more than %d levels deep", maxDepth)
 	}
 	items := []any{}
-	for decoder.More() {
-		item, err := parse(decoder, depth+1)
+	for p.More() {
+		item, err := p.parse(depth + 1)
 		if err != nil {
 			return nil, err
 		}
 		items = append(items, item)
 	}
-	if _, err = decoder.Token(); open == '{' {
+	if _, err = p.Token(); open == '{' {
 		return NewObject(items...), err
 	}
 	return items, err
@@ -146,7 +159,7 @@ func AppendString(out []byte, text string) []byte {
 		case int(b) < len(escapes) && escapes[b] != "":
 			out = append(out, escapes[b]...)
 		case b < ' ':
-			out = fmt.Appendf(out, `\u%04x`, b)
+			out = hex.AppendEncode(append(out, `\u00`...), []byte{b})
 		default:
 			out = append(out, b)
 		}

@@ -20,3 +20,10 @@ func TestWhatIsNotOneValueIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestAHugeTreeIsRefused(t *testing.T) {
+	_, err := Parse([]byte("[" + strings.Repeat("[],", maxTokens) + "0]"))
+	if err == nil || !strings.Contains(err.Error(), "keys and values") {
+		t.Errorf("got %v", err)
+	}
+}
