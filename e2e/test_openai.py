@@ -74,7 +74,7 @@ class TritonPythonModel:
 
         prompt, sampling = given["text_input"], json.loads(given["sampling_parameters"])
         whole = prompt.rpartition(b"say ")[2]
-        text, n = whole[: sampling["max_tokens"]], sampling.get("n", 1)
+        text, n = whole[: int(sampling.get("max_tokens", 999))], sampling.get("n", 1)
         for byte in text if given["stream"] else []:
             sender.send(response(prompt, [bytes([byte])] * n, "None", 1))
             if whole == b"fail":
@@ -137,7 +137,8 @@ def write(repository, name, config, code=None, template=TEMPLATE, version=1):
     folder = repository / name / str(version)
     folder.mkdir(parents=True)
     (repository / name / "config.pbtxt").write_text(config)
-    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
+    if template:
+        (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": template}))
     if code:
         (folder / "model.py").write_text(code)
 
@@ -162,6 +163,7 @@ def server(serve_module, tmp_path_factory):
     write(repository, "parrot", PARROT_CONFIG, PARROT)
     write(repository, "shouter", SHOUTER_CONFIG, SHOUTER)
     write(repository, "pipeline", PIPELINE_CONFIG, template="({{ messages[0].content }})")
+    write(repository, "bare", SHOUTER_CONFIG, SHOUTER, template=None)
     models.write(repository, "ranker", models.identity())
     return serve_module(repository, f"--python={sys.executable}")
 
@@ -173,7 +175,7 @@ def client(server):
 
 
 def test_only_language_models_are_listed(client):
-    assert [model.id for model in client.models.list()] == ["parrot", "pipeline", "shouter"]
+    assert [model.id for model in client.models.list()] == ["bare", "parrot", "pipeline", "shouter"]
     assert client.models.retrieve("parrot:1").owned_by == "neso"
     with pytest.raises(openai.NotFoundError, match="no language model 'ranker'"):
         client.models.retrieve("ranker")
@@ -282,6 +284,12 @@ def test_models_with_only_text(client, model, expected):
     with client.chat.completions.stream(model=model, messages=user("hi")) as stream:
         choice = stream.get_final_completion().choices[0]
     assert (choice.message.content, choice.finish_reason) == (expected, "stop")
+
+
+def test_a_model_without_a_template_gets_chatml(client):
+    reply = client.chat.completions.create(model="bare", messages=user("hi"))
+    expected = "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
+    assert reply.choices[0].message.content == expected.upper()
 
 
 def test_a_list_fits_through_a_short_queue(client):

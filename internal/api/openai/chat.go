@@ -30,8 +30,6 @@ func (r *chatRequest) read(o *object) {
 	if v := o.take("max_completion_tokens"); v.present() {
 		r.maxTokens = int(v.whole(1, math.MaxInt32))
 		r.set(setting{maxTokensKey, int64(r.maxTokens), v.path})
-	} else if r.maxTokens == 0 {
-		r.set(setting{key: maxTokensKey}) // or it would be vLLM's 16
 	}
 	top := o.take("top_logprobs")
 	if likeliest := top.whole(0, llm.MostLogprobs); o.take(logprobsKey).flag() {
@@ -69,11 +67,15 @@ func (s *Service) Chat(ctx context.Context, body []byte) (Reply, error) {
 		}
 		if m.traits.ChatTemplate == "" {
 			return Reply{}, refuse("model", unsupportedParameter,
-				"model %s has no chat template; put a chat_template.jinja in its version's folder, or use /v1/completions", m.quoted())
+				"model %s has no chat template; use /v1/completions, or a model that has one", m.quoted())
 		}
 		rendered, err := s.Templates.Render(ctx, m.traits, &r.conversation)
 		if err != nil {
-			return Reply{}, fmt.Errorf("model %s: %w", m.quoted(), err)
+			return Reply{}, explain(fmt.Errorf("model %s: %w", m.quoted(), err), chatRoute.promptField)
+		}
+		// A null lifts vLLM's default of 16, but a Python model's own code expects a number or nothing.
+		if r.maxTokens == 0 && m.config.GetBackend() != "python" {
+			r.set(setting{key: maxTokensKey})
 		}
 		if rendered.Structure != nil {
 			r.set(setting{structureKey, rendered.Structure, "tool_choice"})

@@ -1,6 +1,7 @@
 package openai
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -13,8 +14,12 @@ import (
 	"neso/internal/llm/chat"
 )
 
-// largestSampling bounds what is copied to the model again with each prompt.
-const largestSampling = 1 << 20
+const (
+	// largestSampling bounds what is copied to the model again with each prompt.
+	largestSampling = 1 << 20
+	// mostHeldLogprobs take some hundreds of MiB on their way into one reply.
+	mostHeldLogprobs = 1 << 21
+)
 
 // A route is how chat and completions differ once there is a prompt.
 type route struct {
@@ -83,6 +88,9 @@ func (j *job) forms(m *model) ([]*form, error) {
 		if m.output(llm.Logprobs) == nil {
 			return nil, m.lacks(logprobsKey, "output '"+llm.Logprobs+"'")
 		}
+		if err := j.checkHeldLogprobs(m.traits.ContextLength); err != nil {
+			return nil, err
+		}
 		wanted = append(wanted, llm.Logprobs)
 	}
 	if j.choices > 1 && m.shape(m.output(llm.TextOutput).GetDims(), j.choices) == nil {
@@ -109,6 +117,20 @@ func (j *job) forms(m *model) ([]*form, error) {
 		}
 	}
 	return forms, nil
+}
+
+// checkHeldLogprobs refuses a reply that could outgrow memory. One choice is always allowed,
+// as its context bounds it.
+func (j *job) checkHeldLogprobs(contextLength int) error {
+	choices, tokens := len(j.prompts)*j.choices, cmp.Or(j.maxTokens, contextLength)
+	if contextLength > 0 {
+		tokens = min(tokens, contextLength)
+	}
+	if j.stream || choices == 1 || choices*tokens*(*j.logprobs+1) <= mostHeldLogprobs {
+		return nil
+	}
+	return refuse(logprobsKey, invalidValue, "%d choices of up to %d tokens could have more than %d logprobs; lower max_tokens, or stream",
+		choices, tokens, mostHeldLogprobs)
 }
 
 // setSampling gives a setting to the input of its name, as TensorRT-LLM's models have,

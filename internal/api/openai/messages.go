@@ -47,7 +47,7 @@ func readMessage(o *object) (m chat.Message) {
 	for _, item := range o.take("tool_calls").list(mostTools) {
 		m.ToolCalls = append(m.ToolCalls, readToolCall(item.object()))
 	}
-	o.skip("annotations", "parsed")
+	o.skip("annotations", "parsed", "provider_specific_fields")
 	o.decline(map[string]unsupported{"audio": {}, "function_call": {advice: "use tool_calls"}})
 	return m
 }

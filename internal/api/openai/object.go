@@ -20,7 +20,7 @@ type object struct {
 }
 
 // parseBody has read take the fields of a request, and returns the first mistake.
-func parseBody(body []byte, read func(*object)) (mistake error) {
+func parseBody(body []byte, read func(*object)) error {
 	body = bytes.Trim(bytes.TrimPrefix(body, []byte("\uFEFF")), " \t\r\n")
 	if !utf8.Valid(body) {
 		return refuse("", invalidJSON, "the body must be JSON in UTF-8, but has other bytes")
@@ -31,10 +31,10 @@ func parseBody(body []byte, read func(*object)) (mistake error) {
 	if body[0] != '{' {
 		return refuse("", invalidJSON, `the body must be a JSON object, such as {"model": "NAME", ...}`)
 	}
-	o := value{raw: body, mistake: &mistake}.object()
+	o := value{raw: body, reading: new(reading)}.object()
 	read(o)
 	o.close()
-	return mistake
+	return o.mistake
 }
 
 func (v value) object() *object {

@@ -91,11 +91,32 @@ func TestWhatAModelCannotHonourIsRefused(t *testing.T) {
 	f.wantError(f.Complete, `"prompt":"p"`, "400 model unsupported_parameter", "encoder")
 }
 
+func TestTooManyPartsAreRefused(t *testing.T) {
+	f := newFake(t, fullConfig, nil)
+	message := `{"role":"user","content":[` + strings.Repeat(`{"type":"text","text":""},`, 4000) + `{"type":"text","text":""}]}`
+	_, body := f.call(f.Chat, `"messages":[`+strings.Repeat(message+",", 22)+message+"]")
+	if got, _ := at(body, "error", "message").(string); !strings.Contains(got, "262144 fields and items") {
+		t.Errorf("got %v", body)
+	}
+}
+
+func TestTooManyLogprobsMustBeStreamed(t *testing.T) {
+	f := newFake(t, fullConfig, plays(says("", "")))
+	f.traits.ContextLength = 1 << 17
+	const asked = hello + `,"n":2,"logprobs":true,"top_logprobs":20`
+	f.wantError(f.Chat, asked, "400 logprobs invalid_value", "2 choices of up to 131072 tokens")
+	for _, fix := range []string{`,"stream":true`, `,"max_tokens":1000`} {
+		if status, body := f.call(f.Chat, asked+fix); status != 200 {
+			t.Errorf("%s: %v", fix, body)
+		}
+	}
+}
+
 func TestConversationReachesTheTemplate(t *testing.T) {
 	f := newFake(t, fullConfig, plays(says("")))
 	f.call(f.Chat, `"messages":[
 		{"role":"developer","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]},
-		{"role":"assistant","content":null,"refusal":null,"annotations":[],"audio":null,"reasoning":"hm","tool_calls":[
+		{"role":"assistant","content":null,"refusal":null,"annotations":[],"provider_specific_fields":{},"audio":null,"reasoning":"hm","tool_calls":[
 			{"id":"c","index":0,"type":"function","function":{"name":"add","arguments":"{}","parsed_arguments":{}}}]},
 		{"role":"tool","tool_call_id":"c","name":"add","content":"3"}],
 		"tools":[ `+tool+` ],"tool_choice":{"type":"function","function":{"name":"add"}},"parallel_tool_calls":false,

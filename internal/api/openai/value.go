@@ -16,27 +16,36 @@ import (
 // is absent, null or wrong gives a zero. The first mistake in the whole request is kept, so
 // that a parser reads straight through and checks once.
 type value struct {
-	path    string // such as "messages[0].content"
-	raw     []byte // nil if absent or null
-	mistake *error
+	path string // such as "messages[0].content"
+	raw  []byte // nil if absent or null
+	*reading
 }
+
+// A reading is what the values of one request share.
+type reading struct {
+	mistake error
+	parts   int
+}
+
+// mostParts bounds the work on a request whose lists and objects are each within their limits.
+const mostParts = 1 << 18
 
 func (v value) child(path string, raw []byte) value {
 	if string(raw) == "null" {
 		raw = nil
 	}
-	return value{path, raw, v.mistake}
+	return value{path, raw, v.reading}
 }
 
-func (v value) present() bool { return v.raw != nil && *v.mistake == nil }
+func (v value) present() bool { return v.raw != nil && v.mistake == nil }
 
 // opens reports whether v begins with a byte, which tells its type.
 func (v value) opens(first byte) bool { return v.present() && v.raw[0] == first }
 
 // refuse records a mistake, whose message follows v's path.
 func (v value) refuse(code, format string, args ...any) {
-	if *v.mistake == nil {
-		*v.mistake = refuse(v.path, code, "%s %s", infer.Quote(v.path), fmt.Sprintf(format, args...))
+	if v.mistake == nil {
+		v.mistake = refuse(v.path, code, "%s %s", infer.Quote(v.path), fmt.Sprintf(format, args...))
 	}
 }
 
@@ -135,7 +144,7 @@ func (v value) list(longest int) (items []value) {
 		return nil
 	}
 	decoder := v.enter()
-	for decoder.More() {
+	for decoder.More() && v.present() {
 		if len(items) == longest {
 			v.refuse(invalidValue, "has more than %d items; send fewer", longest)
 			return nil
@@ -162,6 +171,9 @@ func (v value) enter() *json.Decoder {
 
 // nextPart returns the decoder's next value as a part of v.raw, not as a copy.
 func (v value) nextPart(decoder *json.Decoder) []byte {
+	if v.parts++; v.parts > mostParts {
+		v.refuse(invalidValue, "is past the limit of %d fields and items in a request; send less", mostParts)
+	}
 	var size measure
 	_ = decoder.Decode(&size)
 	end := int(decoder.InputOffset())
