@@ -121,6 +121,43 @@ def _weights(seed: int, layers: int, width: int, any_token: bool) -> dict[str, N
     return weights
 
 
+def tiny_encoder(folder: Path) -> None:
+    """Writes a BERT as model.gguf. It knows the words a to j, and has a context of 64 tokens."""
+    folder.mkdir(parents=True, exist_ok=True)
+    width, context_length = 32, 64
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    words = [f"\u2581{letter}" for letter in "abcdefghij"]
+    writer = gguf.GGUFWriter(folder / "model.gguf", "bert")
+    writer.add_context_length(context_length)
+    writer.add_block_count(1)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(width)
+    writer.add_head_count(2)
+    writer.add_layer_norm_eps(1e-12)
+    writer.add_causal_attention(False)
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list(special + words)
+    writer.add_token_type_count(2)
+    writer.add_pad_token_id(0)
+    writer.add_unk_token_id(1)
+    writer.add_bos_token_id(2)
+    writer.add_sep_token_id(3)
+    writer.add_mask_token_id(4)
+    rows = {"token_embd": len(special + words), "token_types": 2, "position_embd": context_length}
+    shapes: dict[str, tuple[int, ...]] = {f"{name}.weight": (n, width) for name, n in rows.items()}
+    for name in ("token_embd_norm", "blk.0.attn_output_norm", "blk.0.layer_output_norm"):
+        shapes |= {f"{name}.weight": (width,), f"{name}.bias": (width,)}
+    for name in ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"):
+        shapes |= {f"blk.0.{name}.weight": (width, width), f"blk.0.{name}.bias": (width,)}
+    random = np.random.default_rng(0)
+    for name, shape in shapes.items():
+        writer.add_tensor(name, random.normal(0, 0.3, shape).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
 def checkpoint(
     folder: Path,
     family: str = "llama",

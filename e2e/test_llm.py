@@ -5,6 +5,7 @@ import math
 import os
 import queue
 import re
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -369,10 +370,9 @@ def test_a_hang_up_frees_the_only_slot(server):
         with stream(server, "single", "Go on", ENDLESS) as pieces:
             next(pieces)
             waiting = pool.submit(complete, server, "single", "Hello")
-            wait_for(server, "single", "waiting_sequences", 1)
-            status, answer = ask(server, "single", **body("Hello"))
-            assert status == 503
-            assert re.match("Exceeds maximum queue size: .*max_requests", answer["error"])
+            harness.wait_until(
+                lambda: waiting.done() or server.metric("neso_llm_waiting_sequences"), "it to queue"
+            )
         assert waiting.result() == text
 
     with grpc_stream(server, "single", **body("Go on", ENDLESS, stream=True)) as results:
@@ -380,6 +380,24 @@ def test_a_hang_up_frees_the_only_slot(server):
     assert complete(server, "single", "Hello") == text
     wait_for(server, "single", "running_sequences", 0)
     assert server.metric("neso_llm_generated_tokens_total", model="single") < ENDLESS["max_tokens"]
+
+
+def test_a_request_beyond_max_requests_is_refused(server):
+    # A stream whose reader is behind lends its slot, so only endless ones are sure to stay.
+    endless = body("Go on", ENDLESS, stream=True)
+    with grpc_stream(server, "single", **endless) as first:
+        next(first)
+        with grpc_stream(server, "single", **endless):
+            wait_for(server, "single", "waiting_sequences", 1)
+
+            def refusal():
+                # With room it is a 400, which waits for no slot.
+                status, answer = ask(server, "single", **body("Hello", {"n": 0}))
+                return status == 503 and answer["error"]
+
+            error = harness.wait_until(refusal, "a 503")
+    assert re.match("Exceeds maximum queue size: .*max_requests", error)
+    wait_for(server, "single", "running_sequences", 0)
 
 
 def test_bad_files_harm_no_other_model(serve, tmp_path):
@@ -418,6 +436,36 @@ def answers_again(server, model):
         )
 
     return harness.wait_until(text, "the model to answer again", 30)
+
+
+def test_an_encoder_only_embeds(serve, tmp_path):
+    llm_models.tiny_encoder(tmp_path / "m/1")
+    server = serve_in_place(serve, tmp_path)
+
+    def embed(text):
+        answer = generate(server, "m", "", embedding_request=json.dumps({"input": text}))
+        return np.array(json.loads(answer["text_output"]))
+
+    texts = ["a b c", "c b a", "d", "e " * 62]
+    alone = [embed(text) for text in texts]
+    assert not np.allclose(alone[0], alone[1], atol=1e-3)
+    np.testing.assert_allclose(np.linalg.norm(alone, axis=1), 1, atol=1e-5)
+    with ThreadPoolExecutor(8) as callers:
+        np.testing.assert_allclose(list(callers.map(embed, texts * 4)), alone * 4, atol=1e-3)
+    status, answer = ask(server, "m", **body("a"))
+    assert status == 400
+    assert "encoder" in answer["error"]
+
+
+def test_a_library_of_another_version_is_refused(serve, server, tmp_path):
+    maps = Path(f"/proc/{workers(server)[0]}/maps").read_text()
+    installed = Path(re.search(r"/\S+/libllama\.so\S*", maps)[0])
+    other = shutil.copytree(installed.parent, tmp_path / "other") / installed.name
+    other.write_bytes(installed.read_bytes().replace(b"1.0.0", b"2.3.0"))
+    llm_models.tiny_gguf(tmp_path / "models/m/1")
+    flags = ["--exit-on-error=false", f"--runtime-library=llamacpp={other}"]
+    refused = serve_in_place(serve, tmp_path / "models", *flags)
+    assert re.search(r"it is version 2\.3\.0.*, and Neso needs 1\.0\.x", reasons(refused)["m"])
 
 
 def test_a_killed_worker_fails_only_its_streams(serve, tmp_path):
