@@ -58,8 +58,8 @@ class Subject:
         host.make_warm(repository, snapshots)
         return cls(llama, file, repository, snapshots)
 
-    def prompts(self, count: int) -> list[str]:
-        return [self.llama.prompt(PROMPT_TOKENS - 1, self.dice) for _ in range(count)]
+    def prompts(self, count: int, tokens: int = PROMPT_TOKENS) -> list[str]:
+        return [self.llama.prompt(tokens - 1, self.dice) for _ in range(count)]
 
     def ask(self, peer: Neso | Ollama, prompts: Sequence[str], tokens: int) -> list[streams.Answer]:
         answers, name = peer.complete(prompts, tokens), type(peer).__name__
@@ -94,7 +94,7 @@ def _against(rounds: Sequence[Sequence[float]], ours: int, theirs: int) -> list[
     return [(values[ours], values[theirs]) for values in rounds]
 
 
-def wake(llama: Llama, target: float | None, run: Run) -> list[Result]:
+def wake(llama: Llama, prompt_tokens: int, target: float | None, run: Run) -> list[Result]:
     subject = Subject.prepare(run, llama)
     files = subject.repository, subject.snapshots
     with (
@@ -112,13 +112,13 @@ def wake(llama: Llama, target: float | None, run: Run) -> list[Result]:
             return answer.times[0]
 
         def one_round(number: int) -> list[float]:
-            prompts = subject.prompts(1)
+            prompts = subject.prompts(1, prompt_tokens)
             peers: list[Neso | Ollama] = [parking, ollama, fresh]
             return in_turn(number, *(partial(first_token, peer, prompts) for peer in peers))
 
         one_round(0)  # parks a worker, and brings everyone's files into the page cache
         rounds = [one_round(i) for i in range(run.rounds)]
-    work = f"1B, {llama.vocabulary:,} tokens, unloaded to first token"
+    work = f"1B, vocabulary {llama.vocabulary:,}, prompt {prompt_tokens}, unloaded to first token"
     return [
         summarize_speedup(f"{work}, parked", "Ollama", target, _against(rounds, 0, 1)),
         summarize_speedup(f"{work}, fresh process", "Ollama", None, _against(rounds, 2, 1)),
@@ -227,8 +227,10 @@ def cached_prefix(run: Run) -> list[Result]:
 
 
 ROWS: dict[str, Row] = {
-    "llm-wake": partial(wake, LLAMA, 3),
-    "llm-wake-128k": partial(wake, LLAMA_128K, None),
+    "llm-wake": partial(wake, LLAMA, PROMPT_TOKENS, 3),
+    # One word after the BOS, so that the wake shows more than the reading of the prompt.
+    "llm-wake-word": partial(wake, LLAMA, 2, 3),
+    "llm-wake-128k": partial(wake, LLAMA_128K, PROMPT_TOKENS, None),
     "llm-wake-smollm2": wake_smollm2,
     "llm-one-stream": partial(generate, 1, 0.98, None),
     "llm-eight-streams": partial(generate, 8, 0.95, 1),
