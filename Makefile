@@ -55,7 +55,8 @@ lint-python: $(VENV)/.installed
 	$(PY) -m ruff format --check
 	$(PY) -m mypy
 
-test-go: runtime $(HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
+test-go: export NESO_TEST_PYTHON = $(PY)
+test-go: runtime $(VENV)/.installed $(HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
 	@if command -v $(firstword $(shell go env CC)) >/dev/null; then \
 		set -x; CGO_ENABLED=1 go test -race $(or $(ARGS),./...); \
 	else \

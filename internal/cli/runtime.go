@@ -16,7 +16,7 @@ import (
 func runtimeFlags(finder *runtimes.Finder) []flag {
 	var prefixes []string
 	for _, name := range runtimes.Names() {
-		if name != runtimes.Python {
+		if !runtimes.IsEnvironment(name) {
 			prefixes = append(prefixes, name+"=")
 		}
 	}
@@ -34,7 +34,7 @@ func ownLibrary(finder *runtimes.Finder) setter {
 		if path == "" {
 			return errors.New("expected NAME=PATH, such as onnxruntime=/usr/lib/libonnxruntime.so")
 		}
-		if name == runtimes.Python {
+		if runtimes.IsEnvironment(name) {
 			return errors.New("name a Python with --python PATH")
 		}
 		if finder.Libraries == nil {

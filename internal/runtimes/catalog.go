@@ -103,12 +103,16 @@ func Names() []string {
 	for _, r := range catalog {
 		names = append(names, r.name)
 	}
-	return append(names, Python)
+	names = append(names, Python)
+	for _, e := range allEditions() {
+		names = append(names, e.name)
+	}
+	return names
 }
 
 // CheckName fails for a runtime that Neso does not know.
 func CheckName(name string) error {
-	if name == Python {
+	if IsEnvironment(name) {
 		return nil
 	}
 	_, err := lookup(name)
@@ -122,5 +126,5 @@ func lookup(name string) (release, error) {
 		}
 	}
 	names := Names()
-	return release{}, fmt.Errorf("unknown runtime %s: expected %s or %s", infer.Quote(name), strings.Join(names[:len(catalog)], ", "), Python)
+	return release{}, fmt.Errorf("unknown runtime %s: expected %s or %s", infer.Quote(name), strings.Join(names[:len(names)-1], ", "), names[len(names)-1])
 }

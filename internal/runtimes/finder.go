@@ -51,6 +51,9 @@ func (f *Finder) library(ctx context.Context, name string, choose func(release) 
 	if name == Python {
 		return f.DefaultPython(ctx)
 	}
+	if e, ok := findEdition(name); ok {
+		return f.editionPython(ctx, e)
+	}
 	r, err := lookup(name)
 	if err != nil {
 		return "", err
@@ -106,7 +109,7 @@ func (f *Finder) List(ctx context.Context) ([]Status, error) {
 		statuses = append(statuses, status)
 	}
 	python, err := f.pythonStatus(ctx)
-	return append(statuses, python), err
+	return append(append(statuses, python), f.editionStatuses(ctx)...), err
 }
 
 func (f *Finder) status(r release) (Status, error) {

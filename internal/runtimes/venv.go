@@ -22,7 +22,8 @@ var ErrOffline = errors.New("--offline forbids fetching it")
 type venv struct {
 	base            Interpreter
 	kind, key, what string
-	requirements    string // a file, or empty
+	requirements    string   // a file, or empty
+	pins            []string // or else the lines of one
 }
 
 // PythonWith returns the Python of an environment that has the packages in a
@@ -88,6 +89,15 @@ func (v venv) build(ctx context.Context, dir string, p progress) error {
 	}
 	if v.requirements != "" {
 		if err := v.pipInstall(ctx, dir, scratch, p, "--requirement", v.requirements); err != nil {
+			return err
+		}
+	}
+	if v.pins != nil {
+		file := filepath.Join(scratch, "requirements.txt")
+		if err := os.WriteFile(file, []byte(strings.Join(v.pins, "\n")), 0o600); err != nil {
+			return unwritable(err)
+		}
+		if err := v.pipInstall(ctx, dir, scratch, p, "--requirement", file); err != nil {
 			return err
 		}
 	}

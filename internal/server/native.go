@@ -36,7 +36,7 @@ var nativeBackends = map[string]nativeBackend{
 // HasBackend reports whether a backend of that name is built in.
 func HasBackend(name string) bool {
 	_, native := nativeBackends[name]
-	return native || name == PythonBackend
+	return native || name == PythonBackend || runtimes.FindFramework(name) != nil
 }
 
 // backendParts are what any native backend is made from.

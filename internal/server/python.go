@@ -5,6 +5,7 @@ import (
 	"neso/internal/backend/python"
 	"neso/internal/lifecycle"
 	"neso/internal/observe"
+	"neso/internal/runtimes"
 	"neso/internal/snapshot"
 )
 
@@ -17,13 +18,16 @@ func IsPython(b backend.Backend) bool {
 	return ok
 }
 
-// AddPython adds the Python backend, and those that are based on it, to models.
+// AddPython adds the Python backend, and those that run in its workers, to models.
 // store is nil if snapshots are off. stop follows the closing of the models.
 func (o *BackendOptions) AddPython(models *lifecycle.Options, threads int, store *snapshot.Store, metrics *observe.Custom) (stop func()) {
 	b := python.New(python.Options{
-		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: o.Settings[PythonBackend],
+		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: o.Settings,
 		AutoComplete: models.Config.AutoComplete, Threads: threads, Snapshots: store, Metrics: metrics, Log: models.Log,
 	})
 	models.Backends[PythonBackend], models.OtherBackend = b, b.Based
+	for _, framework := range runtimes.Frameworks {
+		models.Backends[framework.Name] = b
+	}
 	return b.Close
 }

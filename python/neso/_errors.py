@@ -68,6 +68,14 @@ class TritonError:
         return f"TritonError({self._message!r}, TritonError.{self.code().name})"
 
 
+class StatedError(Exception):
+    """Fails a call of the server's with these words, and no traceback."""
+
+    def __init__(self, message: str, code: ErrorCode) -> None:
+        super().__init__(message)
+        self.error = TritonError(message, code)
+
+
 def error_to_wire(error: TritonError) -> dict[str, Any]:
     return {"code": error._wire_code, "message": error._message}
 
@@ -110,6 +118,7 @@ def _drop_own_frames(report: traceback.TracebackException) -> None:
         frame
         for frame in report.stack
         if not frame.filename.startswith((_PACKAGE, "<frozen importlib"))
+        or frame.filename.startswith(_PACKAGE + "frameworks")
     ]
     for earlier in (report.__cause__, report.__context__):
         if earlier is not None:

@@ -50,7 +50,9 @@ def main() -> None:
     sys.meta_path.remove(misses)
     sys.stdout.flush()
     sys.stderr.flush()
-    hazard = _hazard(inherited)
+    # A built-in backend knows how its own library is used after the fork.
+    vouched = {wanted["module"] for wanted in imports if "vouched" in wanted}
+    hazard = _hazard(inherited, vouched)
     sources = [*sys.path, *_sources.loaded().values()]  # what could change under this process
     reply = {"hazard": hazard, "missing": sorted(misses.names), "sources": sources}
     control.sendall(json.dumps(reply).encode() + b"\n")
@@ -116,9 +118,9 @@ def _descriptors() -> dict[str, str]:
     return found
 
 
-def _hazard(inherited: dict[str, str]) -> str:
+def _hazard(inherited: dict[str, str], vouched: set[str]) -> str:
     """Says why forks of this process would not be like fresh ones, if there is a reason."""
-    if unsafe := sorted(UNSAFE_LIBRARIES & sys.modules.keys()):
+    if unsafe := sorted((UNSAFE_LIBRARIES - vouched) & sys.modules.keys()):
         return f"{unsafe[0]} does not survive a fork"
     for number, target in _descriptors().items():
         if target.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dxg")):

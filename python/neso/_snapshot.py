@@ -1,8 +1,11 @@
 """neso.snapshot. The server's side is internal/backend/python/artifacts."""
 
+import atexit
 import contextlib
 import inspect
 import json
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -94,6 +97,33 @@ def _build(key: str, build: Callable[[], T], folder: str) -> T:
         _building.discard(mark)
         committed = _link.call("snapshot_commit", {"dir": folder, **outcome})
     return mapped if committed else built
+
+
+def folder(key: str, build: Callable[[Path], None]) -> Path:
+    """Returns a folder that build has filled: the store's, or else a temporary one."""
+    args = {"key": key, "code": _defining_file(build), "changes": {}}
+    if _link.connected() and (place := _link.call("snapshot_open", args)):
+        if not place["build"]:
+            return Path(place["dir"])
+        outcome: dict[str, object] = {"abandoned": True}
+        try:
+            build(Path(place["dir"]))
+            outcome = {}
+        except OSError as error:  # the store may be full
+            outcome = _failure(error)
+        finally:
+            kept = _link.call("snapshot_commit", {"dir": place["dir"], **outcome})
+        if kept:
+            return Path(kept)
+    temporary = Path(tempfile.mkdtemp(prefix="neso-"))
+    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    build(temporary)
+    return temporary
+
+
+def reject_folder(kept: Path, error: Exception) -> None:
+    if _link.connected():
+        _link.call("snapshot_reject", {"dir": str(kept), **_failure(error)})
 
 
 def _failure(error: Exception) -> dict[str, object]:

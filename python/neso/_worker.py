@@ -7,10 +7,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from neso import _exit, _host, _process, _snapshot
-from neso._errors import TritonError, describe, error_to_wire
+from neso._errors import StatedError, TritonError, describe, error_to_wire
 from neso._frames import CALL, REQUESTS, RETURN, frame, to_json
 from neso._link import Link, flush_output
 from neso._loader import ModelCode
@@ -19,6 +19,9 @@ from neso._remote import Batch, Server
 from neso._request import InferenceRequest
 from neso._telemetry import Logger
 
+if TYPE_CHECKING:
+    from neso._hosting import Hosted, Merged
+
 # How long a readiness probe may lie unread while the model executes.
 _PROBE_SECONDS = 0.1
 # How long exit handling may take, as it can wait for work that never ends.
@@ -26,7 +29,8 @@ _EXIT_SECONDS = 5
 
 
 class _Worker:
-    _instance: Instance
+    _instance: Instance | Merged
+    _hosted: Hosted
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -36,6 +40,9 @@ class _Worker:
         self._methods: dict[str, Callable[[Any], object]] = {
             "complete": self._complete,
             "initialize": self._initialize,
+            "open": self._open,
+            "describe": lambda _: self._hosted.describe(),
+            "load": lambda args: self._become(self._hosted.load(args)),
             "is_ready": lambda _: self._instance.is_ready(),
             "close": self._close,
         }
@@ -69,6 +76,8 @@ class _Worker:
         returned = {"id": call["id"]}
         try:
             returned["result"] = self._methods[call["method"]](call.get("args"))
+        except StatedError as stated:
+            returned["error"] = error_to_wire(stated.error)
         except BaseException as error:
             returned["error"] = error_to_wire(TritonError(describe(error)))
         if call["method"] == "close":
@@ -87,7 +96,16 @@ class _Worker:
         return complete_config(self._load_class(args), args["config"])
 
     def _initialize(self, args: dict[str, Any]) -> dict[str, bool]:
-        self._instance = Instance(self._load_class(args), args["args"])
+        return self._become(Instance(self._load_class(args), args["args"]))
+
+    def _open(self, args: dict[str, Any]) -> None:
+        from neso._hosting import Hosted  # a model.py does without
+
+        self._server.version_dir = args["version_dir"]
+        self._hosted = Hosted(args)
+
+    def _become(self, instance: Instance | Merged) -> dict[str, bool]:
+        self._instance = instance
         has_is_ready = hasattr(self._instance.model, "is_ready")
         if has_is_ready:
             threading.Thread(target=self._watch_for_probes, name="neso-probes", daemon=True).start()
@@ -116,6 +134,7 @@ class _Worker:
         timer.start()
         _exit.run_hooks()
         vars(self).pop("_instance", None)
+        vars(self).pop("_hosted", None)
         _exit.release()
         answering.acquire()
 

@@ -1,4 +1,5 @@
-// Package python serves model.py files, each instance in a supervised worker.
+// Package python serves model.py files, and the built-in backends that need Python,
+// each instance in a supervised worker.
 package python
 
 import (
@@ -17,6 +18,7 @@ import (
 	"neso/internal/backend/python/parking"
 	"neso/internal/config"
 	"neso/internal/observe"
+	"neso/internal/pb"
 	"neso/internal/runtimes"
 	"neso/internal/snapshot"
 )
@@ -36,8 +38,8 @@ type Options struct {
 	// Snapshots keeps what models give neso.snapshot. It is nil if snapshots are off.
 	Snapshots *snapshot.Store
 	Metrics   *observe.Custom
-	// Settings are the --backend-config keys.
-	Settings map[string]string
+	// Settings are the --backend-config keys, by backend.
+	Settings map[string]map[string]string
 	Log      *slog.Logger
 }
 
@@ -47,11 +49,13 @@ type Backend struct {
 	lot         *parking.Lot
 	library     library
 	completions sync.Map // the last completion of each versionID
+	// settingsChecked has the built-in backends whose unknown keys have been warned of.
+	settingsChecked sync.Map
 }
 
 // New returns the backend, without touching Python.
 func New(opts Options) *Backend {
-	for _, key := range slices.Sorted(maps.Keys(opts.Settings)) {
+	for _, key := range slices.Sorted(maps.Keys(opts.Settings[Name])) {
 		opts.Log.Warn("a --backend-config key has no effect: "+whyIdle(key), "key", key)
 	}
 	return &Backend{opts: opts, lot: parking.New(opts.Log)}
@@ -88,27 +92,43 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		return nil, err
 	}
 	m := &model{
-		backend: b, spec: spec, description: config.Description{MayWriteFiles: true},
+		backend: b, spec: spec,
+		description: config.Description{
+			MayWriteFiles: true, GPU: true,
+			DeviceTensors: spec.Config.GetParameters()["FORCE_CPU_ONLY_INPUT_TENSORS"].GetStringValue() == "no",
+		},
 		spares: map[backend.InstanceSpec]*instance{},
 	}
-	if m.files, err = b.findFiles(spec); err != nil {
+	framework := b.frameworkFor(spec)
+	if framework != nil {
+		m.hosting = &hosting{Framework: framework}
+		m.files, err = hostedFiles(spec)
+	} else {
+		m.files, err = b.findFiles(spec)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if m.env, err = environment.For(ctx, b.opts.Runtimes, spec); err != nil {
+	if m.env, err = environment.For(ctx, b.opts.Runtimes, spec, framework); err != nil {
 		return nil, err
 	}
 	if m.libraryDir, err = b.library.extract(ctx, b.opts.Runtimes); err != nil {
 		return nil, fmt.Errorf("cannot write out the worker's Python package: %w", err)
 	}
 	spec.Log.Debug("chose an environment", "python", m.env.Python)
-	warnOfIdleFields(spec)
 
 	m.metrics = b.opts.Metrics.NewScope(spec.Name)
 	m.methods = m.calls()
 	snapshots, release := artifacts.Methods(b.opts.Snapshots, spec, m.env.ID)
 	maps.Copy(m.methods, snapshots)
 	m.releaseSnapshots = release
-	if m.description.Amended, err = m.complete(ctx); err != nil {
+	if framework != nil {
+		err = m.describe(ctx)
+	} else {
+		warnOfIdleFields(spec)
+		m.description.Amended, err = m.complete(ctx)
+	}
+	if err != nil {
 		_ = m.Close()
 		return nil, err
 	}
@@ -117,12 +137,21 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 
 // warnOfIdleFields passes over the parameters, which are the model's own to read.
 func warnOfIdleFields(spec backend.Spec) {
-	warn := func(field string, isSet bool) {
-		if isSet {
-			spec.Log.Warn("a setting has no effect on a Python model, unless its code reads it", "setting", field)
-		}
+	for _, field := range backendFields(spec.Config) {
+		spec.Log.Warn("a setting has no effect on a Python model, unless its code reads it", "setting", field)
 	}
-	warn("optimization.graph", spec.Config.GetOptimization().GetGraph() != nil)
-	warn("optimization.execution_accelerators", spec.Config.GetOptimization().GetExecutionAccelerators() != nil)
-	warn("model_operations", spec.Config.GetModelOperations() != nil)
+}
+
+// backendFields lists the fields that are set, of those that only a backend can honour.
+func backendFields(cfg *pb.ModelConfig) (set []string) {
+	if cfg.GetOptimization().GetGraph() != nil {
+		set = append(set, "optimization.graph")
+	}
+	if cfg.GetOptimization().GetExecutionAccelerators() != nil {
+		set = append(set, "optimization.execution_accelerators")
+	}
+	if cfg.GetModelOperations() != nil {
+		set = append(set, "model_operations")
+	}
+	return set
 }

@@ -21,6 +21,9 @@ func (m *model) calls() worker.Methods {
 		"metric_update": worker.Handle(m.metricUpdate),
 		"metric_value":  worker.Handle(m.metricValue),
 	}
+	if m.hosting != nil {
+		methods["warn"], methods["report"] = worker.Handle(m.warn), worker.Handle(m.report)
+	}
 	if m.spec.Host != nil {
 		methods["load_model"] = worker.Handle(m.loadModel)
 		methods["unload_model"] = worker.Handle(m.unloadModel)

@@ -14,6 +14,7 @@ import (
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/repository"
+	"neso/internal/runtimes"
 )
 
 const (
@@ -88,9 +89,17 @@ func (b *Backend) Based(cfg *pb.ModelConfig, modelDir string) backend.Backend {
 // supposes that each instance reads the model's files into memory once.
 func (b *Backend) Size(spec backend.Spec) (int64, error) {
 	packed := filepath.Base(spec.Config.GetParameters()[environment.Parameter].GetStringValue())
-	each := interpreterSize + dataSize(spec.VersionDir, func(name string) bool { return name == packed })
+	each := overheadOf(b.frameworkFor(spec)) + dataSize(spec.VersionDir, func(name string) bool { return name == packed })
 	each += dataSize(spec.Dir, func(name string) bool { return name == packed || strings.Trim(name, "0123456789") == "" })
 	return each * int64(countInstances(spec.Config)), nil
+}
+
+// overheadOf takes nil for a model.py.
+func overheadOf(f *runtimes.Framework) int64 {
+	if f == nil {
+		return interpreterSize
+	}
+	return max(interpreterSize, f.Overhead)
 }
 
 // dataSize sums the files in dir, without environments and the entries that skip picks.

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"neso/internal/backend"
@@ -18,43 +17,71 @@ import (
 const isReadyLimit = 5 * time.Second
 
 type instance struct {
-	model      *model
-	worker     *worker.Worker
-	hasIsReady atomic.Bool
+	model  *model
+	worker *worker.Worker
+	merged *merged // nil if the worker is given the requests as they are
 }
 
-func (m *model) startInstance(ctx context.Context, spec backend.InstanceSpec) (_ *instance, err error) {
+// initialized is what a worker says once it can execute.
+type initialized struct {
+	HasIsReady bool `json:"has_is_ready"`
+}
+
+func (m *model) startInstance(ctx context.Context, spec backend.InstanceSpec) (*instance, error) {
+	if m.hosting != nil {
+		return m.startHosted(ctx, spec)
+	}
 	args := struct {
 		files
 		Args map[string]string `json:"args"`
-	}{m.files, map[string]string{
+	}{m.files, m.tritonArgs(spec)}
+	w, err := m.startWorker(ctx, m.specFor(spec), func(ctx context.Context, l *worker.Link) error {
+		m.checkUnedited()
+		var reply initialized
+		if err := l.Call(ctx, "initialize", args, &reply); err != nil {
+			return err
+		}
+		if reply.HasIsReady {
+			m.hasIsReady.Store(true)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &instance{model: m, worker: w}, nil
+}
+
+// tritonArgs are what initialize is given.
+func (m *model) tritonArgs(spec backend.InstanceSpec) map[string]string {
+	device := 0
+	if spec.Device != nil {
+		device = spec.Device.Ordinal
+	}
+	return map[string]string{
 		"model_config":             string(config.AppendJSON(nil, spec.Config)),
 		"model_name":               m.spec.Name,
 		"model_version":            strconv.FormatInt(m.spec.Version, 10),
 		"model_repository":         m.spec.Dir,
 		"model_instance_name":      spec.Name,
 		"model_instance_kind":      strings.TrimPrefix(spec.Group.GetKind().String(), "KIND_"),
-		"model_instance_device_id": "0",
-	}}
-	own := m.spec
-	own.Config, own.Log = spec.Config, own.Log.With("instance", spec.Name)
-	i := &instance{model: m}
-	i.worker, err = m.startWorker(ctx, own, func(ctx context.Context, l *worker.Link) error {
-		m.checkUnedited()
-		var initialized struct {
-			HasIsReady bool `json:"has_is_ready"`
-		}
-		err := l.Call(ctx, "initialize", args, &initialized)
-		i.hasIsReady.Store(initialized.HasIsReady)
-		return err
-	})
-	if err != nil {
-		return nil, err
+		"model_instance_device_id": strconv.Itoa(device),
 	}
-	return i, nil
 }
 
-func (i *instance) Execute(b *infer.Batch) { i.worker.Execute(0, b) }
+func (m *model) specFor(spec backend.InstanceSpec) backend.Spec {
+	own := m.spec
+	own.Config, own.Log = spec.Config, own.Log.With("instance", spec.Name)
+	return own
+}
+
+func (i *instance) Execute(b *infer.Batch) {
+	if i.merged != nil {
+		i.merged.execute(b)
+	} else {
+		i.worker.Execute(0, b)
+	}
+}
 
 // Losses implements sched.Forgetful.
 func (i *instance) Losses() uint64 { return i.worker.Losses() }
@@ -62,7 +89,7 @@ func (i *instance) Losses() uint64 { return i.worker.Losses() }
 // Ready implements backend.Prober.
 func (i *instance) Ready(ctx context.Context) bool {
 	ready := i.worker.Alive()
-	if !ready || !i.hasIsReady.Load() {
+	if !ready || !i.model.hasIsReady.Load() {
 		return ready
 	}
 	ctx, cancel := context.WithTimeout(ctx, isReadyLimit)

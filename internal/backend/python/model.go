@@ -2,11 +2,12 @@ package python
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -16,6 +17,7 @@ import (
 	"neso/internal/config"
 	"neso/internal/observe"
 	"neso/internal/repository"
+	"neso/internal/runtimes"
 	"neso/internal/worker"
 )
 
@@ -29,6 +31,8 @@ type model struct {
 	metrics          *observe.Scope
 	methods          worker.Methods
 	releaseSnapshots func()
+	hosting          *hosting // nil for the user's own code
+	hasIsReady       atomic.Bool
 
 	mu        sync.Mutex
 	instances []*instance
@@ -39,11 +43,18 @@ type model struct {
 
 func (m *model) Describe() config.Description { return m.description }
 
+func (m *model) framework() *runtimes.Framework {
+	if m.hosting == nil {
+		return nil
+	}
+	return m.hosting.Framework
+}
+
 func (m *model) Memory() (sum backend.Memory) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.instances) == 0 {
-		return backend.Memory{Private: interpreterSize} // the first is on its way
+		return backend.Memory{Private: overheadOf(m.framework())} // the first is on its way
 	}
 	for _, i := range m.instances {
 		memory := i.worker.Memory()
@@ -64,7 +75,7 @@ func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (bac
 		return spare, nil
 	}
 
-	specs := startedWith(spec)
+	specs := m.startedWith(spec)
 	started := make([]*instance, len(specs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(max(4, m.backend.opts.Threads))
@@ -106,13 +117,8 @@ func (m *model) checkUnedited() {
 }
 
 // startedWith returns spec, and the rest of its configuration's instances if it is the first.
-func startedWith(spec backend.InstanceSpec) []backend.InstanceSpec {
-	var all []backend.InstanceSpec
-	for _, group := range spec.Config.GetInstanceGroup() {
-		for n := range group.GetCount() {
-			all = append(all, backend.InstanceSpec{Name: fmt.Sprintf("%s_%d", group.GetName(), n), Config: spec.Config, Group: group})
-		}
-	}
+func (m *model) startedWith(spec backend.InstanceSpec) []backend.InstanceSpec {
+	all := backend.InstanceSpecs(spec.Config, m.description)
 	if len(all) > 0 && all[0] == spec {
 		return all
 	}
@@ -130,6 +136,10 @@ func closeAll(instances []*instance) {
 }
 
 func (m *model) Close() error {
+	if first := m.takeFirst(); first != nil {
+		first.cancel()
+		<-first.done
+	}
 	m.mu.Lock()
 	unclaimed := slices.Clone(m.instances)
 	m.mu.Unlock()
@@ -151,8 +161,18 @@ func (m *model) startWorker(ctx context.Context, spec backend.Spec, setup func(c
 			env = append(env, name+"="+threads)
 		}
 	}
-	launch := m.backend.lot.Launcher(parking.Program{
-		Python: m.env.Python, Env: env, PackageDir: m.libraryDir, EnvironmentID: m.env.ID, ModelFile: m.files.ModelFile, Log: spec.Log,
-	})
+	program := parking.Program{Python: m.env.Python, PackageDir: m.libraryDir, EnvironmentID: m.env.ID, Log: spec.Log}
+	if m.hosting == nil {
+		program.ModelFile = m.files.ModelFile
+	} else {
+		program.Imports = m.hosting.Preload
+		for _, variable := range m.hosting.Variables {
+			if name, _, _ := strings.Cut(variable, "="); os.Getenv(name) == "" {
+				env = append(env, variable)
+			}
+		}
+	}
+	program.Env = env
+	launch := m.backend.lot.Launcher(program)
 	return worker.Start(ctx, worker.Options{Spec: spec, Launch: launch, Setup: setup, Methods: m.methods})
 }

@@ -117,7 +117,7 @@ func (m opened) snapshot(key string, outcome report) (dir string, mapped bool) {
 		m.Error(err)
 	}
 	outcome.Dir = at.Dir
-	return at.Dir, m.call(m.Context(), "snapshot_commit", outcome) == true
+	return at.Dir, m.call(m.Context(), "snapshot_commit", outcome) != ""
 }
 
 // load opens the model, takes a snapshot that must succeed, and closes it.

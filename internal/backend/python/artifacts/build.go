@@ -107,7 +107,7 @@ func (m *model) await(ctx context.Context, b *build, dir string, src *snapshot.S
 	return err
 }
 
-// commit ends a build, and returns whether the store now has it.
+// commit ends a build, and returns the entry's folder, which is empty if the store has none.
 func (m *model) commit(_ context.Context, r report) (any, error) {
 	m.mu.Lock()
 	b := m.builds[r.Dir]
@@ -118,7 +118,7 @@ func (m *model) commit(_ context.Context, r report) (any, error) {
 	}
 	b.written <- r
 	<-b.done
-	return b.dir != "", nil
+	return b.dir, nil
 }
 
 func (m *model) reportFailure(key string, src *snapshot.Source, err error) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/runtimes"
 )
@@ -25,11 +26,22 @@ type Environment struct {
 	ID string
 	// Variables do what activating it would, as NAME=VALUE.
 	Variables []string
+
+	interpreter runtimes.Interpreter
 }
 
 // For returns a model's environment, which it builds or unpacks if need be. The
-// folders in spec must be absolute.
-func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (Environment, error) {
+// folders in spec must be absolute. framework, if set, is the built-in backend that is to run.
+func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, framework *runtimes.Framework) (Environment, error) {
+	env, err := choose(ctx, finder, spec, framework)
+	if err == nil && framework != nil && !env.interpreter.Has(framework.Package) {
+		err = infer.Errorf(infer.InvalidArgument, "the model's own environment, %s, lacks %s; install it there or list it in requirements.txt, or remove the environment to run on Neso's",
+			infer.Quote(env.Python), framework.Package)
+	}
+	return env, err
+}
+
+func choose(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, framework *runtimes.Framework) (Environment, error) {
 	if path := spec.Config.GetParameters()[Parameter].GetStringValue(); path != "" {
 		env, err := packed(ctx, finder, spec, strings.ReplaceAll(path, "$$TRITON_MODEL_DIRECTORY", spec.Dir))
 		if err != nil {
@@ -47,7 +59,7 @@ func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (Envir
 			return inFolder(ctx, dir)
 		}
 	}
-	python, err := shared(ctx, finder, spec)
+	python, err := shared(ctx, finder, spec, framework)
 	if err != nil {
 		return Environment{}, err
 	}
@@ -55,7 +67,7 @@ func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (Envir
 }
 
 // shared returns the Python of a model that brings none.
-func shared(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (string, error) {
+func shared(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, framework *runtimes.Framework) (string, error) {
 	file := filepath.Join(spec.VersionDir, "requirements.txt")
 	if !exists(file) {
 		file = filepath.Join(spec.Dir, "requirements.txt")
@@ -70,6 +82,9 @@ func shared(ctx context.Context, finder *runtimes.Finder, spec backend.Spec) (st
 			return python, err
 		}
 		spec.Log.Warn("running on --python, as --offline forbids installing the model's requirements; if it has them, set --python-requirements=false", "file", file)
+	}
+	if framework != nil {
+		return finder.FrameworkPython(ctx, framework, config.GPUWishOf(spec.Config) == config.GPURequired)
 	}
 	return finder.DefaultPython(ctx)
 }
@@ -161,7 +176,7 @@ func of(ctx context.Context, python string) (Environment, error) {
 	if interpreter.NumPy == "" {
 		return Environment{}, fmt.Errorf("%s has no NumPy, which every Python model needs; install it there: python -m pip install numpy", infer.Quote(python))
 	}
-	env := Environment{Python: interpreter.Path, ID: interpreter.ID}
+	env := Environment{Python: interpreter.Path, ID: interpreter.ID, interpreter: interpreter}
 	bin := filepath.Dir(env.Python)
 	if root := filepath.Dir(bin); exists(filepath.Join(root, "pyvenv.cfg")) {
 		env.Variables = []string{"VIRTUAL_ENV=" + root, prepend("PATH", bin)}

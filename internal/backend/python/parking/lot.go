@@ -33,8 +33,11 @@ type Program struct {
 	PackageDir string
 	// EnvironmentID changes whenever the interpreter or its packages do.
 	EnvironmentID string
-	ModelFile     string
-	Log           *slog.Logger
+	// ModelFile is read for its imports. Without one, Imports are the modules to park,
+	// and with none of those every worker starts plainly.
+	ModelFile string
+	Imports   []string
+	Log       *slog.Logger
 }
 
 // command runs the main function of one of the package's modules.
@@ -77,6 +80,9 @@ func New(log *slog.Logger) *Lot {
 // Launcher forks from a parked process where that is safe, and otherwise starts Python.
 func (l *Lot) Launcher(p Program) worker.Launcher {
 	plain := worker.Command(func() *exec.Cmd { return p.command("_worker") })
+	if p.ModelFile == "" && len(p.Imports) == 0 {
+		return plain
+	}
 	return func(ctx context.Context, files worker.Files) (int, func() error, error) {
 		slot := l.slotFor(p)
 		plan, err := slot.get(ctx, p)

@@ -34,7 +34,7 @@ type planSlot struct {
 }
 
 func (l *Lot) slotFor(p Program) *planSlot {
-	key := p.key(p.ModelFile)
+	key := p.key(fmt.Sprint(p.ModelFile, p.Imports))
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.plans[key] == nil {
@@ -70,6 +70,9 @@ func (s *planSlot) explain(log *slog.Logger, reason error) {
 }
 
 func makePlan(ctx context.Context, p Program) (*plan, error) {
+	if p.ModelFile == "" {
+		return planOf(p.Imports), nil
+	}
 	helper, err := worker.StartHelper(ctx, worker.Command(func() *exec.Cmd {
 		cmd := exec.Command(p.Python, filepath.Join(p.PackageDir, "neso", "_import_plan.py"), p.ModelFile)
 		cmd.Env = p.Env
@@ -86,6 +89,17 @@ func makePlan(ctx context.Context, p Program) (*plan, error) {
 	}
 	made.note()
 	return &made, nil
+}
+
+func planOf(modules []string) *plan {
+	var imports []map[string]any
+	for _, module := range modules {
+		imports = append(imports, map[string]any{"module": module, "names": []string{}, "optional": false, "vouched": true})
+	}
+	var made plan
+	made.Imports, _ = json.Marshal(imports) // it holds only what encodes
+	made.note()
+	return &made
 }
 
 // watched is files and folders, and how they stood.

@@ -1,0 +1,45 @@
+package runtimes
+
+// A Framework is a backend that runs in a Python worker, and the environment that it needs.
+type Framework struct {
+	// Name is the backend's, and the runtime's.
+	Name string
+	// Module is in python/neso/frameworks.
+	Module string
+	// Package is what a Python must be able to import to run it.
+	Package string
+	// Preload is imported once, by a process that workers are then forked from. Leave it
+	// empty for a framework that does not survive a fork.
+	Preload []string
+	// Variables are given to its workers as NAME=VALUE, unless the user has set them.
+	Variables []string
+	// Overhead is about what a worker holds before it has read a model.
+	Overhead int64
+
+	// Version is Package's in the builds.
+	Version string
+	// CPU is the runtime NAME, and GPU is NAME-gpu, which KIND_GPU installs.
+	// A framework that has only one build leaves out the other.
+	CPU, GPU Build
+}
+
+// A Build is a set of packages for pip.
+type Build struct {
+	// Requirements are the lines of a requirements file.
+	Requirements []string
+	// Size is about what it takes on disk.
+	Size int64
+}
+
+// Frameworks are the built-in backends that run in a Python worker.
+var Frameworks = []Framework{{
+	Name: "tensorflow", Module: "tensorflow", Package: "tensorflow", Preload: []string{"tensorflow"},
+	Variables: []string{"TF_CPP_MIN_LOG_LEVEL=2"},
+	Overhead:  400 << 20,
+	Version:   "2.22.0",
+	CPU: Build{Size: 1500e6, Requirements: []string{
+		`tensorflow-cpu==2.22.0; platform_machine == "x86_64"`,
+		`tensorflow==2.22.0; platform_machine != "x86_64"`,
+	}},
+	GPU: Build{Size: 6000e6, Requirements: []string{"tensorflow[and-cuda]==2.22.0"}},
+}}
