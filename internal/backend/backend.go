@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"neso/internal/config"
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/llm"
 	"neso/internal/pb"
@@ -90,6 +91,9 @@ type InstanceSpec struct {
 	Config *pb.ModelConfig
 	// Group is the entry of Config's instance groups that this instance is from.
 	Group *pb.ModelInstanceGroup
+	// Device is the card of a KIND_GPU instance, and otherwise nil. For a model that
+	// spans cards it is the first of Group's.
+	Device *gpu.Device
 }
 
 // An Instance runs one batch at a time.
@@ -103,9 +107,18 @@ type Instance interface {
 	// shapes that the model gives them. Work that nobody wants any more shows in
 	// the requests' contexts, and should stop. An Execute that panics gives up the
 	// requests that it has not answered.
+	//
+	// Inputs are on the host or, if the model is described with DeviceTensors, on the
+	// instance's card. An output may be on a card only if its request WantsOnDevice.
 	Execute(b *infer.Batch)
 	// Close frees the instance, after every request has had its final response.
 	Close() error
+}
+
+// A Remote instance runs in a worker, whose memory on cards counts as its model's.
+type Remote interface {
+	// Pid is 0 while there is no process. It may be called at any time.
+	Pid() int
 }
 
 // A Prober is an instance that can be out of service while its model is loaded.

@@ -47,6 +47,7 @@ func (s *settings) modelFlags() []flag {
 func (s *settings) serverFlags() []flag {
 	return []flag{
 		{name: "threads", own: true, arg: "N", set: integer(&s.Threads, 1, mostThreads), help: "threads for all models (default: the CPU limit)"},
+		{name: "min-supported-compute-capability", arg: "VERSION", initial: "6.0", set: capability(&s.MinComputeCapability), help: "leave older GPUs unused"},
 		{name: "exit-on-error", initial: "true", set: boolean(&s.ExitOnError), help: "exit if a model fails to load"},
 		{name: "strict-readiness", initial: "true", set: boolean(&s.Engine.StrictReadiness), help: "be ready only when every model is"},
 		{name: "exit-timeout-secs", arg: "N", initial: "30", set: duration(&s.ExitTimeout, time.Second), help: "time for requests to finish at exit"},
@@ -99,6 +100,7 @@ func (s *settings) observeFlags() []flag {
 		{name: "log-warning", initial: "true", set: boolean(&s.log.Warning), help: "log warnings"},
 		{name: "log-error", initial: "true", set: boolean(&s.log.Error), help: "log errors"},
 		{name: "allow-cpu-metrics", initial: "true", set: boolean(&s.Metrics.CPU), help: "report the machine's CPU and memory use"},
-		{name: "metrics-interval-ms", arg: "MS", initial: "2000", set: duration(&s.Metrics.CPUInterval, time.Millisecond), help: "least time to average CPU use over"},
+		{name: "allow-gpu-metrics", initial: "true", set: boolean(&s.GPUMetrics), help: "report each GPU's load, memory and power"},
+		{name: "metrics-interval-ms", arg: "MS", initial: "2000", set: duration(&s.Metrics.CPUInterval, time.Millisecond), help: "least time between CPU and GPU readings"},
 	}
 }

@@ -21,7 +21,7 @@ func refusedFlags() []flag {
 // answers without it, or an error that says what is missing.
 func inertFlags() []flag {
 	const (
-		gpu     = inert("models run on the CPU")
+		gpu     = inert("pinned and GPU memory are taken as tensors need them")
 		pools   = inert("threads and buffers are sized by the load; --threads bounds the models")
 		plugins = inert("backends are built in, and no plug-ins are loaded")
 		cache   = inert("there is no response cache")
@@ -66,13 +66,11 @@ func inertFlags() []flag {
 		{name: "rate-limit-resource", arg: "NAME:COUNT", set: always(limiter)},
 		{name: "host-policy", arg: "NAME,KEY=VALUE", set: always(inert("instances are not bound to cores or NUMA nodes; use taskset or numactl"))},
 
-		{name: "allow-gpu-metrics", set: ifTrue(gpu)},
-		{name: "enable-peer-access", set: ifTrue(gpu)},
+		{name: "enable-peer-access", set: ifTrue(inert("the driver routes copies between GPUs"))},
 		{name: "pinned-memory-pool-byte-size", arg: "N", set: unless(gpu, "0")},
 		{name: "cuda-memory-pool-byte-size", arg: "DEVICE:N", set: always(gpu)},
 		{name: "cuda-virtual-address-size", arg: "DEVICE:N", set: always(gpu)},
-		{name: "min-supported-compute-capability", arg: "VERSION", set: always(gpu)},
-		{name: "model-load-gpu-limit", arg: "DEVICE:FRACTION", set: always(gpu)},
+		{name: "model-load-gpu-limit", arg: "DEVICE:FRACTION", set: always(inert("a load is not refused for the GPU memory in use"))},
 
 		{name: "sagemaker-port", arg: "PORT", set: always(cloud)},
 		{name: "sagemaker-thread-count", arg: "N", set: always(cloud)},

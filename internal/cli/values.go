@@ -68,6 +68,15 @@ func integer(to *int, least, most int) setter {
 	}
 }
 
+func capability(to *float64) setter {
+	return func(value string) (err error) {
+		if *to, err = strconv.ParseFloat(value, 64); err != nil || !(*to >= 0 && *to < 100) {
+			return errors.New("expected a compute capability such as 7.5")
+		}
+		return nil
+	}
+}
+
 func port(to *int) setter { return integer(to, 0, math.MaxUint16) }
 
 func size(to *int64) setter {

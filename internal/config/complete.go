@@ -35,7 +35,8 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 	if err != nil {
 		return nil, nil, err
 	}
-	steps := []func() error{c.completeBatcher, c.completeSequences, c.completeInstanceGroups, c.checkMetricTags}
+	completeGroups := func() error { return c.completeInstanceGroups(opts) }
+	steps := []func() error{c.completeBatcher, c.completeSequences, completeGroups, c.checkMetricTags}
 	if c.cfg.GetEnsembleScheduling() != nil {
 		steps = []func() error{c.completeEnsemble, c.checkMetricTags}
 	}
@@ -55,6 +56,9 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 // settleTensors decides on max_batch_size, and completes the tensors to suit.
 func (d *Draft) settleTensors(desc Description, opts Options) (*completion, error) {
 	infersBatching := opts.AutoComplete && !d.declaresTensors() && desc.takesBatches()
+	if desc.DefaultMaxBatchSize != nil {
+		opts.DefaultMaxBatchSize = *desc.DefaultMaxBatchSize
+	}
 	sizes := []int32{d.cfg.GetMaxBatchSize()}
 	if inferred := opts.DefaultMaxBatchSize; infersBatching && sizes[0] == 0 && inferred > 0 {
 		// Triton cannot tell a written 0 from none, and always infers. Repositories

@@ -7,6 +7,7 @@
 package config
 
 import (
+	"neso/internal/gpu"
 	"neso/internal/llm"
 	"neso/internal/tensor"
 )
@@ -30,9 +31,21 @@ type Description struct {
 	Inputs, Outputs []TensorSpec
 	// DefaultInstances is the size of a CPU group with no count; 0 means 1.
 	DefaultInstances int
+	// DefaultMaxBatchSize, if set, stands in for the server's.
+	DefaultMaxBatchSize *int32
 	// ComputeBound says that an execution keeps a processor busy throughout, so that
 	// the thread budget applies to it.
 	ComputeBound bool
+	// GPU says that the model, as it was opened, can have instances on cards. Otherwise
+	// KIND_AUTO means the CPU, and KIND_GPU is refused, with WhyNoGPU if that is set.
+	GPU      bool
+	WhyNoGPU string
+	// SpansGPUs says that one instance uses all the cards of its group, as a language model does.
+	SpansGPUs bool
+	// DeviceTensors says that an instance on one card takes inputs that are on that card.
+	DeviceTensors bool
+	// Honours lists fields that are warned of for other models, such as "optimization.cuda".
+	Honours []string
 	// SelfBatching says that the model takes single requests into a running batch of its
 	// own, and streams their answers. Auto-complete makes it decoupled, and adds every
 	// tensor that the configuration lacks, the optional ones too.
@@ -56,4 +69,6 @@ type Options struct {
 	AutoComplete bool
 	// DefaultMaxBatchSize is given to a model that is found to take batches.
 	DefaultMaxBatchSize int32
+	// Devices stands in for gpu.Devices, if it is set.
+	Devices func() ([]*gpu.Device, error)
 }

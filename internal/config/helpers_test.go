@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,11 +11,14 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/testing/protocmp"
 
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/pb"
 )
 
-var defaults = Options{AutoComplete: true, DefaultMaxBatchSize: 4}
+var defaults = Options{AutoComplete: true, DefaultMaxBatchSize: 4, Devices: noCard}
+
+func noCard() ([]*gpu.Device, error) { return nil, errors.New("there is no card") }
 
 // modelDir writes files into a model's folder. It changes the working directory,
 // so that messages hold short paths.

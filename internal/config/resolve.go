@@ -74,6 +74,9 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if err := d.resolveBackend(); err != nil {
 		return err
 	}
+	if err := d.checkCards(opts); err != nil {
+		return err
+	}
 	return d.checkRuntime()
 }
 
@@ -106,6 +109,9 @@ func (d *Draft) resolveBackend() error {
 	}
 	cfg.Backend = found.backend
 	cfg.Platform = cmp.Or(cfg.GetPlatform(), found.platform)
+	if found.backend == "pytorch" && d.hasTorchModule() {
+		found.file = cfg.GetRuntime()
+	}
 	cfg.DefaultModelFilename = cmp.Or(cfg.GetDefaultModelFilename(), found.file)
 	return nil
 }
@@ -187,6 +193,9 @@ func (d *Draft) resolveByName() error {
 		d.cfg.Backend, d.cfg.DefaultModelFilename = backend, "model."+backend
 		return nil
 	}
+	if d.recognizeForest(versions) {
+		return nil
+	}
 	newest := versions[len(versions)-1]
 	contents := "is empty"
 	if names := d.filesOf(newest); len(names) > 0 {
@@ -209,7 +218,7 @@ func (d *Draft) resolveOtherBackend() error {
 	case cfg.GetDefaultModelFilename() != "":
 	case backend == "vllm":
 		cfg.DefaultModelFilename = "model.json"
-	case backend == "fil":
+	case backend == forestBackend:
 		modelType := cfg.GetParameters()["model_type"].GetStringValue()
 		if cfg.DefaultModelFilename = forestFiles[modelType]; cfg.GetDefaultModelFilename() == "" {
 			return d.errorf("parameters[model_type]", "unknown model_type %s; use xgboost, xgboost_json, xgboost_ubj, lightgbm or treelite_checkpoint", infer.Quote(modelType))

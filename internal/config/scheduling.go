@@ -5,12 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"neso/internal/infer"
 	"neso/internal/pb"
-)
-
-const (
-	maxInstances = 1024
 )
 
 func (c *completion) checkPreferredSizes() error {
@@ -78,47 +73,6 @@ func (c *completion) checkQueuePolicy(path string, policy *pb.ModelQueuePolicy) 
 	}
 	if policy.GetAllowTimeoutOverride() && timeout == 0 {
 		c.warnf(path+".allow_timeout_override", "allow_timeout_override has no effect: a request can only shorten default_timeout_microseconds, so set that too")
-	}
-	return nil
-}
-
-func (c *completion) completeInstanceGroups() error {
-	if len(c.cfg.GetInstanceGroup()) == 0 {
-		c.cfg.InstanceGroup = []*pb.ModelInstanceGroup{{Name: c.cfg.GetName()}}
-	}
-	total, anyActive := 0, false
-	for i, group := range c.cfg.GetInstanceGroup() {
-		path := index("instance_group", i)
-		if group.GetName() == "" {
-			group.Name = fmt.Sprintf("%s_%d", c.cfg.GetName(), i)
-		}
-		name := infer.Quote(group.GetName())
-		switch kind := group.GetKind(); {
-		case kind == pb.ModelInstanceGroup_KIND_GPU:
-			return c.fixf(path+".kind", "kind: KIND_CPU", "instance group %s has kind KIND_GPU, but %s", name, cpuOnly)
-		case kind == pb.ModelInstanceGroup_KIND_AUTO:
-			group.Kind, group.Gpus = pb.ModelInstanceGroup_KIND_CPU, nil
-		case len(group.GetGpus()) > 0:
-			return c.errorf(path+".gpus", "instance group %s has kind %v, but lists gpus; remove them", name, kind)
-		}
-		switch count := group.GetCount(); {
-		case count < 0:
-			return c.fixf(path+".count", "count: 1", "instance group %s has a count of %d", name, count)
-		case count == 0 && group.GetKind() == pb.ModelInstanceGroup_KIND_CPU:
-			group.Count = int32(min(max(c.desc.DefaultInstances, 1), maxInstances))
-		case count == 0:
-			group.Count = 1
-		}
-		if total += int(group.GetCount()); total > maxInstances {
-			return c.errorf(path+".count", "the model has %d instances, above the limit of %d; lower count", total, maxInstances)
-		}
-		anyActive = anyActive || !group.GetPassive()
-	}
-	if c.desc.SelfBatching && total > 1 {
-		c.warnf("instance_group", "%d instances do no more than one, as all feed the same running batch; remove instance_group, and size that batch with the parameter max_sequences", total)
-	}
-	if !anyActive {
-		return c.fixf("instance_group[0].passive", "passive: false", "every instance group is passive, so no request would be answered")
 	}
 	return nil
 }

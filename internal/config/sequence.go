@@ -149,7 +149,7 @@ func (c *completion) completeSequences() error {
 			c.warnf(path+".use_same_buffer_for_input_output", "use_same_buffer_for_input_output has no effect: a state has two buffers, so that a failed request cannot spoil it")
 		}
 		if state.GetUseGrowableMemory() {
-			c.warnf(path+".use_growable_memory", "use_growable_memory has no effect: %s, where any state may grow", cpuOnly)
+			c.warnf(path+".use_growable_memory", "use_growable_memory has no effect: state is kept on the host, where any may grow")
 		}
 	}
 	if oldest := batching.GetOldest(); oldest != nil {

@@ -1,6 +1,8 @@
 package config
 
 import (
+	"slices"
+
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"neso/internal/infer"
@@ -21,7 +23,10 @@ type support struct {
 	reason    string
 }
 
-const cpuOnly = "Neso runs models on the CPU"
+const (
+	notByBackend = "this model's backend does not use it"
+	ownCopies    = "Neso chooses how tensors reach a GPU"
+)
 
 // fieldSupport classes every field of the schema, by its path without indices.
 // An entry covers the fields within it.
@@ -63,25 +68,25 @@ var fieldSupport = map[string]support{
 	"instance_group.kind":    {},
 	"instance_group.count":   {},
 	"instance_group.passive": {},
+	"instance_group.gpus":    {},
 
 	"parameters":                          {treatment: byBackend},
 	"model_operations":                    {treatment: byBackend},
 	"optimization.graph":                  {treatment: byBackend},
 	"optimization.execution_accelerators": {treatment: byBackend},
 
-	"cc_model_filenames":                          {warned, cpuOnly},
-	"instance_group.gpus":                         {warned, cpuOnly},
-	"instance_group.secondary_devices":            {warned, cpuOnly},
+	"cc_model_filenames":                          {warned, notByBackend},
+	"instance_group.secondary_devices":            {warned, notByBackend},
 	"instance_group.profile":                      {warned, "profiles belong to TensorRT"},
 	"instance_group.host_policy":                  {warned, "Neso does not pin instances to CPUs or NUMA nodes"},
 	"instance_group.rate_limiter":                 {warned, "Neso has no rate limiter"},
 	"model_metrics.metric_control":                {warned, "Neso's histograms have fixed buckets"},
 	"response_cache.enable":                       {warned, "Neso has no response cache"},
-	"optimization.priority":                       {warned, cpuOnly},
-	"optimization.cuda":                           {warned, cpuOnly},
-	"optimization.input_pinned_memory.enable":     {warned, cpuOnly},
-	"optimization.output_pinned_memory.enable":    {warned, cpuOnly},
-	"optimization.gather_kernel_buffer_threshold": {warned, cpuOnly},
+	"optimization.priority":                       {warned, notByBackend},
+	"optimization.cuda":                           {warned, notByBackend},
+	"optimization.input_pinned_memory.enable":     {warned, ownCopies},
+	"optimization.output_pinned_memory.enable":    {warned, ownCopies},
+	"optimization.gather_kernel_buffer_threshold": {warned, ownCopies},
 	"optimization.eager_batching":                 {warned, "a batch is formed when an instance has room for it"},
 
 	"model_repository_agents.agents": {refused, "Neso runs no repository agents; remove it to load the files as they are"},
@@ -130,6 +135,8 @@ func (d *Draft) refuseUnsupported() error {
 
 func (c *completion) warnOfIdleFields() {
 	for _, f := range fieldsTreated(warned, c.draft.cfg.ProtoReflect(), "", "") {
-		c.warnf(f.path, "%s has no effect: %s", f.name, f.reason)
+		if !slices.Contains(c.desc.Honours, f.name) {
+			c.warnf(f.path, "%s has no effect: %s", f.name, f.reason)
+		}
 	}
 }

@@ -58,6 +58,9 @@ func (e *Engine) schedule(r *infer.Request, v *lifecycle.Version, c *call, unary
 		err = v.Signature.Admit(r)
 	}
 	if err == nil && r.Origin != nil {
+		err = fetchInputs(r, v)
+	}
+	if err == nil && r.Origin != nil {
 		err = e.waits.add(r.Origin, v)
 	}
 	if err != nil {

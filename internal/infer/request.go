@@ -62,6 +62,8 @@ type RequestedOutput struct {
 	Name string
 	// Classes, if positive, asks for the best so many classes in place of the scores.
 	Classes int64
+	// OnDevice lets the output stay on the card that made it. No client sets it.
+	OnDevice bool
 }
 
 // A Sequence places a request in a stateful series. The zero value is none.
@@ -79,6 +81,16 @@ func (r *Request) Wants(output string) bool {
 		}
 	}
 	return len(r.Outputs) == 0
+}
+
+// WantsOnDevice reports whether the caller can take the output on a card.
+func (r *Request) WantsOnDevice(output string) bool {
+	for i := range r.Outputs {
+		if r.Outputs[i].OnDevice && r.Outputs[i].Name == output {
+			return true
+		}
+	}
+	return false
 }
 
 // Answer sends r's only response, and hands the outputs over to its sink.

@@ -147,8 +147,9 @@ func digests(cfg *pb.ModelConfig) (opening, whole [sha256.Size]byte) {
 
 // A key is equal for two loads of a version that would give the same result.
 type key struct {
-	weights weightsKey
-	config  [sha256.Size]byte
+	weights   weightsKey
+	config    [sha256.Size]byte
+	placement string
 }
 
 // A weightsKey is equal for two loads that can share a backend's model.
@@ -160,7 +161,7 @@ type weightsKey struct {
 
 // keyOf looks at the files as they are now.
 func (p *plan) keyOf(version int64) key {
-	return key{weightsKey{p.folder.Dir, repository.StampVersion(p.folder.Dir, version), p.opening}, p.whole}
+	return key{weightsKey{p.folder.Dir, repository.StampVersion(p.folder.Dir, version), p.opening}, p.whole, placementOf(p.draft.Config())}
 }
 
 func (p *plan) versionDir(version int64) string {

@@ -50,7 +50,7 @@ func (m *Manager) refit(e *model) error {
 	if err == nil && p.whole != e.plan.whole {
 		keys := map[int64]key{}
 		for _, offer := range e.offers {
-			keys[offer.Number] = key{offer.key.weights, p.whole}
+			keys[offer.Number] = key{offer.key.weights, p.whole, offer.key.placement}
 		}
 		opened, _, err = m.openAll(e, &p, p.wanted, keys, members)
 	}

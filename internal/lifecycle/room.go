@@ -141,7 +141,7 @@ func (m *Manager) tryReserve(e *model, keys map[int64]key, need int64, impatient
 	default:
 		// Only now is it known how much has to. What the load will resume is part of its need.
 		others := slices.DeleteFunc(slices.Clone(m.parked), func(p *parking) bool {
-			return p.model == e && p.offer.key.weights == keys[p.offer.Number].weights
+			return p.model == e && p.offer.key.sharesWeights(keys[p.offer.Number])
 		})
 		if finish := m.reclaim(others, shortfall+claimed+sizeOfParked(others)); finish != nil {
 			return false, finish, nil
@@ -158,7 +158,7 @@ func (m *Manager) estimate(e *model, p *plan, keys map[int64]key) (need int64) {
 	for _, number := range p.wanted {
 		m.mu.RLock()
 		prior := e.offerOf(number)
-		same := prior != nil && prior.key.weights == keys[number].weights
+		same := prior != nil && prior.key.sharesWeights(keys[number])
 		loaded := same && prior.loaded != nil
 		m.mu.RUnlock()
 		switch {

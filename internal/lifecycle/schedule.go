@@ -15,7 +15,7 @@ import (
 // newScheduler returns the scheduler that a version's configuration asks for.
 func (m *Manager) newScheduler(e *model, v *Version, members []*Offer) (sched.Scheduler, error) {
 	var gate sched.Gate = sched.Unbounded{}
-	if v.weights.Describe().ComputeBound {
+	if v.weights.Describe().ComputeBound && !usesCards(v.Config) {
 		gate = m.opts.Threads.NewShare()
 	}
 	started := func(id any) { m.supersedeSequence(e, v, id) }

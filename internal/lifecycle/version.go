@@ -2,7 +2,6 @@ package lifecycle
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -119,6 +118,9 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 	if v.weights.Describe().Language != nil {
 		tracked.LastReports = func() []llm.Report { return m.lastReports(e, offer) }
 	}
+	if config.GPUWishOf(v.Config) != config.NoGPU {
+		tracked.GPUMemory = func() map[int]int64 { return m.gpuMemory(offer) }
+	}
 	offer.Stats = m.opts.Metrics.Track(tracked)
 	v.log.Info("loaded", "took", took)
 	return v, nil
@@ -126,7 +128,7 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 
 func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior *Offer) (*weights, error) {
 	// While the model is changing, nobody else writes prior.loaded.
-	if prior != nil && prior.key.weights == k.weights {
+	if prior != nil && prior.key.sharesWeights(k) {
 		if prior.loaded != nil && !prior.loaded.weights.unfit.Load() {
 			prior.loaded.weights.sharers.Add(1)
 			return prior.loaded.weights, nil
@@ -177,21 +179,24 @@ func (v *Version) complete(spec backend.Spec, k key, draft *config.Draft, opts c
 		Name: spec.Name, Number: spec.Version, Config: cfg, Signature: signature.New(cfg, labels),
 		Language: v.readLanguage(spec, cfg), key: k, labels: labels, traits: ensemble.TraitsOf(cfg, asMembers(members)),
 	}
+	if takesDeviceInputs(cfg, v.weights.Describe()) {
+		v.traits.TakesDeviceInputs = true
+	}
 	return nil
 }
 
 func (m *Manager) createInstances(v *Version) error {
-	for _, group := range v.Config.GetInstanceGroup() {
-		for i := range group.GetCount() {
-			name := fmt.Sprintf("%s_%d", group.GetName(), i)
-			instance, err := v.weights.NewInstance(m.life, backend.InstanceSpec{Name: name, Config: v.Config, Group: group})
-			if err != nil {
-				return err
-			}
-			v.Instances = append(v.Instances, instance)
-			if !group.GetPassive() {
-				v.active = append(v.active, instance)
-			}
+	for _, spec := range backend.InstanceSpecs(v.Config, v.weights.Describe()) {
+		instance, err := v.weights.NewInstance(m.life, spec)
+		if err != nil {
+			return err
+		}
+		v.Instances = append(v.Instances, instance)
+		if v.TakesDeviceInputs() {
+			instance = seated{instance, spec.Device}
+		}
+		if !spec.Group.GetPassive() {
+			v.active = append(v.active, instance)
 		}
 	}
 	return nil

@@ -26,6 +26,8 @@ type Model struct {
 	// LastReports is set for a language model, and is called likewise. It returns the
 	// latest of each copy that is open, and so none while the version sleeps.
 	LastReports func() []llm.Report
+	// GPUMemory, if set, returns the bytes on each card. Snapshot calls it likewise.
+	GPUMemory func() map[int]int64
 }
 
 // ModelStats counts the requests of one loaded version.
@@ -160,6 +162,12 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 			ComputeInfer:  duration(e.count, e.phases.infer),
 			ComputeOutput: duration(e.count, e.phases.output),
 		})
+	}
+	if s.model.GPUMemory != nil {
+		held := s.model.GPUMemory()
+		for _, card := range slices.Sorted(maps.Keys(held)) {
+			snapshot.MemoryUsage = append(snapshot.MemoryUsage, &pb.MemoryUsage{Type: "GPU", Id: int64(card), ByteSize: uint64(held[card])})
+		}
 	}
 	return snapshot
 }

@@ -17,6 +17,7 @@ import (
 	"neso/internal/api/httpapi"
 	"neso/internal/cpu"
 	"neso/internal/engine"
+	"neso/internal/gpu"
 	"neso/internal/llm/chat"
 	"neso/internal/observe"
 )
@@ -45,6 +46,10 @@ type Options struct {
 	HTTP    httpapi.Options
 	GRPC    grpcapi.Options
 	Metrics observe.ScrapeOptions
+	// GPUMetrics adds the cards to a scrape, which asks them at most once in Metrics.CPUInterval.
+	GPUMetrics bool
+	// MinComputeCapability hides older cards.
+	MinComputeCapability float64
 
 	Log *slog.Logger
 	// Table receives the table of models. If it is nil, each row is a log record.
@@ -97,6 +102,10 @@ func newServer(opts Options) *server {
 		s.Threads = cpu.Limit()
 	}
 	s.HTTP.Spin = min(s.Threads, cpu.Limit()) > 1
+	gpu.SetMinCapability(s.MinComputeCapability)
+	if s.GPUMetrics {
+		s.metrics.Register(gpu.NewCollector(s.Metrics.CPUInterval, s.Log))
+	}
 	models := &s.Engine.Models
 	models.Threads, models.Metrics, models.Log = cpu.NewBudget(s.Threads), &s.metrics, s.Log
 	s.stopBackends = s.openBackends(models.Threads)

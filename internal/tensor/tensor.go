@@ -29,6 +29,9 @@ func (t *Tensor) Place() Place {
 	return t.Block.place
 }
 
+// OnDevice reports whether t's bytes are on a card, where the host cannot read them.
+func (t *Tensor) OnDevice() bool { return t.Block != nil && t.Block.place.Memory == Device }
+
 // Retain takes a further reference to t's bytes, for one more Release.
 func (t *Tensor) Retain() {
 	if t.Block != nil {

@@ -58,6 +58,8 @@ type asked struct {
 	batch   *batch
 	request *infer.Request
 	unwatch func() bool
+	// deviceOutputs is apart from the request, which is its caller's again once given up.
+	deviceOutputs []string
 
 	// A sink may block on a response that is not final, and the link's reader must
 	// not. So a stream's responses queue here for a goroutine of their own.
@@ -131,7 +133,7 @@ func (l *Link) register(b *batch, requests []*infer.Request) {
 	for i, r := range requests {
 		a := &all[i]
 		a.link, a.id, a.batch, a.request = l, b.id+1+uint64(i), b, r
-		l.asked[a.id] = a
+		a.deviceOutputs, l.asked[a.id] = deviceOutputs(r), a
 		ctx := r.Context
 		a.unwatch = context.AfterFunc(ctx, func() { a.giveUp(ctx.Err()) })
 	}
@@ -196,7 +198,7 @@ func (l *Link) receiveResponse(c *cursor) error {
 		response.Parameters, response.Err = infer.Parameters(m.extras.Parameters), m.extras.Error.err()
 	}
 	for i := range m.tensors {
-		if err := m.tensors[i].Check(); err != nil {
+		if err := a.settleOutput(&m.tensors[i]); err != nil {
 			response.Err = fmt.Errorf("model %s returned a malformed output %s: %w", infer.Quote(a.batch.blocked.Model), infer.Quote(m.tensors[i].Name), err)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,18 +20,20 @@ type extras struct {
 	SequenceID    scalar     `json:"sequence_id,omitzero"`
 	SequenceStart bool       `json:"sequence_start,omitempty"`
 	SequenceEnd   bool       `json:"sequence_end,omitempty"`
+	DeviceOutputs []string   `json:"device_outputs,omitempty"`
 	Model         string     `json:"model,omitempty"`
 	Version       int64      `json:"version,omitempty"`
 	Error         *wireError `json:"error,omitempty"`
 }
 
 func requestExtras(r *infer.Request) *extras {
-	if r.ID == "" && len(r.Parameters) == 0 && r.Priority == 0 && r.Timeout == 0 && r.Sequence == (infer.Sequence{}) {
+	onDevice := deviceOutputs(r)
+	if onDevice == nil && r.ID == "" && len(r.Parameters) == 0 && r.Priority == 0 && r.Timeout == 0 && r.Sequence == (infer.Sequence{}) {
 		return nil
 	}
 	return &extras{
 		ID: r.ID, Parameters: parameters(r.Parameters), Priority: r.Priority, Timeout: uint64(r.Timeout.Microseconds()),
-		SequenceID: scalar{r.Sequence.ID}, SequenceStart: r.Sequence.Start, SequenceEnd: r.Sequence.End,
+		SequenceID: scalar{r.Sequence.ID}, SequenceStart: r.Sequence.Start, SequenceEnd: r.Sequence.End, DeviceOutputs: onDevice,
 	}
 }
 
@@ -41,6 +44,9 @@ func (e *extras) fill(r *infer.Request) error {
 	r.Model, r.Version, r.ID, r.Parameters = e.Model, e.Version, e.ID, infer.Parameters(e.Parameters)
 	r.Priority, r.Timeout = e.Priority, infer.Microseconds(e.Timeout)
 	r.Sequence = infer.Sequence{Start: e.SequenceStart, End: e.SequenceEnd}
+	for i := range r.Outputs {
+		r.Outputs[i].OnDevice = slices.Contains(e.DeviceOutputs, r.Outputs[i].Name)
+	}
 	if e.SequenceID.value == nil {
 		return nil
 	}

@@ -21,6 +21,7 @@ const (
 	frameRelease
 	frameRetire
 	frameForget
+	frameDeviceSegment
 )
 
 const (

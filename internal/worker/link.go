@@ -86,6 +86,8 @@ func (l *Link) handle(kind frameKind, body []byte) error {
 		l.receiveControl(kind, id)
 	case frameSegment:
 		return l.inbox.add(id, c.uint64(), l.socket.takeAttachment())
+	case frameDeviceSegment:
+		return l.inbox.addOnDevice(id, c, l.socket.takeAttachment())
 	case frameRelease:
 		l.outbox.release(id)
 	case frameRetire:

@@ -2,9 +2,9 @@ package worker
 
 import (
 	"encoding/json"
-	"errors"
 	"strconv"
 
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/tensor"
 )
@@ -49,15 +49,21 @@ func (l *Link) appendMessage(out []byte, m message) ([]byte, error) {
 		le.PutUint64(out[record:], uint64(len(t.Data)))
 		var segment uint64
 		var err error
-		switch {
-		case t.Place().Memory == tensor.Device:
-			err = errors.New("a tensor on a device cannot be passed to a worker")
-		case len(t.Data) <= maxInlineSize:
-			out = pad(append(out, t.Data...))
-		default:
-			segment, err = l.outbox.put(t.Data)
-			le.PutUint64(out[record+8:], segment)
+		data := t.Data
+		if t.OnDevice() {
+			if segment = l.outbox.putOnDevice(t); segment == 0 {
+				data = make([]byte, len(data))
+				err = gpu.Read(data, t)
+			}
 		}
+		switch {
+		case segment != 0 || err != nil:
+		case len(data) <= maxInlineSize:
+			out = pad(append(out, data...))
+		default:
+			segment, err = l.outbox.put(data)
+		}
+		le.PutUint64(out[record+8:], segment)
 		if err != nil {
 			for earlier := records; earlier < record; earlier += tensorRecordSize {
 				l.outbox.release(le.Uint64(out[earlier+8:]))

@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"neso/internal/tensor"
+	"neso/internal/gpu"
+	"neso/internal/native/cuda"
 )
 
 const (
@@ -23,7 +24,24 @@ const (
 type segment struct {
 	id     uint64
 	memory []byte
+	shared *cuda.Shared // nil on the host
 	inUse  bool
+}
+
+// card is nil on the host.
+func (s *segment) card() *gpu.Device {
+	if s.shared == nil {
+		return nil
+	}
+	return s.shared.Device
+}
+
+func (s *segment) unmap() {
+	if s.shared == nil {
+		_ = unix.Munmap(s.memory)
+	} else {
+		_ = s.shared.Close()
+	}
 }
 
 // An outbox holds the segments in which one side sends large tensors.
@@ -42,17 +60,25 @@ type outbox struct {
 
 // put copies data into a segment that the other side knows of.
 func (o *outbox) put(data []byte) (uint64, error) {
+	return o.fill(nil, len(data), func(memory []byte) error { copy(memory, data); return nil })
+}
+
+// fill lends a segment of at least size bytes, on a card or else on the host, once write has run.
+func (o *outbox) fill(card *gpu.Device, size int, write func(memory []byte) error) (uint64, error) {
 	o.copying.RLock()
 	defer o.copying.RUnlock()
 	if o.closed {
 		return 0, os.ErrClosed
 	}
-	s, err := o.take(1 << bits.Len(uint(len(data)-1)))
+	s, err := o.take(card, 1<<bits.Len(uint(size-1)))
 	if err != nil {
-		return 0, fmt.Errorf("cannot share %d bytes with the worker: %w", len(data), err)
+		return 0, fmt.Errorf("cannot share %d bytes with the worker: %w", size, err)
 	}
-	copy(s.memory, data)
-	o.lend(s)
+	err = write(s.memory)
+	if o.lend(s); err != nil {
+		o.release(s.id)
+		return 0, err
+	}
 	return s.id, nil
 }
 
@@ -72,26 +98,33 @@ func (o *outbox) lend(s *segment) {
 
 func (o *outbox) drop(s *segment) {
 	delete(o.all, s.id)
-	_ = unix.Munmap(s.memory)
+	s.unmap()
 }
 
-func (o *outbox) take(size int) (*segment, error) {
+func (o *outbox) take(card *gpu.Device, size int) (*segment, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for i, s := range slices.Backward(o.idle) {
-		if len(s.memory) == size {
+		if len(s.memory) == size && s.card() == card {
 			o.idle, o.idleBytes = slices.Delete(o.idle, i, i+1), o.idleBytes-size
 			return s, nil
 		}
 	}
-	file, memory, err := createSegment(size)
+	s := &segment{id: o.lastID + 1}
+	var announcement []byte
+	var file *os.File
+	var err error
+	if card == nil {
+		file, s.memory, err = createSegment(size)
+		announcement = appendNumbers(nil, frameSegment, s.id, uint64(size))
+	} else {
+		file, announcement, err = s.createOn(card, size)
+	}
 	if err != nil {
 		return nil, err
 	}
-	o.lastID++
-	s := &segment{id: o.lastID, memory: memory}
-	o.all[s.id] = s
-	o.socket.send(appendNumbers(nil, frameSegment, s.id, uint64(size)), file)
+	o.lastID, o.all[s.id] = s.id, s
+	o.socket.send(announcement, file)
 	return s, nil
 }
 
@@ -148,82 +181,7 @@ func (o *outbox) close() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, s := range o.all {
-		_ = unix.Munmap(s.memory)
+		s.unmap()
 	}
 	o.closed, o.all, o.idle = true, nil, nil
-}
-
-// An inbox holds the other side's segments. One stays mapped while a tensor uses
-// it, even after that side has died.
-type inbox struct {
-	socket *socket
-	mu     sync.Mutex
-	all    map[uint64]*segment
-}
-
-// add maps a segment, and closes its file. Without the seal, the other side could
-// shrink it, and reading it would then kill this process.
-func (in *inbox) add(id, size uint64, file *os.File) error {
-	if file == nil {
-		return errMalformed
-	}
-	defer file.Close()
-	seals, sealErr := unix.FcntlInt(file.Fd(), unix.F_GET_SEALS, 0)
-	info, statErr := file.Stat()
-	if sealErr != nil || statErr != nil || seals&unix.F_SEAL_SHRINK == 0 || size > uint64(info.Size()) {
-		return errMalformed
-	}
-	memory, err := unix.Mmap(int(file.Fd()), 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
-	if err != nil {
-		return err
-	}
-	in.forget(id)
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.all[id] = &segment{id: id, memory: memory}
-	return nil
-}
-
-// lend points t at the start of a segment, until t is released.
-func (in *inbox) lend(t *tensor.Tensor, id, size uint64) error {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	s := in.all[id]
-	if s == nil || s.inUse || size > uint64(len(s.memory)) {
-		return errMalformed
-	}
-	s.inUse = true
-	t.Data, t.Block = s.memory[:size:size], tensor.NewBlock(tensor.Place{Memory: tensor.Shared}, func() {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		if s.inUse = false; in.all[id] == s {
-			in.socket.send(appendNumbers(nil, frameRelease, id), nil)
-		} else {
-			_ = unix.Munmap(s.memory)
-		}
-	})
-	return nil
-}
-
-func (in *inbox) forget(id uint64) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if s := in.all[id]; s != nil {
-		in.drop(s)
-	}
-}
-
-func (in *inbox) drop(s *segment) {
-	delete(in.all, s.id)
-	if !s.inUse {
-		_ = unix.Munmap(s.memory)
-	}
-}
-
-func (in *inbox) close() {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	for _, s := range in.all {
-		in.drop(s)
-	}
 }

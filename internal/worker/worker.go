@@ -278,6 +278,16 @@ func (w *Worker) Alive() bool {
 	return w.current != nil && w.current.life.Err() == nil
 }
 
+// Pid is that of the present process, or 0.
+func (w *Worker) Pid() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.current == nil {
+		return 0
+	}
+	return w.current.process.pid
+}
+
 // Losses counts the processes that have died.
 func (w *Worker) Losses() uint64 { return w.losses.Load() }
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import json
 import struct
+from collections.abc import Container
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from neso._cuda import DeviceArray
 from neso._datatypes import BYTES, NAMES, NUMBERS, STORAGE
 from neso._frames import PADDING, U64_PAIR, to_json
 from neso._link import Link
 from neso._segments import Inbox, Outbox
-from neso._tensor import Tensor, received
+from neso._tensor import DeviceTensor, Tensor, received
 
 _MESSAGE = struct.Struct("<QIIII")
 _MAX_INLINE_SIZE = 32 << 10
@@ -64,7 +66,11 @@ class Codec:
             record += 16
             dims = (size,) if kind == BYTES else shape
             if segment:
-                data = np.ndarray(dims, STORAGE[kind], self._inbox.borrow(segment, size))
+                borrowed, device = self._inbox.borrow(segment, size)
+                data = np.ndarray(dims, STORAGE[kind], borrowed)
+                if device is not None:
+                    tensors.append(DeviceTensor(name, DeviceArray(data, device, kind)))
+                    continue
             else:
                 data = np.ndarray(dims, STORAGE[kind], body, at)
                 at += (size + 7) & -8
@@ -78,6 +84,7 @@ class Codec:
         tensors: list[Tensor],
         outputs: tuple[str, ...],
         extras: bytes,
+        on_device: Container[str] = (),
     ) -> bytes:
         """Copies the tensors, into the message or into segments."""
         described = []
@@ -88,11 +95,15 @@ class Codec:
                 described.append((tensor._name, tensor._type, tensor._shape))
                 data = tensor._data
                 size = data.nbytes
-                if size > _MAX_INLINE_SIZE:
-                    records.append(U64_PAIR.pack(size, self._outbox.put(data)))
-                else:
-                    records.append(U64_PAIR.pack(size, 0))
+                if size <= _MAX_INLINE_SIZE:
+                    segment = 0
                     inline += [data.tobytes(), PADDING[size & 7]]
+                elif isinstance(tensor, DeviceTensor):
+                    stays = tensor._name in on_device
+                    segment = self._outbox.put_from_device(tensor._data, stays=stays)
+                else:
+                    segment = self._outbox.put(data)
+                records.append(U64_PAIR.pack(size, segment))
         except OSError:
             for _, segment in map(U64_PAIR.unpack, records):
                 if segment:

@@ -9,6 +9,7 @@ from neso._datatypes import BF16, BOOL, Array
 from neso._errors import TritonModelException
 
 CPU = (1, 0)
+CUDA = 2
 _HOST_DEVICES = (1, 3)  # plain and page-locked memory
 _UNSIGNED = 1
 _CODES = {BF16: 4, BOOL: 6}
@@ -42,7 +43,13 @@ def _header(capsule: object) -> _Header:
         ) from None
 
 
-def to_capsule(array: Array, datatype: int) -> Any:
+def to_capsule(array: Array, datatype: int, device: int | None = None) -> Any:
+    """With a device, the array points at that card's memory."""
+    if device is not None:
+        capsule = to_capsule(array, datatype)
+        header = _header(capsule)
+        header.device_type, header.device_id = CUDA, device
+        return capsule
     if not array.flags.writeable:
         array = array.copy()  # a capsule cannot say that it is read-only
     if datatype not in _CODES:
@@ -74,13 +81,20 @@ class _Writable:
         self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
 
 
-def from_capsule(source: Any) -> tuple[Array, bool]:
-    """Returns a view of a capsule or of its provider, and whether it holds BF16's bits."""
+def from_capsule(source: Any) -> tuple[Array, bool, int | None]:
+    """Returns a view of a capsule or of its provider, whether it holds BF16's bits, and its card.
+
+    A view of a card's memory must not be read.
+    """
     capsule = source.__dlpack__() if hasattr(source, "__dlpack__") else source
     header = _header(capsule)
-    if header.device_type not in _HOST_DEVICES:
+    place = header.device_type, header.device_id
+    device = header.device_id if header.device_type == CUDA else None
+    if device is not None:
+        header.device_type, header.device_id = CPU  # which is all that NumPy takes
+    elif header.device_type not in _HOST_DEVICES:
         raise TritonModelException(
-            "DLPack tensor is on a device, and only CPU tensors are supported."
+            "DLPack tensor is on a device, and only CPU and CUDA tensors are supported."
             " Copy it first, as with torch's cpu()."
         )
     kind = (header.code, header.bits)
@@ -89,4 +103,5 @@ def from_capsule(source: Any) -> tuple[Array, bool]:
         header.code = _UNSIGNED
     offer: Any = _Offer(capsule)
     array = np.asarray(_Writable(np.from_dlpack(offer)))
-    return array.view(np.bool_) if is_bool else array, is_bf16
+    header.device_type, header.device_id = place
+    return array.view(np.bool_) if is_bool else array, is_bf16, device

@@ -4,7 +4,7 @@ import json
 import struct
 
 REQUESTS, RESPONSE, DONE, CANCEL, CREDIT, CALL, RETURN = range(1, 8)
-SEGMENT, RELEASE, RETIRE, FORGET = range(8, 12)
+SEGMENT, RELEASE, RETIRE, FORGET, DEVICE_SEGMENT = range(8, 13)
 
 HEADER = struct.Struct("<II")
 BATCH = struct.Struct("<QII")

@@ -30,6 +30,14 @@ _MAX_AHEAD_BYTES, _RESPONSE_BYTES = 64 << 20, 1 << 10
 # Collections of garbage are this far apart, or further if they would take more than their share.
 _COLLECTION_SECONDS, _COLLECTION_SHARE = 2.0, 0.02
 
+
+class _AnyName:
+    def __contains__(self, name: object) -> bool:
+        return True
+
+
+_ANY_NAME = _AnyName()
+
 # 0 is no batch. A plain thread starts with None.
 _working_for: ContextVar[int | None] = ContextVar("batch", default=None)
 
@@ -58,12 +66,13 @@ class Batch:
 
 
 class _Reply(Reply):
-    __slots__ = ("batch", "cancelled", "credited", "number", "sent", "wanted")
+    __slots__ = ("batch", "cancelled", "credited", "number", "on_device", "sent", "wanted")
 
     def __init__(self, batch: Batch, number: int, wanted: Container[str]) -> None:
         self.batch = batch
         self.number = number
         self.wanted = wanted
+        self.on_device: Container[str] = ()  # the outputs that may stay on a card
         self.ended = self.cancelled = False
         # Two counts, so that each has one writer: the sender, and the link's reader.
         self.sent = self.credited = 0
@@ -95,7 +104,8 @@ class _Reply(Reply):
                         tensors.append(tensor)
                 if response._parameters:
                     extras = to_json({"parameters": response._parameters})
-            frames = frame(RESPONSE, server.codec.encode(self.number, final, tensors, (), extras))
+            message = server.codec.encode(self.number, final, tensors, (), extras, self.on_device)
+            frames = frame(RESPONSE, message)
         if final:
             self.ended = True
             server.replies.pop(self.number, None)
@@ -222,6 +232,7 @@ class Server(Host):
             request = arrived(recipient, inputs, outputs, reply)
             if extras:
                 _apply_extras(request, extras)
+                reply.on_device = extras.get("device_outputs", ())
             requests.append(request)
         return batch, requests
 
@@ -253,7 +264,8 @@ class Server(Host):
     def submit(self, request: InferenceRequest) -> Call:
         number = next(self._call_numbers)
         extras = _extras_of(request)
-        message = self.codec.encode(number, False, request._inputs, request._outputs, extras)
+        inputs = request._inputs
+        message = self.codec.encode(number, False, inputs, request._outputs, extras, _ANY_NAME)
         call = self.calls[number] = _Call(self, number, request._model_name)
         if (batch := _working_for.get()) is None:
             batch = self._batch_of_plain_thread()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neso import _dlpack
+from neso._cuda import DeviceArray
 from neso._datatypes import (
     BF16,
     BYTES,
@@ -94,7 +95,17 @@ class Tensor:
         """Makes a tensor of a capsule, or of an object that provides one."""
         if isinstance(source, np.ndarray):
             return Tensor(name, source)
-        array, is_bf16 = _dlpack.from_capsule(source)
+        if isinstance(source, DeviceArray):
+            return DeviceTensor(name, source)
+        array, is_bf16, device = _dlpack.from_capsule(source)
+        if device is not None:
+            if array.dtype not in NUMERIC or not array.flags.c_contiguous:
+                raise TritonModelException(
+                    "DLPack tensor is not contiguous, or has no Triton type. On a GPU, make"
+                    f" {name!r} so first, as with torch's contiguous() and to()."
+                )
+            datatype = BF16 if is_bf16 else NUMERIC[array.dtype]
+            return DeviceTensor(name, DeviceArray(array, device, datatype))
         tensor = Tensor(name, array)
         if is_bf16:
             tensor._type = BF16
@@ -110,6 +121,36 @@ class Tensor:
         return f"<Tensor {self._name!r} {NAMES[self._type]} {self.shape()}>"
 
 
+class DeviceTensor(Tensor):
+    """A tensor on a GPU. Its _data is a DeviceArray."""
+
+    __slots__ = ()
+    _data: Any
+
+    def __init__(self, name: str, array: DeviceArray) -> None:
+        self._name = text(name, "the name of a Tensor")
+        self._type, self._shape, self._data = array.datatype, array.shape, array
+
+    def is_cpu(self) -> bool:
+        return False
+
+    def as_numpy(self) -> Array:
+        raise TritonModelException(
+            "Tensor is stored in GPU and cannot be converted to NumPy. Use to_dlpack() instead."
+        )
+
+    def to_dlpack(self) -> Any:
+        return self._data.__dlpack__()
+
+    def __dlpack__(self, stream: object = None, **options: object) -> Any:
+        if options.get("copy"):
+            raise BufferError("a tensor on a GPU can only be viewed; copy the view")
+        return self.to_dlpack()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.CUDA, self._data.device
+
+
 def received(name: str, datatype: int, shape: tuple[int, ...], data: Array) -> Tensor:
     """Makes a tensor of data that is already in its travelling form."""
     tensor = Tensor.__new__(Tensor)
@@ -123,7 +164,8 @@ def received(name: str, datatype: int, shape: tuple[int, ...], data: Array) -> T
 
 def copy_of(tensor: Tensor) -> Tensor:
     """Returns the tensor as another process would receive it."""
-    return received(tensor._name, tensor._type, tensor._shape, tensor._data.copy())
+    data = tensor._data.to_host() if isinstance(tensor, DeviceTensor) else tensor._data.copy()
+    return received(tensor._name, tensor._type, tensor._shape, data)
 
 
 def checked_tensors(tensors: Any, what: str) -> list[Tensor]:

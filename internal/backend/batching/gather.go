@@ -66,21 +66,21 @@ func (m *Merger) mergeInput(group []member, index int, spec *pb.ModelInput) (ten
 		merged.Shape = withRows(merged.Shape, totalRows(group))
 	}
 
-	if len(group) > 1 || !merged.Aligned() && !onDevice(&merged) {
+	if resident := firstOnDevice(group, index); resident != nil {
+		err := m.joinOnDevice(&merged, resident, group, index)
+		return merged, err
+	}
+	if len(group) > 1 || !merged.Aligned() {
 		merged.Data, merged.Block = m.concatenate(group, index), nil
 	}
 	return merged, nil
 }
 
 func mergeable(a, b *tensor.Tensor, spec *pb.ModelInput) bool {
-	switch {
-	case onDevice(a) || onDevice(b):
-		return false
-	case spec.GetIsShapeTensor():
+	if spec.GetIsShapeTensor() { // which the engine has brought to the host
 		return slices.Equal(a.Shape, b.Shape) && bytes.Equal(a.Data, b.Data)
-	default:
-		return spec.GetAllowRaggedBatch() || slices.Equal(a.Shape[1:], b.Shape[1:])
 	}
+	return spec.GetAllowRaggedBatch() || slices.Equal(a.Shape[1:], b.Shape[1:])
 }
 
 // concatenate serves BYTES too, whose elements carry their own lengths.
@@ -95,8 +95,6 @@ func (m *Merger) concatenate(group []member, index int) []byte {
 	}
 	return data
 }
-
-func onDevice(t *tensor.Tensor) bool { return t.Place().Memory == tensor.Device }
 
 // elementCount is for tensors that are known to be valid. An absent one has none.
 func elementCount(t *tensor.Tensor) int64 {

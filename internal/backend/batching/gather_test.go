@@ -33,8 +33,6 @@ func TestGather(t *testing.T) {
 		sized    = `input { name: "s" dims: 2 is_shape_tensor: true }`
 	)
 	one := func(value int32) tensor.Tensor { return ints("x", shape{1, 1}, value) }
-	onDevice := one(2)
-	onDevice.Block = tensor.NewBlock(tensor.Place{Memory: tensor.Device}, nil)
 	type requests = []*infer.Request
 	tests := []struct {
 		name, config string
@@ -53,7 +51,6 @@ func TestGather(t *testing.T) {
 		{"other shapes", x, requests{request(one(1)), request(ints("x", shape{1, 2}, 2, 3))}, []string{"x[1,1]=[1]", "x[1,2]=[2 3]"}},
 		{"other optional inputs", x + optional, requests{request(one(1), ints("a", shape{1, 1}, 7)), request(one(2))}, []string{"x[1,1]=[1] a[1,1]=[7]", "x[1,1]=[2]"}},
 		{"other shape tensors", x + sized, requests{request(one(1), ints("s", shape{2}, 4, 6)), request(one(2), ints("s", shape{2}, 4, 7))}, []string{"x[1,1]=[1] s[2]=[4 6]", "x[1,1]=[2] s[2]=[4 7]"}},
-		{"device memory", x, requests{request(one(1)), request(onDevice)}, []string{"x[1,1]=[1]", "x[1,1]=[2]"}},
 	}
 	for _, test := range tests {
 		if got := gathered(t, test.config, test.requests...); !slices.Equal(got, test.want) {

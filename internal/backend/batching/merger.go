@@ -19,9 +19,10 @@ import (
 // Run executes merged inputs and returns exactly the named outputs, in that
 // order. ctx ends once every request in the run is cancelled.
 //
-// The inputs are aligned. They and the names are lent for the call, so the
-// outputs must share no bytes with them. The outputs' bytes and shapes pass to
-// the caller, but not the slice that lists them. With an error there are none.
+// The inputs are aligned, and on a card if any request had its rows there. They
+// and the names are lent for the call, so the outputs must share no bytes with
+// them. The outputs' bytes and shapes pass to the caller, but not the slice that
+// lists them. With an error there are none.
 type Run func(ctx context.Context, inputs []tensor.Tensor, outputs []string) ([]tensor.Tensor, error)
 
 // A Merger executes the batches of one instance, one at a time.
@@ -36,6 +37,7 @@ type Merger struct {
 
 	// Reused from one batch to the next.
 	members     []member
+	running     []member // those of the present run
 	inputs      []tensor.Tensor
 	wanted      []*outputSpec
 	wantedNames []string
@@ -147,6 +149,7 @@ func (m *Merger) attempt(b *infer.Batch, group []member) error {
 	if err := m.gather(group); err != nil {
 		return err
 	}
+	m.running = group
 	m.chooseOutputs(group)
 
 	ctx := group[0].request.Context

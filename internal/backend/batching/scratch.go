@@ -16,7 +16,8 @@ var pools [bits.UintSize]sync.Pool
 
 // A scratch lends aligned memory for the length of one run.
 type scratch struct {
-	lent []*[]byte
+	lent     []*[]byte
+	onDevice []tensor.Tensor
 }
 
 // take returns size bytes that may hold anything.
@@ -35,7 +36,8 @@ func (s *scratch) release() {
 		pools[sizeClass(len(*buffer))].Put(buffer)
 	}
 	clear(s.lent)
-	s.lent = s.lent[:0]
+	tensor.ReleaseAll(s.onDevice)
+	s.lent, s.onDevice = s.lent[:0], s.onDevice[:0]
 }
 
 func sizeClass(size int) int { return bits.Len(uint(max(size, minBuffer) - 1)) }

@@ -53,7 +53,12 @@ func (m *Merger) split(group []member, outputs []tensor.Tensor) {
 	for i, spec := range m.wanted {
 		output := &outputs[i]
 		output.Name = spec.name
-		err := divide(group, spec, output)
+		var err error
+		if output.OnDevice() {
+			err = m.divideOnDevice(group, spec, output)
+		} else {
+			err = divide(group, spec, output)
+		}
 		if err == nil {
 			continue
 		}
@@ -67,9 +72,6 @@ func (m *Merger) split(group []member, outputs []tensor.Tensor) {
 }
 
 func divide(group []member, spec *outputSpec, output *tensor.Tensor) error {
-	if output.Type == tensor.Bytes && onDevice(output) {
-		return infer.Errorf(infer.Unsupported, "BYTES on a device cannot be read; have the backend copy it to the host")
-	}
 	if err := output.Check(); err != nil {
 		return err
 	}

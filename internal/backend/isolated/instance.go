@@ -15,7 +15,7 @@ const (
 	probeEvery    = time.Second
 )
 
-// An instance is a backend.Prober.
+// An instance is a backend.Prober and a backend.Remote.
 type instance struct {
 	model       *model
 	number      int
@@ -30,6 +30,8 @@ func (in *instance) Execute(b *infer.Batch) {
 }
 
 func (in *instance) Ready(context.Context) bool { return in.model.worker.Alive() }
+
+func (in *instance) Pid() int { return in.model.worker.Pid() }
 
 // startProbing has the worker replaced once its instance is out of service. The
 // worker's own watch sees only an Execute that does not return.

@@ -206,7 +206,10 @@ func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (bac
 	}
 	// Listed first, so that no restart can miss it.
 	m.mu.Lock()
-	args := instanceArgs{m.made, spec.Name, cfg, group}
+	args := instanceArgs{Number: m.made, Name: spec.Name, Config: cfg, Group: group}
+	if spec.Device != nil {
+		args.Card = &spec.Device.Ordinal
+	}
 	m.instances[args.Number] = args
 	m.made++
 	m.mu.Unlock()

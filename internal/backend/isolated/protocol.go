@@ -72,4 +72,5 @@ type instanceArgs struct {
 	Number        int
 	Name          string
 	Config, Group []byte
+	Card          *int // its ordinal, which a worker shares with the server
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/backend"
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/worker"
@@ -123,6 +124,12 @@ func (c *child) addInstance(ctx context.Context, args instanceArgs) (any, error)
 	spec := backend.InstanceSpec{Name: args.Name, Config: &pb.ModelConfig{}, Group: &pb.ModelInstanceGroup{}}
 	if err := cmp.Or(proto.Unmarshal(args.Config, spec.Config), proto.Unmarshal(args.Group, spec.Group)); err != nil {
 		return nil, err
+	}
+	if args.Card != nil {
+		var err error
+		if spec.Device, err = gpu.ByOrdinal(*args.Card); err != nil {
+			return nil, err
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -50,7 +50,7 @@ type traits struct {
 func (d *described) fill(out *config.Description) (err error) {
 	*out = config.Description{
 		ComputeBound: d.Merged, SelfBatching: d.SelfBatching, Amended: d.Amended, Language: (*llm.Traits)(d.Language),
-		GPU: d.GPU, WhyNoGPU: d.WhyNoGPU, SpansGPUs: d.SpansGPUs, DeviceTensors: d.DeviceTensors,
+		GPU: d.GPU, WhyNoGPU: d.WhyNoGPU, SpansGPUs: d.SpansGPUs, DeviceTensors: d.DeviceTensors, Honours: d.Fields,
 	}
 	if out.Inputs, err = tensorSpecs(d.Inputs); err == nil {
 		out.Outputs, err = tensorSpecs(d.Outputs)
@@ -80,9 +80,6 @@ func (m *model) warnOfUnknown(d described) {
 		if !slices.Contains(d.Fields, field) {
 			log.Warn("a setting has no effect on the "+name+" backend", "setting", field)
 		}
-	}
-	if m.spec.Config.GetOptimization().GetCuda() != nil && !slices.Contains(d.Fields, "optimization.cuda") {
-		log.Warn("a setting has no effect on the "+name+" backend", "setting", "optimization.cuda")
 	}
 	if _, said := m.backend.settingsChecked.LoadOrStore(name, true); said {
 		return

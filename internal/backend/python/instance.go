@@ -86,6 +86,9 @@ func (i *instance) Execute(b *infer.Batch) {
 // Losses implements sched.Forgetful.
 func (i *instance) Losses() uint64 { return i.worker.Losses() }
 
+// Pid implements backend.Remote.
+func (i *instance) Pid() int { return i.worker.Pid() }
+
 // Ready implements backend.Prober.
 func (i *instance) Ready(ctx context.Context) bool {
 	ready := i.worker.Alive()

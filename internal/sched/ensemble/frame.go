@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/tensor"
 )
@@ -135,7 +136,10 @@ func (f *frame) distribute(sources []source, tensors []tensor.Tensor, sequence *
 			state := &f.nodes[e.to.index]
 			if value != nil && f.run.demand.includes(e) {
 				var err error
-				if f.slots[e.slot], err = e.carry(*value); err != nil {
+				if f.slots[e.slot], err = e.carry(*value); err == nil && value.OnDevice() && !f.run.demand.takesOnDevice(e) {
+					err = gpu.MoveToHost(&f.slots[e.slot])
+				}
+				if err != nil {
 					f.run.fail(e.to, err)
 				}
 			}
@@ -162,7 +166,7 @@ func (e *edge) carry(t tensor.Tensor) (tensor.Tensor, error) {
 		}
 		t.Shape = t.Shape[1:]
 	}
-	if e.borrowed {
+	if e.borrowed && !t.OnDevice() {
 		t.Shape, t.Data, t.Block = slices.Clone(t.Shape), slices.Clone(t.Data), nil
 	}
 	t.Name = e.name

@@ -57,6 +57,7 @@ type node struct {
 	model    string
 	version  int64
 	stateful bool
+	onDevice bool // its model takes inputs on a card
 	outputs  []source
 	inflight limiter // shared by all requests
 
@@ -165,7 +166,7 @@ func (c *compiler) addStep(position int) {
 	step, limit := scheduling.GetStep()[position], int(scheduling.GetMaxInflightRequests())
 	n := &node{
 		label: fmt.Sprintf("step %d (model %s)", position+1, infer.Quote(step.GetModelName())),
-		model: step.GetModelName(), version: step.GetModelVersion(), stateful: traits.MaxIdle > 0,
+		model: step.GetModelName(), version: step.GetModelVersion(), stateful: traits.MaxIdle > 0, onDevice: traits.TakesDeviceInputs,
 		outputs: make([]source, len(step.GetOutputMap())), inflight: newLimiter(limit),
 	}
 	c.add(n, step.GetInputMap(), func(name string) config.Port { return config.MemberPort(member, true, name) })
@@ -212,12 +213,20 @@ func (g *graph) demandOf(r *infer.Request) *demand {
 		var wanted []infer.RequestedOutput
 		for _, output := range n.outputs {
 			if slices.ContainsFunc(output.edges, d.includes) {
-				wanted = append(wanted, infer.RequestedOutput{Name: output.name})
+				wanted = append(wanted, infer.RequestedOutput{Name: output.name, OnDevice: slices.ContainsFunc(output.edges, d.takesOnDevice)})
 			}
 		}
 		d.outputs[n.id] = slices.Clip(wanted)
 	}
 	return d
+}
+
+// takesOnDevice reports whether the far end of an edge can use a tensor that is on a card.
+func (d *demand) takesOnDevice(e edge) bool {
+	if e.to.model == "" {
+		return d.request.WantsOnDevice(e.name)
+	}
+	return e.to.onDevice && d.includes(e)
 }
 
 func (d *demand) includes(e edge) bool {

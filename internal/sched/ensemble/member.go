@@ -21,6 +21,9 @@ type Traits struct {
 	MaxIdle time.Duration
 	// Streamers names those that are decoupled and have instances, in order.
 	Streamers []string
+	// TakesDeviceInputs says that any of them takes inputs on a card. A configuration
+	// does not tell, so for a model that is no ensemble TraitsOf leaves it to its caller.
+	TakesDeviceInputs bool
 }
 
 // TraitsOf takes a complete configuration, and for an ensemble its members.
@@ -31,6 +34,7 @@ func TraitsOf(cfg *pb.ModelConfig, members []Member) Traits {
 	}
 	for _, member := range members {
 		t.MaxIdle, t.Streamers = max(t.MaxIdle, member.MaxIdle), append(t.Streamers, member.Streamers...)
+		t.TakesDeviceInputs = t.TakesDeviceInputs || member.TakesDeviceInputs
 	}
 	slices.Sort(t.Streamers)
 	t.Streamers = slices.Compact(t.Streamers)

@@ -3,6 +3,7 @@ package ensemble
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"neso/internal/infer"
@@ -31,7 +32,8 @@ type run struct {
 func (s *scheduler) newRun(r *infer.Request) *run {
 	g := s.graph
 	run := &run{scheduler: s, request: r, demand: g.everything, ctx: r.Context, cancel: func() {}, origin: r.Origin.Nested(s.namespace)}
-	if count := len(r.Outputs); count > 0 && count < g.nodes[len(g.nodes)-1].inputs {
+	onDevice := slices.ContainsFunc(r.Outputs, func(output infer.RequestedOutput) bool { return output.OnDevice })
+	if count := len(r.Outputs); onDevice || count > 0 && count < g.nodes[len(g.nodes)-1].inputs {
 		run.demand = g.demandOf(r)
 	}
 	if g.forks {

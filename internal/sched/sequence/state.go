@@ -1,12 +1,13 @@
 package sequence
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
 
 	"neso/internal/config"
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/tensor"
@@ -89,7 +90,8 @@ func (f *Feed) extract(outputs []tensor.Tensor, r *infer.Request, state []cell) 
 		if at < 0 {
 			continue
 		}
-		if err := spec.check(&outputs[at]); err != nil {
+		// State is kept on the host, even if an ensemble wanted it as an output on its card.
+		if err := cmp.Or(gpu.MoveToHost(&outputs[at]), spec.check(&outputs[at])); err != nil {
 			return outputs, infer.Errorf(infer.Internal, "model %s returned a bad state %s: %w", f.model, infer.Quote(spec.output), err)
 		}
 		state[i].stage(&outputs[at])
@@ -103,8 +105,6 @@ func (f *Feed) extract(outputs []tensor.Tensor, r *infer.Request, state []cell) 
 
 func (spec *stateSpec) check(value *tensor.Tensor) error {
 	switch {
-	case value.Place().Memory == tensor.Device:
-		return errors.New("it is on a device; have the backend copy it to the host")
 	case value.Type != spec.initial.Type || !value.Shape.Fits(spec.declared):
 		return fmt.Errorf("it is %v %v, but the configuration calls for %v %v; correct the model, or the state's data_type and dims",
 			value.Type, value.Shape, spec.initial.Type, spec.declared)
