@@ -74,7 +74,7 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if err := d.resolveBackend(); err != nil {
 		return err
 	}
-	if err := d.checkCards(opts); err != nil {
+	if err := cmp.Or(d.checkTensorRT(opts), d.checkCards(opts)); err != nil {
 		return err
 	}
 	return d.checkRuntime()

@@ -42,4 +42,15 @@ var Frameworks = []Framework{{
 		`tensorflow==2.22.0; platform_machine != "x86_64"`,
 	}},
 	GPU: Build{Size: 6000e6, Requirements: []string{"tensorflow[and-cuda]==2.22.0"}},
+}, {
+	Name: "pytorch", Module: "pytorch", Package: "torch", Preload: []string{"torch"},
+	Overhead: 200 << 20,
+	Version:  "2.16.0",
+	// PyPI has one build, with CUDA's libraries.
+	CPU: Build{Size: 5500e6, Requirements: []string{"torch==2.16.0"}},
+}, {
+	Name: "tensorrt", Module: "tensorrt", Package: "tensorrt",
+	Overhead: 500 << 20,
+	Version:  "11.4.0.106",
+	GPU:      Build{Size: 5000e6, Requirements: []string{"tensorrt-cu13==11.4.0.106", "cuda-bindings==13.5.1"}},
 }}

@@ -26,6 +26,9 @@ func (b *Backend) frameworkFor(spec backend.Spec) *runtimes.Framework {
 
 func hostedFiles(spec backend.Spec) (files, error) {
 	path := filepath.Join(spec.VersionDir, spec.Config.GetDefaultModelFilename())
+	if config.ChoosesFileByCard(spec.Config) {
+		return files{path, spec.Dir, spec.VersionDir}, nil
+	}
 	return files{path, spec.Dir, spec.VersionDir}, repository.CheckArtifact(path)
 }
 
