@@ -5,6 +5,9 @@ PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
 # conda-forge's onnxruntime-cpp, build hc421db2_0_cpu for linux-64.
 ONNXRUNTIME_VERSION        := 1.24.2
 ONNXRUNTIME_CPP_SHA256     := b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c
+# NVIDIA's wheels that hold cuda.h and nvml.h.
+CUDA_RUNTIME_VERSION       := 13.2.86
+NVML_VERSION               := 13.5.79
 # conda-forge's ollama, build cpu_hacd46da_0 for linux-64, and the libstdcxx that it needs, h934c35e_19.
 OLLAMA_VERSION             := 0.24.0
 OLLAMA_SHA256              := e392b5db5354c3e8870faf8585141b164b55049af3cbd5cc3bbfe4c30bac35a9
@@ -22,6 +25,7 @@ TRITON_KEY         := $(firstword $(shell { $(TRITON_PYTHON) -VV; cat requiremen
 GO_TOOLS           := $(TOOLS)/$(shell go env GOVERSION | cut -d' ' -f1)
 VENV               := $(TOOLS)/python-$(VENV_KEY)
 HEADERS            := $(TOOLS)/onnxruntime-headers-$(ONNXRUNTIME_VERSION)
+CUDA_HEADERS       := $(TOOLS)/cuda-headers-$(CUDA_RUNTIME_VERSION)-$(NVML_VERSION)
 GOLANGCI_LINT      := $(GO_TOOLS)/golangci-lint@$(GOLANGCI_LINT_VERSION)/golangci-lint
 BUF                := $(GO_TOOLS)/buf@$(BUF_VERSION)/buf
 PROTOC_GEN_GO      := $(GO_TOOLS)/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
@@ -33,11 +37,12 @@ TRITON             := $(call ON_X86_64,$(TOOLS)/triton-$(TRITON_KEY)/.installed)
 OLLAMA             := $(call ON_X86_64,$(TOOLS)/ollama-$(OLLAMA_VERSION)/.installed)
 
 export ONNXRUNTIME_INCLUDE := $(HEADERS)
+export CUDA_INCLUDE        := $(CUDA_HEADERS)/nvidia/cu13/include
 export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
 export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e bench format generate pin help runtime triton ollama
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -56,7 +61,7 @@ lint-python: $(VENV)/.installed
 	$(PY) -m mypy
 
 test-go: export NESO_TEST_PYTHON = $(PY)
-test-go: runtime $(VENV)/.installed $(HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
+test-go: runtime $(VENV)/.installed $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
 	@if command -v $(firstword $(shell go env CC)) >/dev/null; then \
 		set -x; CGO_ENABLED=1 go test -race $(or $(ARGS),./...); \
 	else \
@@ -67,8 +72,14 @@ test-go: runtime $(VENV)/.installed $(HEADERS)/.installed ## Run the Go tests; A
 test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS)
 
-test-e2e: runtime $(VENV)/.installed $(TRITON) ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(TRITON) $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest $(ARGS)
+
+# Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.
+test-gpu: build $(VENV)/.installed ## Run the tests and the benchmark that need an NVIDIA card; ARGS go to pytest
+	NESO_TEST_GPU=1 CGO_ENABLED=0 go test -count=1 -p 1 -run '^TestGPU' -bench '^BenchmarkGPU' -benchtime 9x \
+		$$(grep -rlE --include='*_test.go' '^func (Test|Benchmark)GPU' ./internal | xargs dirname | sort -u)
+	NESO_BINARY=bin/neso $(PY) -m pytest -m gpu $(ARGS)
 
 bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
@@ -97,7 +108,7 @@ help: ## List these targets
 
 # Installed ahead, so that no test or benchmark waits for a download or a compiler.
 runtime: build
-	bin/neso runtime install onnxruntime llamacpp
+	bin/neso runtime install onnxruntime llamacpp openvino treelite
 
 $(VENV)/.installed:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -118,6 +129,11 @@ $(TRITON_ENV)/.installed:
 # ONNX Runtime's wheel lacks its headers, which are the same on every platform.
 $(HEADERS)/.installed: | $(VENV)/.installed
 	$(PY) scripts/fetch_conda_package.py onnxruntime-cpp $(ONNXRUNTIME_VERSION) $(ONNXRUNTIME_CPP_SHA256) $(@D) onnxruntime_c_api.h
+	touch $@
+
+$(CUDA_HEADERS)/.installed: | $(VENV)/.installed
+	$(PY) -m pip install --quiet --no-deps --only-binary :all: --upgrade --target $(@D) \
+		nvidia-cuda-runtime==$(CUDA_RUNTIME_VERSION) nvidia-nvml-dev==$(NVML_VERSION)
 	touch $@
 
 $(BENCH_OLLAMA)/.installed: | $(VENV)/.installed

@@ -69,13 +69,21 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), templateWorkerCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand())
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	return p
+}
+
+// forestImporterCommand is how the server has a forest's file read, under the name neso.
+func forestImporterCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "forest-importer", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return server.RunForestImporter() },
+	}
 }
 
 // modelWorkerCommand is how the server starts a model's worker, under the name neso.

@@ -5,9 +5,11 @@ import (
 	"log/slog"
 
 	"neso/internal/backend"
+	"neso/internal/backend/forest"
 	"neso/internal/backend/isolated"
 	"neso/internal/backend/llamacpp"
 	"neso/internal/backend/onnx"
+	"neso/internal/backend/openvino"
 	"neso/internal/cpu"
 	"neso/internal/native/llama"
 	"neso/internal/runtimes"
@@ -26,7 +28,13 @@ type nativeBackend struct {
 // its --backend-config keys, workers and, if it can have them, snapshots.
 var nativeBackends = map[string]nativeBackend{
 	ONNXBackend: {runtime: runtimes.ONNXRuntime, build: func(p backendParts) isolated.Assessor {
-		return onnx.New(onnx.Options{Library: p.library, Budget: p.threads, ServerThreads: p.serverThreads, Settings: p.settings, Log: p.log})
+		return onnx.New(onnx.Options{Library: p.library, GPU: p.gpu, Budget: p.threads, ServerThreads: p.serverThreads, Settings: p.settings, Log: p.log})
+	}},
+	forest.Name: {runtime: runtimes.Treelite, build: func(p backendParts) isolated.Assessor {
+		return forest.New(forest.Options{Library: p.library, Importer: forestImporter, Threads: max(p.serverThreads, p.threads.Threads()), Settings: p.settings, Log: p.log})
+	}},
+	openvino.Name: {runtime: runtimes.OpenVINO, build: func(p backendParts) isolated.Assessor {
+		return openvino.New(openvino.Options{Library: p.library, Budget: p.threads, ServerThreads: p.serverThreads, Settings: p.settings, Log: p.log})
 	}},
 	llamacpp.Name: {runtime: runtimes.LlamaCPP, workerEnv: llama.Environment, build: func(p backendParts) isolated.Assessor {
 		return llamacpp.New(llamacpp.Options{Library: p.library, Threads: p.threads.Threads(), Settings: p.settings, Log: p.log})
@@ -42,6 +50,7 @@ func HasBackend(name string) bool {
 // backendParts are what any native backend is made from.
 type backendParts struct {
 	library  func(context.Context) (string, error)
+	gpu      backend.GPURuntime // for a runtime that has a build for cards
 	settings map[string]string
 	threads  *cpu.Budget
 	// serverThreads is the whole budget if threads is only a worker's part of it, and otherwise 0.
@@ -61,7 +70,12 @@ type backendSetup struct {
 
 func (s backendSetup) build(threads *cpu.Budget, serverThreads int, log *slog.Logger) isolated.Assessor {
 	native := nativeBackends[s.Name]
+	forGPUs := runtimes.ForGPUs(native.runtime)
 	return native.build(backendParts{
+		gpu: backend.GPURuntime{
+			Library:   func(ctx context.Context) (string, error) { return s.Runtimes.Library(ctx, forGPUs) },
+			Installed: func() bool { return s.Runtimes.Has(forGPUs) },
+		},
 		library:  func(ctx context.Context) (string, error) { return s.Runtimes.Library(ctx, native.runtime) },
 		settings: s.Settings, threads: threads, serverThreads: serverThreads, log: log,
 	})

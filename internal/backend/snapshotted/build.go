@@ -136,6 +136,9 @@ func (k *Baker) Bake(ctx context.Context, b *Backend, spec backend.Spec) (Built,
 	if err != nil {
 		return Built{}, err
 	}
+	if err := b.prepare(ctx, spec, src); err != nil {
+		return Built{}, err
+	}
 	built, err := b.build(ctx, k.helper, spec, src)
 	if err != nil {
 		return Built{}, err
@@ -147,6 +150,19 @@ func (k *Baker) Bake(ctx context.Context, b *Backend, spec backend.Spec) (Built,
 	entry.Touch()
 	k.held = append(k.held, entry)
 	return built, nil
+}
+
+// prepare calls the recipe's Prepare, unless there is nothing to build.
+func (b *Backend) prepare(ctx context.Context, spec backend.Spec, src *snapshot.Source) error {
+	recipe, err := b.inner.Recipe(ctx, spec)
+	if err != nil || recipe.Prepare == nil {
+		return err
+	}
+	if entry, err := b.cache.store.Find(ctx, src); err == nil {
+		entry.Release()
+		return nil
+	}
+	return recipe.Prepare(ctx)
 }
 
 // Close ends the baker's process and its holds.
