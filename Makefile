@@ -42,7 +42,7 @@ export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
 export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu bench format generate pin help runtime triton ollama
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -80,6 +80,10 @@ test-gpu: build $(VENV)/.installed ## Run the tests and the benchmark that need 
 	NESO_TEST_GPU=1 CGO_ENABLED=0 go test -count=1 -p 1 -run '^TestGPU' -bench '^BenchmarkGPU' -benchtime 9x \
 		$$(grep -rlE --include='*_test.go' '^func (Test|Benchmark)GPU' ./internal | xargs dirname | sort -u)
 	NESO_BINARY=bin/neso $(PY) -m pytest -m gpu $(ARGS)
+
+test-vllm: build $(VENV)/.installed ## Run the real vLLM on the CPU; it installs 10 GB unless VLLM_PYTHON has it
+	$(if $(VLLM_PYTHON),,bin/neso runtime install vllm)
+	NESO_BINARY=bin/neso $(PY) -m pytest -m vllm e2e/test_vllm_real.py $(ARGS)
 
 bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)

@@ -5,7 +5,25 @@ from functools import partial
 
 import pytest
 
-from e2e import harness
+from e2e import gpus, harness
+
+
+def pytest_collection_modifyitems(items):
+    """Skips the tests marked gpu where there is no card, which is the only reason to skip one."""
+    for item in items:
+        if item.get_closest_marker("gpu") and not gpus.real_count():
+            item.add_marker(pytest.mark.skip(reason="there is no NVIDIA card"))
+
+
+@pytest.fixture(scope="session")
+def simulated_gpus(tmp_path_factory):
+    """simulated_gpus("9.0,8.0") returns a gpus.Simulated with cards of those capabilities."""
+    libraries = gpus.build_simulated(tmp_path_factory.mktemp("simulated-driver"))
+
+    def cards(capabilities="9.0,8.0"):
+        return gpus.Simulated(libraries, tmp_path_factory.mktemp("cards") / "log", capabilities)
+
+    return cards
 
 
 @pytest.fixture(scope="session")

@@ -101,8 +101,8 @@ func (o Options) devices() ([]*gpu.Device, error) {
 	return o.Devices()
 }
 
-func (d *Draft) groupName(i int) string {
-	return cmp.Or(d.cfg.GetInstanceGroup()[i].GetName(), fmt.Sprintf("%s_%d", d.cfg.GetName(), i))
+func groupName(cfg *pb.ModelConfig, i int) string {
+	return cmp.Or(cfg.GetInstanceGroup()[i].GetName(), fmt.Sprintf("%s_%d", cfg.GetName(), i))
 }
 
 // checkCards refuses KIND_GPU without its cards, before any runtime is installed for it.
@@ -111,7 +111,7 @@ func (d *Draft) checkCards(opts Options) error {
 		if group.GetKind() != pb.ModelInstanceGroup_KIND_GPU {
 			continue
 		}
-		path, name := index("instance_group", i), infer.Quote(d.groupName(i))
+		path, name := index("instance_group", i), infer.Quote(groupName(d.cfg, i))
 		all, err := opts.devices()
 		if err != nil {
 			return d.fixf(path+".kind", "kind: KIND_CPU", "instance group %s has kind KIND_GPU but no GPUs are available: %v", name, err)
@@ -131,12 +131,10 @@ func (c *completion) completeInstanceGroups(opts Options) error {
 	if len(c.cfg.GetInstanceGroup()) == 0 {
 		c.cfg.InstanceGroup = []*pb.ModelInstanceGroup{{Name: c.cfg.GetName()}}
 	}
-	total, anyActive := 0, false
+	total, copies, anyActive := 0, map[string]bool{}, false
 	for i, group := range c.cfg.GetInstanceGroup() {
 		path := index("instance_group", i)
-		if group.GetName() == "" {
-			group.Name = c.draft.groupName(i)
-		}
+		group.Name = groupName(c.cfg, i)
 		if err := c.placeGroup(path, group, opts); err != nil {
 			return err
 		}
@@ -151,9 +149,12 @@ func (c *completion) completeInstanceGroups(opts Options) error {
 		if total += int(group.GetCount()) * len(Seats(group, c.desc)); total > maxInstances {
 			return c.errorf(path+".count", "the model has %d instances, above the limit of %d; lower count", total, maxInstances)
 		}
+		for _, seat := range Seats(group, c.desc) {
+			copies[fmt.Sprint(seat)] = true
+		}
 		anyActive = anyActive || !group.GetPassive()
 	}
-	if c.desc.SelfBatching && total > 1 {
+	if c.desc.SelfBatching && total > len(copies) {
 		c.warnf("instance_group", "%d instances do no more than one, as all feed the same running batch; remove instance_group, and size that batch with the parameter max_sequences", total)
 	}
 	if !anyActive {

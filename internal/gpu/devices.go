@@ -9,7 +9,7 @@ import (
 	"math"
 	"os"
 	"slices"
-	"sync/atomic"
+	"strconv"
 
 	"neso/internal/native/cuda"
 )
@@ -17,12 +17,25 @@ import (
 // A Device is one card, or one MIG slice.
 type Device = cuda.Device
 
-// minCapability is in tenths.
-var minCapability atomic.Int64
+const (
+	// minCapabilityVariable is the flag's own, through which child processes learn of it.
+	minCapabilityVariable = "NESO_MIN_SUPPORTED_COMPUTE_CAPABILITY"
+	defaultMinCapability  = 6.0
+)
 
-// SetMinCapability hides the cards whose compute capability is lower.
+// SetMinCapability hides the cards whose compute capability is lower, from this process
+// and from those that it starts.
 func SetMinCapability(version float64) {
-	minCapability.Store(int64(math.Round(version * 10)))
+	_ = os.Setenv(minCapabilityVariable, strconv.FormatFloat(version, 'f', -1, 64)) // the name is valid
+}
+
+// minCapability is in tenths.
+func minCapability() int {
+	version, err := strconv.ParseFloat(os.Getenv(minCapabilityVariable), 64)
+	if err != nil {
+		version = defaultMinCapability
+	}
+	return int(math.Round(version * 10))
 }
 
 // Devices lists the cards that models may use, by ordinal, or says why there is none.
@@ -35,7 +48,7 @@ func Devices() ([]*Device, error) {
 		}
 		return nil, err
 	}
-	least := int(minCapability.Load())
+	least := minCapability()
 	usable := slices.DeleteFunc(slices.Clone(all), func(d *Device) bool { return d.Major*10+d.Minor < least })
 	if len(usable) == 0 {
 		return nil, fmt.Errorf("no card reaches --min-supported-compute-capability, which is %d.%d: GPU 0 has %d.%d", least/10, least%10, all[0].Major, all[0].Minor)

@@ -75,14 +75,19 @@ func Include(tb testing.TB) string {
 	return include
 }
 
-// CheckClaims has the C compiler check each expression against one of NVIDIA's headers.
+// CheckClaims has the C++ compiler check each expression against one of NVIDIA's headers.
+// widths(&f) has a decimal digit for the size of each of f's parameters.
 func CheckClaims(tb testing.TB, header string, claims []string) {
 	tb.Helper()
-	source := fmt.Sprintf("#include <stddef.h>\n#include <%s>\n", header)
+	source := fmt.Sprintf(`#include <cstddef>
+#include <type_traits>
+#include <%s>
+template <class R, class... A> constexpr long widths(R (*)(A...)) { long w = 0; ((w = w * 10 + sizeof(A)), ...); return w; }
+`, header)
 	for _, claim := range claims {
-		source += fmt.Sprintf("_Static_assert(%s, %q);\n", claim, claim)
+		source += fmt.Sprintf("static_assert(%s, %q);\n", claim, claim)
 	}
-	compiler := exec.CommandContext(tb.Context(), "cc", "-fsyntax-only", "-I", Include(tb), "-xc", "-")
+	compiler := exec.CommandContext(tb.Context(), "c++", "-std=c++17", "-fsyntax-only", "-I", Include(tb), "-xc++", "-")
 	compiler.Stdin = strings.NewReader(source)
 	if output, err := compiler.CombinedOutput(); err != nil {
 		tb.Errorf("%v\n%s", err, output)

@@ -15,7 +15,7 @@ enum { MAX_REGIONS = 4096, MAX_PENDING = 4096, GRANULARITY = 2 << 20, PINNED = -
 
 // A region's bytes are at shadow. Its address is that of pages that nobody may touch.
 typedef struct { uintptr_t address; char *shadow; size_t size; int card, accessible; } Region;
-typedef struct { void *to; const void *from; size_t size; } Copy;
+typedef struct { void *to; const void *from; size_t size; CUhostFn call; } Copy; // or else call(to)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static Region regions[MAX_REGIONS];
@@ -24,6 +24,9 @@ static int visible[MAX_CARDS], visible_count, started, log_file = -1;
 static __thread int stack[8], depth;
 static __thread Copy *pending;
 static __thread size_t queued, done;
+static __thread CUstreamCaptureStatus capture;
+
+#define OWN_STREAM ((CUstream)0x100)
 
 #define NEED_CONTEXT if (!depth) return CUDA_ERROR_INVALID_CONTEXT
 #define NEED(condition) if (!(condition)) return CUDA_ERROR_INVALID_VALUE
@@ -152,16 +155,18 @@ void *simulatedView(CUdeviceptr address, size_t size) {
 
 static CUresult wait_for(size_t count) {
     NEED_CONTEXT;
+    if (capture) return capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     for (; done < count; done++) {
         Copy c = pending[done % MAX_PENDING];
-        memcpy(c.to, c.from, c.size);
+        if (c.call) c.call(c.to);
+        else memcpy(c.to, c.from, c.size);
     }
     return 0;
 }
 
 static CUresult start_copy(const char *event, void *to, const void *from, size_t size, CUstream stream, int may_wait) {
     NEED_CONTEXT;
-    NEED(to && from && stream == CU_STREAM_PER_THREAD);
+    NEED(to && from && (stream == CU_STREAM_PER_THREAD || stream == OWN_STREAM));
     note(event, CURRENT, size);
     if (!pending) pending = malloc(MAX_PENDING * sizeof *pending);
     pending[queued++ % MAX_PENDING] = (Copy){to, from, size};
@@ -246,3 +251,5 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     r->accessible = 1;
     return 0;
 }
+
+#include "streams.h"

@@ -6,8 +6,8 @@
 #include <stdint.h>
 
 // A handle is a card's number from 1, plus MAX_CARDS for its MIG slice.
-static nvmlDevice_t handle_of(int card, int is_slice) { return (nvmlDevice_t){(void *)(intptr_t)(1 + card + is_slice * MAX_CARDS)}; }
-static int number_of(nvmlDevice_t device) { return *(intptr_t *)&device - 1; }
+static nvmlDevice_t handle_of(int card, int is_slice) { return (nvmlDevice_t)(intptr_t)(1 + card + is_slice * MAX_CARDS); }
+static int number_of(nvmlDevice_t device) { return (intptr_t)device - 1; }
 #define CARD (number_of(device) % MAX_CARDS)
 #define NEED_WHOLE_CARD if (number_of(device) >= MAX_CARDS) return NVML_ERROR_NOT_SUPPORTED
 
