@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"neso/internal/api"
+	"neso/internal/backend/openvino"
 	"neso/internal/config"
 	"neso/internal/infer"
 )
@@ -31,8 +32,13 @@ func (s noUploads) Load(ctx context.Context, model string, override infer.Overri
 		return errUpload(model, "a load with files")
 	}
 	// The load parses it the same way, and reports a mistake.
-	if draft, err := config.FromJSON("", override.Config); err == nil && len(draft.Config().GetModelOperations().GetOpLibraryFilename()) > 0 {
-		return errUpload(model, "a config that names libraries in model_operations")
+	if draft, err := config.FromJSON("", override.Config); err == nil {
+		if len(draft.Config().GetModelOperations().GetOpLibraryFilename()) > 0 {
+			return errUpload(model, "a config that names libraries in model_operations")
+		}
+		if draft.Config().GetParameters()[openvino.ExtensionParameter].GetStringValue() != "" {
+			return errUpload(model, "a config that names a library in "+openvino.ExtensionParameter)
+		}
 	}
 	return s.Server.Load(ctx, model, override)
 }

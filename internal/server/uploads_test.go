@@ -48,6 +48,7 @@ func TestUploadsNeedLoopbackOrLeave(t *testing.T) {
 			pushErr,
 			s.Load(t.Context(), "m", infer.Override{Config: "{}", Files: map[string][]byte{"1/model.onnx": nil}}),
 			load(`{"model_operations":{"op_library_filename":["a.so"]}}`),
+			load(`{"parameters":{"CPU_EXTENSION_PATH":{"string_value":"a.so"}}}`),
 			load("\ufeff" + `{"model\u004fperations":{"opLibraryFilename":"a.so"}}`),
 		} {
 			if refused := infer.CodeOf(err) == infer.Forbidden; refused != c.refused {
