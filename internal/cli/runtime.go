@@ -53,8 +53,11 @@ func (p *program) runtimeCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	var portable bool
+	var portable, forGPUs bool
 	install := func(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
+		for i := 0; forGPUs && i < len(names); i++ {
+			names[i] = runtimes.ForGPUs(names[i])
+		}
 		return installRuntimes(cmd, finder, names, portable)
 	}
 	cmd.AddCommand(
@@ -63,7 +66,8 @@ func (p *program) runtimeCommand() *cobra.Command {
 			Short:     "Install runtimes, and print the path of each library",
 			Example:   "  neso runtime install " + runtimes.ONNXRuntime + "\n  neso runtime install --portable " + runtimes.LlamaCPP,
 			ValidArgs: runtimes.Names(),
-		}, flag{name: "portable", own: true, set: boolean(&portable), help: "compile for every processor, as an image needs"}),
+		}, flag{name: "portable", own: true, set: boolean(&portable), help: "compile for every processor, as an image needs"},
+			flag{name: "gpu", own: true, set: boolean(&forGPUs), help: "install NAME-gpu, the build for NVIDIA cards, if there is one"}),
 		p.usesRuntimes(listRuntimes, &cobra.Command{
 			Use:               "list",
 			Short:             "List the runtimes, which are installed, and their instruction sets",

@@ -33,6 +33,10 @@ func (s slot) build(ctx context.Context, staging, dir string, p progress) error 
 	if err := s.checkCompilers(); err != nil {
 		return err
 	}
+	cudaOptions, err := s.cudaOptions()
+	if err != nil {
+		return err
+	}
 	kind := "this processor"
 	if s.portable {
 		kind = "every processor"
@@ -55,7 +59,7 @@ func (s slot) build(ctx context.Context, staging, dir string, p progress) error 
 		return fmt.Errorf("unpacking %s: %w", filepath.Base(archive), err)
 	}
 
-	configure := buildCommand(ctx, staging, cmakePath, append(s.cmakeOptions(),
+	configure := buildCommand(ctx, staging, cmakePath, append(slices.Concat(s.cmakeOptions(), cudaOptions),
 		"-S", project, "-B", tree, "-G", "Ninja", "-DCMAKE_MAKE_PROGRAM="+ninjaPath)...)
 	if output, err := configure.CombinedOutput(); err != nil {
 		return s.buildFailure(ctx, "cmake", err, output)
@@ -94,7 +98,7 @@ func buildCommand(ctx context.Context, staging, program string, args ...string) 
 		"TMPDIR="+staging,
 		"NINJA_STATUS="+ninjaStatus,
 		// The slot's name says which processors run the result, and the user's flags could make that false.
-		"CFLAGS=", "CXXFLAGS=", "ASMFLAGS=",
+		"CFLAGS=", "CXXFLAGS=", "ASMFLAGS=", "CUDAFLAGS=", "CUDAARCHS=",
 		// The older tag comes before LD_LIBRARY_PATH, where another ggml may be.
 		"LDFLAGS=-Wl,--disable-new-dtags",
 		// The source asks git for its commit, and the cache may be inside a repository.

@@ -26,6 +26,8 @@ type release struct {
 	extras  []string
 	wheels  map[string]wheel // by GOOS/GOARCH
 	source  *source
+	// companions are unpacked beside the wheel.
+	companions []companion
 }
 
 // A source is a CMake project inside a source distribution.
@@ -39,6 +41,7 @@ type source struct {
 	target  string
 	// options are CMake's. One of native and portable is added to them.
 	options, native, portable []string
+	cuda                      bool // it needs nvcc
 }
 
 // A wheel is one exact file. Its tags are fixed because we use none of its Python
@@ -47,6 +50,8 @@ type wheel struct {
 	python, abi, platform string
 	sha256                string
 	size, librarySize     int64
+	// bundled are extras whose names differ between platforms.
+	bundled []string
 }
 
 var catalog = []release{{
@@ -93,7 +98,7 @@ var catalog = []release{{
 		native:   []string{"-DGGML_NATIVE=ON"},
 		portable: []string{"-DGGML_NATIVE=OFF", "-DGGML_BACKEND_DL=ON", "-DGGML_CPU_ALL_VARIANTS=ON"},
 	},
-}}
+}, treeliteRelease, openVINORelease}
 
 func (r release) String() string { return r.name + " " + r.version }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -95,7 +96,7 @@ func newStaging(pathPrefix string) (string, error) {
 }
 
 func (s slot) unpackWheel(ctx context.Context, staging, dir string, p progress) error {
-	p.say("Installing %s (%.0f MB) in %s", s.release, float64(s.wheel.size)/1e6, s.root)
+	p.say("Installing %s (%.0f MB) in %s", s.release, float64(s.downloadSize())/1e6, s.root)
 	archive, err := s.download(ctx, staging, s.wheel.pin(s.name, s.version), p)
 	if err != nil {
 		return err
@@ -105,10 +106,13 @@ func (s slot) unpackWheel(ctx context.Context, staging, dir string, p progress) 
 		return err
 	}
 	defer contents.Close()
-	for _, member := range append([]string{s.library}, s.extras...) {
+	for _, member := range slices.Concat([]string{s.library}, s.extras, s.wheel.bundled) {
 		if err := keep(contents, member, dir); err != nil {
 			return fmt.Errorf("unpacking %s: %w", member, err)
 		}
+	}
+	if len(s.companions) > 0 {
+		return s.addCompanions(ctx, staging, dir, p)
 	}
 	return nil
 }

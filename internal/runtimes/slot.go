@@ -15,6 +15,8 @@ type slot struct {
 	wheel     wheel
 	portable  bool // of a build
 	root, dir string
+	// architectures are the cards that a build with CUDA is for, unless it is portable.
+	architectures []string
 }
 
 // slot returns the one in use: of a compiled runtime, this processor's build unless
@@ -37,6 +39,10 @@ func (f *Finder) slotFor(r release, portable bool) (slot, error) {
 	}
 	s := slot{release: r, root: root}
 	words := []string{r.name, r.version, runtime.GOOS, runtime.GOARCH}
+	if r.source != nil && r.source.cuda && !portable && hostProcessor() != "" {
+		s.architectures = hostArchitectures()
+		portable = len(s.architectures) == 0
+	}
 	switch {
 	case r.source == nil:
 		var ok bool
@@ -48,6 +54,9 @@ func (f *Finder) slotFor(r release, portable bool) (slot, error) {
 	default:
 		words = append(words, "cpu", hostProcessor())
 	}
+	for _, architecture := range s.architectures {
+		words = append(words, "sm"+architecture)
+	}
 	s.dir = filepath.Join(root, layout, strings.Join(words, "-"))
 	return s, nil
 }
@@ -56,7 +65,7 @@ func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.lib
 
 // installed checks sizes too, because mapping a truncated library kills the process.
 func (s slot) installed() bool {
-	if s.source != nil {
+	if s.source != nil || len(s.companions) > 0 {
 		return matchesManifest(s.dir)
 	}
 	return hasSize(s.libraryPath(), s.wheel.librarySize)
