@@ -37,7 +37,7 @@ var nativeBackends = map[string]nativeBackend{
 		return openvino.New(openvino.Options{Library: p.library, Budget: p.threads, ServerThreads: p.serverThreads, Settings: p.settings, Log: p.log})
 	}},
 	llamacpp.Name: {runtime: runtimes.LlamaCPP, workerEnv: llama.Environment, build: func(p backendParts) isolated.Assessor {
-		return llamacpp.New(llamacpp.Options{Library: p.library, Threads: p.threads.Threads(), Settings: p.settings, Log: p.log})
+		return llamacpp.New(llamacpp.Options{Library: p.library, GPU: p.gpu, Threads: p.threads.Threads(), Settings: p.settings, Log: p.log})
 	}},
 }
 

@@ -12,6 +12,7 @@ import (
 	"neso/internal/backend"
 	"neso/internal/backend/isolated"
 	"neso/internal/native/llama"
+	"neso/internal/pb"
 )
 
 // Name is how configs and flags know the backend.
@@ -21,6 +22,7 @@ const Name = "llamacpp"
 type Options struct {
 	// Library returns the path of libllama, installing it if need be.
 	Library func(context.Context) (string, error)
+	GPU     backend.GPURuntime
 	// Threads is the most that a model may compute on.
 	Threads int
 	// Settings are the --backend-config keys: copyLimitKey, and defaults for the models' parameters.
@@ -58,7 +60,7 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 			return assessment, err
 		}
 	}
-	_, err = b.opts.Library(ctx)
+	_, err = b.libraryFor(ctx, spec.Config)
 	return assessment, err
 }
 
@@ -95,8 +97,8 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 	return size + size/32 + workingMemory, nil
 }
 
-func (b *Backend) openLibrary(ctx context.Context) (path string, library *llama.Library, err error) {
-	if path, err = b.opts.Library(ctx); err != nil {
+func (b *Backend) openLibrary(ctx context.Context, cfg *pb.ModelConfig) (path string, library *llama.Library, err error) {
+	if path, err = b.libraryFor(ctx, cfg); err != nil {
 		return "", nil, err
 	}
 	if library, err = llama.Open(path); err != nil {

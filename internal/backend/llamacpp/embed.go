@@ -31,7 +31,9 @@ func (in *instance) embed(r *infer.Request, text []byte, wanted []output) ([]ten
 	if err != nil {
 		return nil, err
 	}
-	vector, err := in.generator.Embed(r.Context, tokens, dimensions)
+	g, done := in.replicas.take()
+	defer done()
+	vector, err := g.Embed(r.Context, tokens, dimensions)
 	if err != nil {
 		return nil, err
 	}

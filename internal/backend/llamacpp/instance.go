@@ -15,7 +15,7 @@ import (
 	"neso/internal/tensor"
 )
 
-// An instance is a way into its model's generator. It is a backend.Prober.
+// An instance is a way into its model's generators. It is a backend.Prober.
 type instance struct {
 	*model
 	decoupled bool
@@ -53,7 +53,9 @@ func (in *instance) Execute(b *infer.Batch) {
 	}
 }
 
-func (in *instance) Ready(context.Context) bool { return !in.generator.Stalled() }
+func (in *instance) Ready(context.Context) bool {
+	return !slices.ContainsFunc(in.replicas.all, (*replica).Stalled)
+}
 
 func (in *instance) Close() error {
 	in.serving.Wait()
@@ -112,7 +114,9 @@ func (in *instance) generate(r *infer.Request, wanted []output) ([]tensor.Tensor
 	if echo {
 		a.begin(prompt)
 	}
-	err = in.generator.Generate(r.Context, request, func(update generator.Update) error {
+	g, done := in.replicas.take()
+	defer done()
+	err = g.Generate(r.Context, request, func(update generator.Update) error {
 		if a.add(update); stream && !update.Done {
 			r.Sink.Send(infer.Response{Outputs: a.take()})
 		}

@@ -31,9 +31,11 @@ const (
 // finds it at its next token.
 const watchEvery = 500 * time.Millisecond
 
-// A model is a generator, which all its instances feed. It is a backend.Parker.
+// A model is one generator or more, which all its instances feed. It is a backend.Parker.
 type model struct {
-	spec        backend.Spec
+	spec     backend.Spec
+	replicas replicas
+	// generator is the first, and speaks for the vocabulary.
 	generator   *generator.Generator
 	description config.Description
 	files       heldFiles
@@ -76,16 +78,19 @@ func (b *Backend) openModel(ctx context.Context, spec backend.Spec, paths []stri
 	if from == inPlace {
 		options.Intact = m.intact
 	}
-	if err := b.startGenerator(ctx, m, options); err != nil {
+	whyNoGPU, err := b.startGenerators(ctx, m, options, settings.split)
+	if err != nil {
 		return nil, err
 	}
 
 	info := m.generator.Info()
 	traits.ContextLength, traits.EmbedsOnly = info.ContextLength, info.EmbedsOnly
+	onCards := whyNoGPU == ""
 	m.description = config.Description{
 		Inputs: inputs, Outputs: outputs, SelfBatching: true, MapsSource: from == inPlace, Parks: true, Language: traits,
+		GPU: onCards, WhyNoGPU: whyNoGPU, SpansGPUs: onCards && settings.split.mode != "none",
 	}
-	warnOfIdleSettings(spec)
+	warnOfIdleSettings(spec, onCards)
 	for line := range strings.Lines(header.String(convert.KeyWarnings)) {
 		spec.Log.Warn("the converted model departs from its checkpoint", "how", strings.TrimSpace(line))
 	}
@@ -103,10 +108,15 @@ func traitsOf(header *gguf.Model) (*llm.Traits, error) {
 	}, errors.Join(bosErr, eosErr)
 }
 
-func (b *Backend) startGenerator(ctx context.Context, m *model, options generator.Options) error {
-	path, library, err := b.openLibrary(ctx)
+// startGenerators says why they are on the CPU, if they are.
+func (b *Backend) startGenerators(ctx context.Context, m *model, options generator.Options, s split) (whyNoGPU string, err error) {
+	path, library, err := b.openLibrary(ctx, m.spec.Config)
 	if err != nil {
-		return err
+		return "", err
+	}
+	copies, whyNoGPU, err := b.placeCopies(m.spec.Config, s, library)
+	if err != nil {
+		return "", err
 	}
 	warnOfSlowBuild(path, library, m.spec.Log)
 	if options.Threads > b.opts.Threads {
@@ -114,7 +124,7 @@ func (b *Backend) startGenerator(ctx context.Context, m *model, options generato
 			"threads", options.Threads, "budget", b.opts.Threads)
 		options.Threads = b.opts.Threads
 	}
-	options.Library, options.Report, options.Log = path, m.spec.Report, m.spec.Log
+	options.Library, options.Log = path, m.spec.Log
 	var names []string
 	for _, file := range m.files {
 		options.Paths = append(options.Paths, aliasOf(file.File))
@@ -122,13 +132,21 @@ func (b *Backend) startGenerator(ctx context.Context, m *model, options generato
 		names = append([]string{aliasOf(file.File), file.name()}, names...)
 	}
 	if err := m.readAhead(ctx); err != nil {
-		return err
+		return "", err
 	}
-	if m.generator, err = generator.Open(options); err != nil {
-		cause := strings.NewReplacer(names...).Replace(err.Error())
-		return infer.Errorf(infer.CodeOf(err), "%s: %s", infer.Quote(m.files[0].name()), cause)
+	for range copies {
+		m.replicas.all = append(m.replicas.all, new(replica))
 	}
-	return nil
+	for i, r := range m.replicas.all {
+		options.Offload, options.Report = copies[i], m.replicas.reporter(r, m.spec.Report)
+		if r.Generator, err = generator.Open(options); err != nil {
+			_ = m.replicas.each((*generator.Generator).Close)
+			cause := strings.NewReplacer(names...).Replace(err.Error())
+			return "", infer.Errorf(infer.CodeOf(err), "%s: %s", infer.Quote(m.files[0].name()), cause)
+		}
+	}
+	m.generator = m.replicas.all[0].Generator
+	return whyNoGPU, nil
 }
 
 func (m *model) readAhead(ctx context.Context) error {
@@ -176,14 +194,17 @@ func (m *model) watch() {
 
 func (m *model) Describe() config.Description { return m.description }
 
-func (m *model) Memory() backend.Memory {
-	memory := m.generator.Memory()
-	return backend.Memory{Mapped: memory.Mapped, Private: memory.Repacked + memory.Cache}
+func (m *model) Memory() (sum backend.Memory) {
+	for _, r := range m.replicas.all {
+		memory := r.Memory()
+		sum = backend.Memory{Mapped: max(sum.Mapped, memory.Mapped), Private: sum.Private + memory.Repacked + memory.Cache}
+	}
+	return sum
 }
 
 func (m *model) Park(context.Context) error {
 	m.stopWatching()
-	return m.generator.Park()
+	return m.replicas.each((*generator.Generator).Park)
 }
 
 func (m *model) Resume(ctx context.Context) error {
@@ -197,11 +218,11 @@ func (m *model) Resume(ctx context.Context) error {
 	if err := m.readAhead(ctx); err != nil {
 		return err
 	}
-	return m.generator.Resume()
+	return m.replicas.each((*generator.Generator).Resume)
 }
 
 func (m *model) Close() error {
 	m.stopWatching()
 	defer m.files.close()
-	return m.generator.Close()
+	return m.replicas.each((*generator.Generator).Close)
 }

@@ -29,6 +29,7 @@ type settings struct {
 	quantization string
 	// copyLimit is the size above which a GGUF is not copied into the store.
 	copyLimit int64
+	split     split
 }
 
 const (
@@ -49,6 +50,12 @@ var parameters = map[string]setter{
 	"kv_cache_tokens": count(math.MaxInt32, func(s *settings) *int { return &s.generator.CacheTokens }),
 	"prefill_chunk":   count(8192, func(s *settings) *int { return &s.generator.PrefillChunk }),
 	"threads":         count(math.MaxUint16, func(s *settings) *int { return &s.generator.Threads }),
+	"gpu_layers":      count(math.MaxUint16, func(s *settings) *int { return &s.split.layers }),
+	"tensor_split":    setShares,
+	"split_mode": func(s *settings, value string) (err error) {
+		s.split.mode, err = choose(value, []string{"layer", "tensor", "none"})
+		return err
+	},
 	"kv_cache_type": func(s *settings, value string) (err error) {
 		s.generator.CacheType, err = choose(value, llama.CacheTypes())
 		return err
@@ -129,6 +136,7 @@ var synonyms = map[string]string{
 	"max_num_seqs": "max_sequences", "n_parallel": "max_sequences", "parallel": "max_sequences",
 	"max_num_batched_tokens": "prefill_chunk", "n_batch": "prefill_chunk", "n_ubatch": "prefill_chunk",
 	"kv_cache_dtype": "kv_cache_type", "cache_type_k": "kv_cache_type", "quantize": "quantization",
+	"n_gpu_layers": "gpu_layers", "num_gpu": "gpu_layers", "tensor_parallel_size": "split_mode",
 }
 
 func adviceOn(key string, known []string) string {
@@ -148,7 +156,7 @@ func warnOfUnknownSettings(settings map[string]string, log *slog.Logger) {
 }
 
 // warnOfIdleSettings names what a configuration asks for in vain.
-func warnOfIdleSettings(spec backend.Spec) {
+func warnOfIdleSettings(spec backend.Spec, onCards bool) {
 	for _, key := range slices.Sorted(maps.Keys(spec.Config.GetParameters())) {
 		reason := ""
 		switch {
@@ -156,6 +164,10 @@ func warnOfIdleSettings(spec backend.Spec) {
 			reason = "it is the server's; set it with --backend-config=" + Name + "," + key + "=SIZE"
 		case key == "quantization" && !isCheckpoint(spec):
 			reason = "a GGUF is served as it is, and only a checkpoint is quantized"
+		case key == "repack" && onCards:
+			reason = "weights are repacked only for the CPU"
+		case slices.Contains(splitKeys, key) && !onCards:
+			reason = "the model runs on the CPU; give it an instance_group of KIND_GPU"
 		case parameters[key] == nil && !strings.HasPrefix(key, config.OwnPrefix):
 			reason = "the llamacpp backend does not know it; " + adviceOn(key, slices.Sorted(maps.Keys(parameters)))
 		}
@@ -165,6 +177,6 @@ func warnOfIdleSettings(spec backend.Spec) {
 	}
 	optimization := spec.Config.GetOptimization()
 	if optimization.GetGraph() != nil || optimization.GetExecutionAccelerators() != nil || spec.Config.GetModelOperations() != nil {
-		spec.Log.Warn("optimization.graph, optimization.execution_accelerators and model_operations have no effect: the model runs on llama.cpp's CPU kernels")
+		spec.Log.Warn("optimization.graph, optimization.execution_accelerators and model_operations have no effect: the model runs on llama.cpp's own kernels")
 	}
 }

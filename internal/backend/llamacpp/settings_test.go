@@ -48,7 +48,7 @@ func TestIdleSettingsAreWarnedOf(t *testing.T) {
 	var log strings.Builder
 	spec := newSpec(t, "max_model_len", "1", "max_sequence", "1", "quantization", "Q8_0", copyLimitKey, "0", "threads", "1", "neso.pin", "true")
 	spec.Log = slog.New(slog.NewTextHandler(&log, nil))
-	warnOfIdleSettings(spec)
+	warnOfIdleSettings(spec, false)
 	New(Options{Settings: map[string]string{"thread": "1", copyLimitKey: "0"}, Log: spec.Log})
 	want := []string{"did you mean context_length?", "did you mean max_sequences?", "only a checkpoint is quantized", "it is the server's", "did you mean threads?"}
 	lines := strings.Split(strings.TrimSpace(log.String()), "\n")

@@ -58,7 +58,7 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 	recipe.Facts["converter"] = strconv.Itoa(convert.Version)
 	if settings.quantization != "" {
 		recipe.Facts["quantization"] = settings.quantization
-		_, err = b.opts.Library(ctx) // the process that builds installs nothing
+		_, err = b.libraryFor(ctx, spec.Config) // the process that builds installs nothing
 	}
 	return recipe, unservable(err)
 }
@@ -84,7 +84,7 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 		return err
 	}
 	if src.isCheckpoint() {
-		err = unservable(b.convert(ctx, src, settings, filepath.Join(dir, repository.GGUFFile), dir))
+		err = unservable(b.convert(ctx, spec, src, settings, filepath.Join(dir, repository.GGUFFile), dir))
 	} else {
 		err = copyGGUF(src, settings, dir)
 	}
@@ -143,11 +143,11 @@ func copyFile(from, to string, mayCopy bool) (err error) {
 }
 
 // convert writes the file target, and may need as much room again in scratchDir.
-func (b *Backend) convert(ctx context.Context, src *source, settings *settings, target, scratchDir string) error {
+func (b *Backend) convert(ctx context.Context, spec backend.Spec, src *source, settings *settings, target, scratchDir string) error {
 	if settings.quantization == "" {
 		return convert.Convert(ctx, src.checkpointDir, target)
 	}
-	_, library, err := b.openLibrary(ctx)
+	_, library, err := b.openLibrary(ctx, spec.Config)
 	if err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func (b *Backend) OpenConverted(ctx context.Context, spec backend.Spec) (backend
 		return nil, fmt.Errorf("there is no place to convert it in: %w; set TMPDIR, or use snapshots", err)
 	}
 	defer file.Close() // the model holds it too
-	if err := b.convert(ctx, src, settings, aliasOf(file), os.TempDir()); err != nil {
+	if err := b.convert(ctx, spec, src, settings, aliasOf(file), os.TempDir()); err != nil {
 		return nil, err
 	}
 	return b.openModel(ctx, spec, []string{aliasOf(file)}, ownFiles)

@@ -2,7 +2,6 @@ package onnx
 
 import (
 	"context"
-	"log/slog"
 	"strconv"
 	"time"
 
@@ -15,8 +14,10 @@ import (
 
 // Assess implements isolated.Assessor.
 func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir string) (isolated.Assessment, error) {
-	spec.Log = slog.New(slog.DiscardHandler) // opening the model gives the warnings
-	settings, err := readSettings(spec, b.defaults)
+	if len(b.opts.GPU.Cards(spec.Config)) > 0 {
+		return b.assessOnCards(ctx, spec, snapshotDir)
+	}
+	settings, err := readSettings(quietly(spec), b.defaults)
 	if err != nil {
 		return isolated.Assessment{}, err
 	}

@@ -20,6 +20,7 @@ import (
 type Options struct {
 	// Library returns the path of ONNX Runtime, installing it if need be.
 	Library func(context.Context) (string, error)
+	GPU     backend.GPURuntime
 	Budget  *cpu.Budget
 	// ServerThreads is the whole budget, if Budget is only a worker's part of it.
 	ServerThreads int
@@ -46,6 +47,9 @@ func New(opts Options) *Backend {
 
 // Open implements backend.Backend.
 func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
+	if cards := b.opts.GPU.Cards(spec.Config); len(cards) > 0 {
+		return b.openOnCards(ctx, spec, cards[0], "")
+	}
 	settings, err := readSettings(spec, b.defaults)
 	if err != nil {
 		return nil, err
@@ -81,11 +85,13 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	return m, nil
 }
 
+const whyNoGPU = "ONNX models use a card only if there is one, and 'neso runtime install onnxruntime-gpu' or a group of KIND_GPU has installed that runtime"
+
 // newModel returns a model that has its threads, but no session or tensors yet.
 func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, needElements map[string]string) *model {
 	return &model{
 		env:            env,
-		description:    config.Description{DefaultInstances: min(defaultInstances, max(b.opts.ServerThreads, b.opts.Budget.Threads())), ComputeBound: true},
+		description:    config.Description{DefaultInstances: min(defaultInstances, max(b.opts.ServerThreads, b.opts.Budget.Threads())), ComputeBound: true, WhyNoGPU: whyNoGPU},
 		runConfig:      settings.runConfig,
 		needElements:   needElements,
 		releaseThreads: settings.takeThreads(b.opts.Budget, spec),

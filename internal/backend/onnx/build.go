@@ -51,6 +51,9 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 	if err != nil {
 		return err
 	}
+	if cards := b.opts.GPU.Cards(spec.Config); len(cards) > 0 {
+		return b.buildForCards(ctx, spec, file, cards, dir)
+	}
 	env, err := b.runtime(ctx)
 	if err != nil {
 		return err
@@ -104,6 +107,10 @@ func (b *builder) recordPlainAnswers(ctx context.Context, spec backend.Spec) err
 		return err
 	}
 	defer closeAndTrim(session)
+	return b.recordAnswers(ctx, spec, session)
+}
+
+func (b *builder) recordAnswers(ctx context.Context, spec backend.Spec, session *ort.Session) (err error) {
 	if b.Ports, err = portsOf(session); err != nil {
 		return err
 	}
@@ -129,13 +136,15 @@ func (b *builder) runOn(ctx context.Context, session *ort.Session) probe.Run {
 	}
 }
 
-// save has the runtime write the optimized graph, and its weights both raw and packed.
+// save has the runtime write the optimized graph, and its weights both raw and, for the CPU, packed.
 func (b *builder) save(ctx context.Context) error {
 	options := withConfig(b.options, map[string]string{
 		"session.optimized_model_external_initializers_file_name":         savedWeightsFile,
 		"session.optimized_model_external_initializers_min_size_in_bytes": strconv.Itoa(minMappedTensor),
-		"session.save_external_prepacked_constant_initializers":           "1",
 	})
+	if options.Card == nil {
+		options.Config["session.save_external_prepacked_constant_initializers"] = "1"
+	}
 	options.SaveAs = b.path(graphFile)
 	session, err := b.source.open(ctx, b.env, options)
 	if err != nil {
@@ -190,19 +199,24 @@ func (b *builder) check(ctx context.Context, packed bool) (backend.Memory, error
 	if err != nil {
 		return backend.Memory{}, err
 	}
+	return backend.Memory{Mapped: mapped, Private: b.overhead + copied}, b.compare(ctx, session)
+}
+
+// compare says how a session of the snapshot differs from the plain model.
+func (b *builder) compare(ctx context.Context, session *ort.Session) error {
 	found, err := portsOf(session)
 	if err != nil {
-		return backend.Memory{}, err
+		return err
 	}
 	if !slices.Equal(names(found.Inputs), names(b.Ports.Inputs)) || !slices.Equal(names(found.Outputs), names(b.Ports.Outputs)) {
-		return backend.Memory{}, infer.Errorf(infer.Unsupported, "the optimized graph has other inputs or outputs than the model")
+		return infer.Errorf(infer.Unsupported, "the optimized graph has other inputs or outputs than the model")
 	}
 	for _, check := range b.checks {
 		if err := check.Repeat(b.runOn(ctx, session)); err != nil {
-			return backend.Memory{}, infer.Errorf(infer.Unsupported, "the optimized graph does not answer as the model does: %w", err)
+			return infer.Errorf(infer.Unsupported, "the optimized graph does not answer as the model does: %w", err)
 		}
 	}
-	return backend.Memory{Mapped: mapped, Private: b.overhead + copied}, nil
+	return nil
 }
 
 // names lists the ports' names, sorted.

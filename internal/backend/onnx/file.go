@@ -38,6 +38,10 @@ func findModelFile(spec backend.Spec) (*modelFile, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		path = filepath.Join(path, defaultFileName)
 	}
+	return readModelFile(path)
+}
+
+func readModelFile(path string) (*modelFile, error) {
 	if err := repository.CheckArtifact(path); err != nil {
 		return nil, err
 	}
@@ -100,6 +104,9 @@ func (f *modelFile) open(ctx context.Context, env *ort.Env, opts ort.SessionOpti
 		}
 	}
 	session, err := env.NewSession(ctx, source, opts)
+	if errors.Is(err, ort.ErrProvider) {
+		return nil, providerError(env, err)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: ONNX Runtime %s cannot load it: %w; %s", f.path, env.Version, tidy(err), adviseOnLoad(err))
 	}

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -51,17 +50,11 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 	if err != nil {
 		return snapshot.Recipe{}, err
 	}
-	env, err := b.runtime(ctx)
-	if err != nil {
-		return snapshot.Recipe{}, err
-	}
 	recipe := snapshot.Recipe{
 		Files: map[string]string{"graph": file.path},
 		Facts: map[string]string{
 			"backend":      "onnxruntime",
 			"layout":       layoutVersion,
-			"runtime":      env.Version,
-			"build":        env.Build,
 			"optimization": strconv.Itoa(int(settings.session.Optimization)),
 		},
 	}
@@ -76,13 +69,20 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 		}
 		recipe.Facts["warmup"] = fmt.Sprintf("%x", sha256.Sum256(encoded))
 	}
+	if cards := b.opts.GPU.Cards(spec.Config); len(cards) > 0 {
+		return recipe, b.addGPUFacts(ctx, spec, cards, &recipe)
+	}
+	env, err := b.runtime(ctx)
+	if err != nil {
+		return snapshot.Recipe{}, err
+	}
+	recipe.Facts["runtime"], recipe.Facts["build"] = env.Version, env.Build
 	return recipe, nil
 }
 
 // snapshotSource reads what a snapshot is made from, or says why there can be none.
 func (b *Backend) snapshotSource(spec backend.Spec) (*settings, *modelFile, error) {
-	spec.Log = slog.New(slog.DiscardHandler) // opening the model gives the warnings
-	settings, err := readSettings(spec, b.defaults)
+	settings, err := readSettings(quietly(spec), b.defaults)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -103,6 +103,12 @@ func (b *Backend) snapshotSource(spec backend.Spec) (*settings, *modelFile, erro
 
 // OpenSnapshot implements backend.Snapshotter.
 func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir string) (backend.Model, error) {
+	// The snapshot decides, as the build for cards may have been installed since a worker's first start.
+	if isForCards(dir) {
+		if cards := b.opts.GPU.Cards(spec.Config); len(cards) > 0 {
+			return b.openOnCards(ctx, spec, cards[0], dir)
+		}
+	}
 	settings, err := readSettings(spec, b.defaults)
 	if err != nil {
 		return nil, err

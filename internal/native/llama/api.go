@@ -38,6 +38,9 @@ const (
 	LLAMA_LOAD_MODE_MMAP      = 1
 	LLAMA_PROCESS_TYPE_DECODE = 1
 
+	LLAMA_SPLIT_MODE_LAYER  = 1
+	LLAMA_SPLIT_MODE_TENSOR = 3
+
 	LLAMA_POOLING_TYPE_NONE = 0
 	LLAMA_POOLING_TYPE_MEAN = 1
 	LLAMA_POOLING_TYPE_CLS  = 2
@@ -120,6 +123,7 @@ type api struct {
 	backendCount function `c:"ggml_backend_reg_count"`
 	loadBackends function `c:"ggml_backend_load_all_from_path"`
 	backendNamed function `c:"ggml_backend_reg_by_name"`
+	deviceNamed  function `c:"ggml_backend_dev_by_name"`
 	procAddress  function `c:"ggml_backend_reg_get_proc_address"`
 
 	modelDefaults    func() roomy[modelParams]                  `c:"llama_model_default_params"`
@@ -155,6 +159,7 @@ type api struct {
 	freeContext function `c:"llama_free"`
 	setThreads  function `c:"llama_set_n_threads"`
 	process     function `c:"llama_process"`
+	synchronize function `c:"llama_synchronize"`
 	logits      function `c:"llama_get_logits_ith"`
 	pooled      function `c:"llama_get_embeddings_seq"`
 	stateSize   function `c:"llama_state_get_size"`

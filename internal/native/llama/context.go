@@ -56,7 +56,7 @@ type Context struct {
 	position              int32
 	threads               int
 
-	// Bytes is the size of its buffers.
+	// Bytes is the size of its buffers on the host.
 	Bytes int64
 }
 
@@ -91,7 +91,8 @@ func (m *Model) NewContext(options ContextOptions) (*Context, error) {
 		c.pinner.Unpin()
 		return nil, fmt.Errorf("cannot make a context of %d tokens: %w", options.Tokens, log.failure("llama.cpp gave no reason"))
 	}
-	c.batch, c.memory, c.Bytes = l.newBatch.call(c.handle), l.memory.call(c.handle), log.allocated()
+	c.batch, c.memory = l.newBatch.call(c.handle), l.memory.call(c.handle)
+	c.Bytes, _ = log.allocated()
 	return c, nil
 }
 
@@ -144,6 +145,9 @@ func (c *Context) Decode(spans []Span) error {
 	log.record(func() { status = l.process.number(c.handle, LLAMA_PROCESS_TYPE_DECODE, c.batch) })
 	switch status {
 	case 0:
+		if c.model.Offloaded > 0 {
+			l.synchronize.call(c.handle) // or a card that hangs would do so outside the step
+		}
 		return nil
 	case 1:
 		return errors.New("the KV cache is full")

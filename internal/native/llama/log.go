@@ -83,15 +83,20 @@ func (t *transcript) failure(otherwise string) error {
 
 // allocated sums the buffers of lines like "load_tensors: CPU_REPACK model buffer size = 1.50 MiB",
 // but for those that are mapped files.
-func (t *transcript) allocated() (bytes int64) {
+func (t *transcript) allocated() (onHost, onCards int64) {
 	for _, line := range t.notes {
 		if name, size, ok := strings.Cut(line, " buffer size = "); ok && !strings.Contains(name, "_Mapped") {
 			number, _, _ := strings.Cut(strings.TrimSpace(size), " ")
 			mebibytes, _ := strconv.ParseFloat(number, 64)
-			bytes += int64(mebibytes * (1 << 20))
+			// A card's is like CUDA0, and that of several is like Meta(CUDA0,CUDA1).
+			if (strings.Contains(name, "CUDA") || strings.Contains(name, "Meta(")) && !strings.Contains(name, "CUDA_Host") {
+				onCards += int64(mebibytes * (1 << 20))
+			} else {
+				onHost += int64(mebibytes * (1 << 20))
+			}
 		}
 	}
-	return bytes
+	return onHost, onCards
 }
 
 // tensorTypes reads lines like "llama_model_loader: - type q4_K: 96 tensors".

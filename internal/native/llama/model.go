@@ -17,7 +17,9 @@ type Model struct {
 	Vocabulary *Vocabulary
 	// Size is the bytes of all weights, and Copied of those that are not read from the mapping.
 	Size, Copied int64
-	Parameters   int64
+	// Offloaded is the bytes of those that are on cards.
+	Offloaded  int64
+	Parameters int64
 
 	TrainedLength, EmbeddingLength int
 	// Window is the span of sliding-window attention, or 0.
@@ -34,9 +36,11 @@ type Model struct {
 type ModelOptions struct {
 	// Repack copies weights into the layout that this CPU multiplies fastest, where it has one.
 	Repack bool
+	// Offload is nil for the CPU.
+	Offload *Offload
 }
 
-// LoadModel maps a GGUF, whose parts are at paths, to run on the CPU.
+// LoadModel maps a GGUF, whose parts are at paths.
 func (l *Library) LoadModel(ctx context.Context, paths []string, options ModelOptions) (*Model, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no GGUF file was named")
@@ -55,6 +59,11 @@ func (l *Library) LoadModel(ctx context.Context, paths []string, options ModelOp
 	params.devices, params.n_gpu_layers = uintptr(unsafe.Pointer(noDevices)), 0
 	params.load_mode, params.use_extra_bufts = LLAMA_LOAD_MODE_MMAP, options.Repack
 	params.progress_callback = progressCallback()
+	if options.Offload != nil {
+		if err := options.Offload.apply(&params, l.card, &pinner); err != nil {
+			return nil, err
+		}
+	}
 
 	m := &Model{lib: l}
 	log := transcript{cancelled: func() bool { return ctx.Err() != nil }}
@@ -65,7 +74,8 @@ func (l *Library) LoadModel(ctx context.Context, paths []string, options ModelOp
 		}
 		return nil, log.failure("llama.cpp could not load the model")
 	}
-	m.tensorTypes, m.Copied = log.tensorTypes(), log.allocated()
+	m.tensorTypes = log.tensorTypes()
+	m.Copied, m.Offloaded = log.allocated()
 	if err := m.describe(); err != nil {
 		m.Close()
 		return nil, err

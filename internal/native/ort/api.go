@@ -92,6 +92,29 @@ const (
 	tensorTypeAndShape_HasShape                   function = 390
 	getTensorElementTypeAndShapeDataReference     function = 414
 
+	// For sessions on cards.
+	createMemoryInfo                                  function = 68
+	releaseMemoryInfo                                 function = 94
+	runWithBinding                                    function = 133
+	createIoBinding                                   function = 134
+	releaseIoBinding                                  function = 135
+	bindInput                                         function = 136
+	bindOutputToDevice                                function = 138
+	getBoundOutputValues                              function = 140
+	clearBoundInputs                                  function = 141
+	clearBoundOutputs                                 function = 142
+	addInitializer                                    function = 150
+	sessionOptionsAppendExecutionProvider_TensorRT_V2 function = 170
+	createTensorRTProviderOptions                     function = 171
+	updateTensorRTProviderOptions                     function = 172
+	releaseTensorRTProviderOptions                    function = 174
+	getTensorMemoryInfo                               function = 194
+	sessionOptionsAppendExecutionProvider_CUDA_V2     function = 204
+	createCUDAProviderOptions                         function = 205
+	updateCUDAProviderOptions                         function = 206
+	releaseCUDAProviderOptions                        function = 208
+	memoryInfoGetDeviceType                           function = 225
+
 	tableSize = getTensorElementTypeAndShapeDataReference + 1
 )
 
@@ -109,6 +132,8 @@ const (
 	ONNX_TYPE_OPTIONAL        = 6
 	OrtDeviceAllocator        = 0
 	OrtMemTypeDefault         = 0
+
+	OrtMemoryInfoDeviceType_GPU = 1
 )
 
 // A handle points to an object that the library owns.

@@ -28,6 +28,8 @@ type Env struct {
 var process struct {
 	sync.Mutex
 	env *Env
+	// forGPUs is that of a second copy of the library. Only a builder of snapshots has both.
+	forGPUs *Env
 }
 
 // Open returns the process's environment. The first call that succeeds decides
@@ -46,6 +48,9 @@ func Open(library string, threads int, log *slog.Logger) (*Env, error) {
 	return process.env, nil
 }
 
+// limitMemory changes the C++ library, which both copies share.
+var limitMemory sync.Once
+
 func open(path string, threads int, log *slog.Logger) (*Env, error) {
 	library, err := purego.Dlopen(path, purego.RTLD_NOW|purego.RTLD_LOCAL)
 	if err != nil {
@@ -57,9 +62,11 @@ func open(path string, threads int, log *slog.Logger) (*Env, error) {
 	}
 	// Every tensor and arena comes from that operator. The library's own limit is for
 	// an arena that all sessions share, which would hide what each model holds.
-	if err := libc.VetoAlignedNew(library, memory.Process.Allocate); err != nil {
-		log.Warn("cannot limit ONNX Runtime's memory, so a request can exhaust the server's; isolate the models that take inputs of any size", "error", err)
-	}
+	limitMemory.Do(func() {
+		if err := libc.VetoAlignedNew(library, memory.Process.Allocate); err != nil {
+			log.Warn("cannot limit ONNX Runtime's memory, so a request can exhaust the server's; isolate the models that take inputs of any size", "error", err)
+		}
+	})
 	var pool handle
 	if err := a.call(createThreadingOptions, uintptr(unsafe.Pointer(&pool))); err != nil {
 		return nil, err

@@ -27,7 +27,7 @@ func TestBindingMatchesHeader(t *testing.T) {
 		fmt.Sprintf("ORT_API_VERSION == %d", apiVersion),
 		"offsetof(OrtApiBase, GetApi) == 0",
 		"offsetof(OrtApiBase, GetVersionString) == sizeof(void*)",
-		"sizeof(ONNXTensorElementDataType) == 4 && sizeof(enum ONNXType) == 4",
+		"sizeof(ONNXTensorElementDataType) == 4 && sizeof(enum ONNXType) == 4 && sizeof(OrtMemoryInfoDeviceType) == 4",
 	}
 	for ours, theirs := range map[tensor.DataType]string{
 		tensor.Bool: "BOOL", tensor.Bytes: "STRING",
@@ -38,7 +38,7 @@ func TestBindingMatchesHeader(t *testing.T) {
 		claims = append(claims, fmt.Sprintf("ONNX_TENSOR_ELEMENT_DATA_TYPE_%s == %d", theirs, elementTypes[ours]))
 	}
 	declared := declaredConstants(t)
-	if len(declared) < 70 {
+	if len(declared) < 100 {
 		t.Fatalf("found only %d constants in api.go", len(declared))
 	}
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"slices"
 	"unsafe"
 
 	"neso/internal/tensor"
@@ -23,6 +22,7 @@ type Runner struct {
 	env     *Env
 	options handle
 	names   map[string]*byte
+	binding *binding // nil unless Bind was called
 
 	inputNames, outputNames []*byte
 	inputs, outputs         []handle
@@ -52,7 +52,12 @@ func (e *Env) NewRunner(config map[string]string) (*Runner, error) {
 }
 
 // Close frees the runner.
-func (r *Runner) Close() { r.env.api.invoke(releaseRunOptions, r.options) }
+func (r *Runner) Close() {
+	if r.binding != nil {
+		r.env.api.invoke(releaseIoBinding, r.binding.handle)
+	}
+	r.env.api.invoke(releaseRunOptions, r.options)
+}
 
 // Run computes the named outputs from aligned inputs in host memory. The outputs
 // hold the library's memory until they are released. The end of ctx stops the run
@@ -68,7 +73,13 @@ func (r *Runner) Run(ctx context.Context, s *Session, inputs []tensor.Tensor, ou
 		r.outputNames = append(r.outputNames, r.cName(name))
 		r.outputs = append(r.outputs, 0)
 	}
-	if err := r.run(ctx, s); err != nil {
+	var err error
+	if r.binding != nil {
+		err = r.runBound(ctx, s, outputs)
+	} else {
+		err = r.run(ctx, s)
+	}
+	if err != nil {
 		return nil, err
 	}
 
@@ -88,11 +99,16 @@ func (r *Runner) run(ctx context.Context, s *Session) error {
 	a := r.env.api
 	// Neither setting nor clearing the flag can fail.
 	finish := onCancel(ctx, func() { _ = a.call(runOptionsSetTerminate, r.options) })
-	err := a.call(run, s.handle, r.options,
-		uintptr(unsafe.Pointer(unsafe.SliceData(r.inputNames))),
-		uintptr(unsafe.Pointer(unsafe.SliceData(r.inputs))), uintptr(len(r.inputs)),
-		uintptr(unsafe.Pointer(unsafe.SliceData(r.outputNames))), uintptr(len(r.outputs)),
-		uintptr(unsafe.Pointer(unsafe.SliceData(r.outputs))))
+	var err error
+	if r.binding != nil {
+		err = a.call(runWithBinding, s.handle, r.options, r.binding.handle)
+	} else {
+		err = a.call(run, s.handle, r.options,
+			uintptr(unsafe.Pointer(unsafe.SliceData(r.inputNames))),
+			uintptr(unsafe.Pointer(unsafe.SliceData(r.inputs))), uintptr(len(r.inputs)),
+			uintptr(unsafe.Pointer(unsafe.SliceData(r.outputNames))), uintptr(len(r.outputs)),
+			uintptr(unsafe.Pointer(unsafe.SliceData(r.outputs))))
+	}
 	if finish() {
 		_ = a.call(runOptionsUnsetTerminate, r.options)
 		if err != nil {
@@ -145,7 +161,11 @@ func (r *Runner) addInput(t *tensor.Tensor) error {
 			uintptr(unsafe.Pointer(unsafe.SliceData(t.Shape))), uintptr(len(t.Shape)),
 			elementType, uintptr(unsafe.Pointer(&r.value)))
 	} else {
-		err = a.call(createTensorWithDataAsOrtValue, r.env.cpuMemory,
+		memory := r.env.cpuMemory
+		if t.OnDevice() {
+			memory = r.binding.memory
+		}
+		err = a.call(createTensorWithDataAsOrtValue, memory,
 			uintptr(unsafe.Pointer(&t.Data[0])), uintptr(len(t.Data)),
 			uintptr(unsafe.Pointer(unsafe.SliceData(t.Shape))), uintptr(len(t.Shape)),
 			elementType, uintptr(unsafe.Pointer(&r.value)))
@@ -205,12 +225,11 @@ func (r *Runner) takeOutput(t *tensor.Tensor, value *handle, inputs []tensor.Ten
 	// A graph may pass an input straight through, and that memory is only lent.
 	for i := range inputs {
 		if len(inputs[i].Data) > 0 && uintptr(unsafe.Pointer(&inputs[i].Data[0])) == r.address {
-			t.Data = slices.Clone(inputs[i].Data)
-			return nil
+			return r.copyInput(t, &inputs[i])
 		}
 	}
 	t.Data = unsafe.Slice((*byte)(unsafe.Pointer(r.address)), count*int64(t.Type.Size()))
-	t.Block = tensor.NewBlock(tensor.Place{Memory: tensor.Heap}, func() { a.invoke(releaseValue, owned) })
+	t.Block = tensor.NewBlock(r.placeOf(owned), func() { a.invoke(releaseValue, owned) })
 	*value = 0
 	return nil
 }

@@ -48,12 +48,15 @@ type SessionOptions struct {
 	CustomOpLibraries []string
 	// SaveAs, if set, is where the optimized model is written.
 	SaveAs string
+	// Card, if set, puts the session on one. It needs an Env from OpenForGPUs.
+	Card *CardOptions
 }
 
 // A Session is an open model. Any number of Runners may use it at once.
 type Session struct {
 	env    *Env
 	handle handle
+	card   *card // nil on the CPU
 }
 
 // NewSession opens a model. The end of ctx stops it at the next step.
@@ -68,10 +71,16 @@ func (e *Env) NewSession(ctx context.Context, source Source, opts SessionOptions
 		return nil, err
 	}
 
-	// Setting the flag cannot fail.
-	finish := onCancel(ctx, func() { _ = a.call(sessionOptionsSetLoadCancellationFlag, options, 1) })
 	s := &Session{env: e}
 	var err error
+	if opts.Card != nil {
+		if s.card, err = e.useCard(options, opts.Card); err != nil {
+			return nil, err
+		}
+	}
+
+	// Setting the flag cannot fail.
+	finish := onCancel(ctx, func() { _ = a.call(sessionOptionsSetLoadCancellationFlag, options, 1) })
 	if source.Bytes != nil {
 		err = a.call(createSessionFromArray, e.handle, uintptr(unsafe.Pointer(unsafe.SliceData(source.Bytes))),
 			uintptr(len(source.Bytes)), options, uintptr(unsafe.Pointer(&s.handle)))
@@ -81,9 +90,10 @@ func (e *Env) NewSession(ctx context.Context, source Source, opts SessionOptions
 	}
 	runtime.KeepAlive(source.ExternalData)
 	if cancelled := finish(); cancelled && err != nil {
-		return nil, ctx.Err()
+		err = ctx.Err()
 	}
 	if err != nil {
+		s.card.close()
 		return nil, err
 	}
 	s.beginArena()
@@ -105,7 +115,10 @@ func (s *Session) beginArena() {
 }
 
 // Close frees the session, once its runners are idle. Their outputs stay valid.
-func (s *Session) Close() { s.env.api.invoke(releaseSession, s.handle) }
+func (s *Session) Close() {
+	s.env.api.invoke(releaseSession, s.handle)
+	s.card.close()
+}
 
 // ArenaStats are in bytes, and cover packed weights and the working memory of runs.
 type ArenaStats struct {

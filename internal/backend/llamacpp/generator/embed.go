@@ -172,6 +172,9 @@ func (m *embedder) reserve(tokens int) (err error) {
 		return nil
 	}
 	m.drop()
+	if err := m.runner.prepare(); err != nil {
+		return err
+	}
 	m.size = (tokens + fullBatch - 1) / fullBatch * fullBatch
 	options.Tokens, options.Sequences, options.Pooling = m.size, embedSequences, m.pooling
 	if m.runner.model.Encoder {

@@ -22,7 +22,7 @@ type Info struct {
 	EmbedsOnly bool
 }
 
-// Memory is what a generator holds, in bytes.
+// Memory is what a generator holds on the host, in bytes.
 type Memory struct {
 	// Mapped is the weights that are read from the file, or 0 while parked. Repacked is the
 	// copy of the others, and Cache the KV cache with the compute buffers.
@@ -49,7 +49,7 @@ type Generator struct {
 	embedder  *embedder
 	repacking *repacking
 
-	repacked atomic.Int64
+	repacked, offloaded atomic.Int64
 	// alive is read-locked while a caller's goroutine uses the vocabulary.
 	alive  sync.RWMutex
 	closed bool
@@ -79,7 +79,10 @@ func Open(options Options) (*Generator, error) {
 		options: options, library: library, mapping: files, model: model,
 		gainsByRepacking: model.GainsByRepacking(), lexicon: newLexicon(model.Vocabulary),
 		info:   Info{options.ContextLength, model.Vocabulary.Size(), model.EmbeddingLength, model.Encoder},
-		runner: &runner{model: model, throttle: cpu.NewThrottle(options.Threads)},
+		runner: &runner{model: model},
+	}
+	if g.runner.prepare = g.offload; options.Offload == nil {
+		g.runner.throttle = cpu.NewThrottle(options.Threads)
 	}
 	usualPooling := llama.LLAMA_POOLING_TYPE_LAST
 	if model.Encoder {
@@ -104,6 +107,9 @@ func Open(options Options) (*Generator, error) {
 
 // ready makes the first context, unless there is one.
 func (g *Generator) ready() error {
+	if g.options.Offload != nil {
+		defer g.mapping.release() // what was uploaded is not read again
+	}
 	if g.options.Repack == RepackFirst && g.wantsRepacking() {
 		g.startRepacking(0)
 		<-g.repacking.loaded
@@ -140,6 +146,7 @@ func (g *Generator) free() {
 	g.loop.scheduler.cache.drop()
 	g.embedder.drop()
 	g.dropRepacked()
+	g.dropOffloaded()
 }
 
 // Info describes the model.
@@ -224,7 +231,7 @@ func (g *Generator) Resume() error {
 func (g *Generator) Memory() Memory {
 	m := Memory{Repacked: g.repacked.Load(), Cache: g.runner.bytes.Load() + g.embedder.bytes.Load()}
 	if m.Cache > 0 {
-		m.Mapped = max(0, g.model.Size-m.Repacked)
+		m.Mapped = max(0, g.model.Size-m.Repacked-g.offloaded.Load())
 	}
 	return m
 }

@@ -25,7 +25,7 @@ type Options struct {
 	// CacheTokens is what the KV cache may grow to. Below ContextLength, it lowers that. By
 	// default it is room for MaxSequences full contexts up to 32,768, and at least for one.
 	CacheTokens int
-	// PrefillChunk bounds the prompt tokens that share a step with running streams: 64.
+	// PrefillChunk bounds the prompt tokens that share a step with running streams: 64, or 512 on cards.
 	PrefillChunk int
 	// CacheType is one of llama.CacheTypes.
 	CacheType string
@@ -33,6 +33,8 @@ type Options struct {
 	// encoder and the last token for a decoder.
 	Pooling string
 	Repack  Repack
+	// Offload, if set, runs the model on cards, where nothing is repacked.
+	Offload *llama.Offload
 	// StallAfter is how long one step may take before Stalled says so. 0 is for ever.
 	StallAfter time.Duration
 	// Intact is asked after each step, before its tokens are delivered, so it must be quick.
@@ -83,6 +85,9 @@ func (o Options) complete(trainedLength int) (Options, error) {
 	}
 	o.Threads = min(cmp.Or(o.Threads, cpu.Limit()), 512)
 	o.MaxSequences = cmp.Or(o.MaxSequences, 16)
+	if o.Offload != nil {
+		o.Repack, o.PrefillChunk = RepackNever, cmp.Or(o.PrefillChunk, fullBatch)
+	}
 	o.PrefillChunk = cmp.Or(o.PrefillChunk, 64)
 	o.ContextLength = cmp.Or(o.ContextLength, trainedLength)
 	o.CacheTokens = cmp.Or(o.CacheTokens, max(o.ContextLength, min(o.MaxSequences*o.ContextLength, 32768)))

@@ -15,8 +15,10 @@ type runner struct {
 	*llama.Context
 	model   *llama.Model
 	options llama.ContextOptions
-	// throttle lowers options.Threads while other processes have the cores.
+	// throttle lowers options.Threads while other processes have the cores. It is nil on cards.
 	throttle *cpu.Throttle
+	// prepare is called before model gets a new context, and may replace it.
+	prepare func() error
 
 	bytes atomic.Int64
 	// stepBegan is on the clock of uptime, and 0 between steps.
@@ -29,6 +31,9 @@ func uptime() time.Duration { return time.Since(started) }
 
 func (r *runner) Resize(cells, slots int) error {
 	r.options.Tokens, r.options.Sequences = cells, slots
+	if err := r.prepare(); err != nil {
+		return err
+	}
 	return r.moveTo(r.model)
 }
 
@@ -67,6 +72,9 @@ func (r *runner) Decode(spans []llama.Span) error { return r.decodeIn(r.Context,
 func (r *runner) decodeIn(c *llama.Context, spans []llama.Span) (err error) {
 	r.stepBegan.Store(int64(uptime()))
 	defer r.stepBegan.Store(0)
+	if r.throttle == nil {
+		return c.Decode(spans)
+	}
 	r.throttle.Run(func(threads int) {
 		c.SetThreads(min(threads, r.options.Threads))
 		err = c.Decode(spans)

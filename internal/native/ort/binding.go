@@ -1,0 +1,96 @@
+package ort
+
+import (
+	"context"
+	"slices"
+	"unsafe"
+
+	"neso/internal/tensor"
+)
+
+// A Residence is what a runner needs in order to leave tensors on a card.
+type Residence struct {
+	// Keeps is asked in each run whether an output should stay there. It may not say so of BYTES.
+	Keeps func(output string) bool
+	// Copy duplicates an input on the card, for a graph that returns one as it is.
+	Copy func(*tensor.Tensor) (tensor.Tensor, error)
+}
+
+type binding struct {
+	Residence
+	handle handle
+	memory handle // the card's
+	place  tensor.Place
+}
+
+// Bind ties the runner to s, which it may not outlive. Its inputs may then be on that
+// session's card. A run ends with the card's work for it complete.
+func (r *Runner) Bind(s *Session, residence Residence) error {
+	b := &binding{Residence: residence, memory: r.env.cpuMemory}
+	if s.card != nil {
+		b.memory, b.place = s.card.memory, tensor.Place{Memory: tensor.Device, Device: s.card.ordinal}
+	}
+	if err := r.env.api.call(createIoBinding, s.handle, uintptr(unsafe.Pointer(&b.handle))); err != nil {
+		return err
+	}
+	r.binding = b
+	return nil
+}
+
+// runBound is run through the binding, which alone can say where an output goes.
+func (r *Runner) runBound(ctx context.Context, s *Session, outputs []string) error {
+	a, b := r.env.api, r.binding
+	// A binding would hold the inputs, which are lent, and write the next run into these outputs.
+	defer a.invoke(clearBoundInputs, b.handle)
+	defer a.invoke(clearBoundOutputs, b.handle)
+	for i, value := range r.inputs {
+		if err := a.call(bindInput, b.handle, uintptr(unsafe.Pointer(r.inputNames[i])), value); err != nil {
+			return err
+		}
+	}
+	for i, name := range outputs {
+		memory := r.env.cpuMemory
+		if b.Keeps(name) {
+			memory = b.memory
+		}
+		if err := a.call(bindOutputToDevice, b.handle, uintptr(unsafe.Pointer(r.outputNames[i])), memory); err != nil {
+			return err
+		}
+	}
+	if err := r.run(ctx, s); err != nil {
+		return err
+	}
+	err := a.call(getBoundOutputValues, b.handle, r.env.allocator, uintptr(unsafe.Pointer(&r.address)), uintptr(unsafe.Pointer(&r.size)))
+	if err != nil || r.size == 0 {
+		return err
+	}
+	copy(r.outputs, unsafe.Slice((*handle)(unsafe.Pointer(r.address)), r.size))
+	return a.call(allocatorFree, r.env.allocator, r.address)
+}
+
+func (r *Runner) placeOf(value handle) tensor.Place {
+	if a := r.env.api; r.binding != nil {
+		var memory handle
+		var kind int32
+		if a.call(getTensorMemoryInfo, value, uintptr(unsafe.Pointer(&memory))) == nil {
+			a.invoke(memoryInfoGetDeviceType, memory, uintptr(unsafe.Pointer(&kind)))
+		}
+		if kind == OrtMemoryInfoDeviceType_GPU {
+			return r.binding.place
+		}
+	}
+	return tensor.Place{Memory: tensor.Heap}
+}
+
+// copyInput gives t bytes of its own that equal an input's.
+func (r *Runner) copyInput(t, input *tensor.Tensor) error {
+	if !input.OnDevice() {
+		t.Data = slices.Clone(input.Data)
+		return nil
+	}
+	copied, err := r.binding.Copy(input)
+	if err == nil {
+		t.Data, t.Block = copied.Data, copied.Block
+	}
+	return err
+}
