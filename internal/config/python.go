@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -27,6 +28,14 @@ func (d *Draft) checkRuntime() error {
 		return d.fixf("runtime", fmt.Sprintf("runtime: %q", filepath.Base(runtime)), "runtime %s is a path, where a file's name is expected", infer.Quote(runtime))
 	}
 	return nil
+}
+
+// hasTorchModule reports whether the model is in the form that Triton's Python runtime for
+// PyTorch takes: a class in model.py, for which model.pt holds only the weights.
+func (d *Draft) hasTorchModule() bool {
+	const file = "model.py"
+	versions, _, _ := repository.Versions(d.dir) // an error is reported when they are loaded
+	return d.cfg.GetRuntime() == file && slices.ContainsFunc(versions, func(v int64) bool { return slices.Contains(d.filesOf(v), file) })
 }
 
 // amend returns the draft as a model's own code has completed it. Like Triton, it

@@ -40,3 +40,7 @@ func keepsContract(t *testing.T, script, file string) {
 func TestTensorFlowKeepsTheContract(t *testing.T) {
 	keepsContract(t, "contract_tensorflow.py", "model.graphdef")
 }
+
+func TestPyTorchKeepsTheContract(t *testing.T) {
+	keepsContract(t, "contract_pytorch.py", "model.pt")
+}
