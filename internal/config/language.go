@@ -62,7 +62,8 @@ func (d *Draft) fitSelfBatching(desc Description, opts Options) (*Draft, error) 
 			cfg.Output = append(cfg.Output, &pb.ModelOutput{Name: spec.Name})
 		}
 	}
-	if !d.has("model_transaction_policy.decoupled") {
+	amended := cfg.GetModelTransactionPolicy() != nil && !d.has("model_transaction_policy")
+	if !d.has("model_transaction_policy.decoupled") && !amended {
 		cfg.ModelTransactionPolicy = &pb.ModelTransactionPolicy{Decoupled: true}
 	}
 	return &fitted, nil

@@ -68,6 +68,22 @@ func completeSelfBatching(t *testing.T, text string, opts Options) (*pb.ModelCon
 	}, opts)
 }
 
+func TestASelfBatchingModelMayAskNotToBeDecoupled(t *testing.T) {
+	d, err := parse("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	cfg, _, err := d.Complete(Description{
+		SelfBatching: true, Amended: `{"model_transaction_policy": {"decoupled": false}}`,
+		Inputs:  []TensorSpec{{Name: "text", Type: tensor.Bytes, Shape: tensor.Shape{1}}},
+		Outputs: []TensorSpec{{Name: "out", Type: tensor.Bytes, Shape: tensor.Shape{-1}}},
+	}, defaults)
+	if err != nil {
+		t.Fatal(err)
+	}
+	checkEqual(t, cfg.GetModelTransactionPolicy().GetDecoupled(), false)
+}
+
 func TestCompleteASelfBatchingModel(t *testing.T) {
 	const text = `input { name: "text" data_type: TYPE_STRING dims: 1 } `
 	const out = `output { name: "out" data_type: TYPE_STRING dims: -1 } `

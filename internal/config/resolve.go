@@ -193,7 +193,7 @@ func (d *Draft) resolveByName() error {
 		d.cfg.Backend, d.cfg.DefaultModelFilename = backend, "model."+backend
 		return nil
 	}
-	if d.recognizeForest(versions) {
+	if d.recognizeForest(versions) || d.recognizeEngine(versions) {
 		return nil
 	}
 	newest := versions[len(versions)-1]
@@ -216,8 +216,10 @@ func (d *Draft) resolveOtherBackend() error {
 	}
 	switch {
 	case cfg.GetDefaultModelFilename() != "":
-	case backend == "vllm":
-		cfg.DefaultModelFilename = "model.json"
+	case backend == vLLMBackend:
+		cfg.DefaultModelFilename = vLLMFile
+	case backend == tensorRTLLMBackend:
+		return d.resolveTensorRTLLM()
 	case backend == forestBackend:
 		modelType := cfg.GetParameters()["model_type"].GetStringValue()
 		if cfg.DefaultModelFilename = forestFiles[modelType]; cfg.GetDefaultModelFilename() == "" {

@@ -43,7 +43,7 @@ func TestResolve(t *testing.T) {
 		{"m", `backend: "python" platform: "own"`, "1/model.py", "python own model.py"},
 		{"m", `backend: "vllm"`, "1/model.json", "vllm  model.json"},
 		{"m", `backend: "fil" parameters { key: "model_type" value { string_value: "lightgbm" } }`, "1/model.txt", "fil  model.txt"},
-		{"m", `backend: "tensorrtllm"`, "1/rank0.engine", "tensorrtllm  "},
+		{"m", `backend: "dali"`, "1/pipeline.bin", "dali  "},
 		{"m.identity", "", "1/model.identity", "identity  model.identity"},
 	} {
 		t.Run(c.file, func(t *testing.T) {

@@ -1,0 +1,68 @@
+package config
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"neso/internal/repository"
+)
+
+// The backends whose model file holds an engine's arguments, and those files.
+const (
+	vLLMBackend, vLLMFile               = "vllm", "model.json"
+	tensorRTLLMBackend, tensorRTLLMFile = "tensorrtllm", "model.yaml"
+)
+
+// maxArgumentsSize keeps a large model.json of another framework from being read.
+const maxArgumentsSize = 1 << 20
+
+var yamlModelKey = regexp.MustCompile(`(?m)^["']?model["']? *: *[^\s#{\[]`)
+
+// recognizeEngine comes after every other way to tell a backend. Other frameworks use the
+// same names, and a wrong guess would install gigabytes, so the file has to name a model.
+func (d *Draft) recognizeEngine(versions []int64) bool {
+	for _, version := range slices.Backward(versions) {
+		var arguments map[string]any
+		_ = json.Unmarshal(d.readArguments(version, vLLMFile), &arguments) // then it names none
+		if _, ok := arguments["model"].(string); ok {
+			d.cfg.Backend, d.cfg.DefaultModelFilename = vLLMBackend, vLLMFile
+			return true
+		}
+		if yamlModelKey.Match(d.readArguments(version, tensorRTLLMFile)) {
+			d.cfg.Backend, d.cfg.DefaultModelFilename = tensorRTLLMBackend, tensorRTLLMFile
+			return true
+		}
+	}
+	return false
+}
+
+func (d *Draft) readArguments(version int64, file string) []byte {
+	path := filepath.Join(d.versionDir(version), file)
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxArgumentsSize {
+		return nil
+	}
+	data, _ := os.ReadFile(path) // a file that cannot be read holds nothing to recognize
+	return []byte(strings.TrimPrefix(string(data), "\uFEFF"))
+}
+
+// resolveTensorRTLLM refuses the layout of Triton's C++ backend, which has the same name.
+func (d *Draft) resolveTensorRTLLM() error {
+	versions, _, _ := repository.Versions(d.dir) // reported when they are listed for loading
+	var names []string
+	for _, version := range versions {
+		names = append(names, d.filesOf(version)...)
+	}
+	_, hasPath := d.cfg.GetParameters()["gpt_model_path"]
+	hasEngine := slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == ".engine" })
+	if hasPath || hasEngine && !slices.Contains(names, tensorRTLLMFile) {
+		return d.errorf("backend", "this is the layout of TensorRT-LLM's C++ backend, whose prebuilt engines Neso does not run; "+
+			"put a %s with the line 'model: CHECKPOINT' in the version's folder, and keep only the backend's line in %s. "+
+			"That model takes text, so it also replaces preprocessing, postprocessing and their ensemble", tensorRTLLMFile, repository.ConfigFile)
+	}
+	d.cfg.DefaultModelFilename = tensorRTLLMFile
+	return nil
+}
