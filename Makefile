@@ -72,7 +72,7 @@ test-go: runtime $(VENV)/.installed $(HEADERS)/.installed $(CUDA_HEADERS)/.insta
 test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS)
 
-test-e2e: runtime $(VENV)/.installed $(TRITON) $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(TRITON) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest $(ARGS)
 
 # Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.

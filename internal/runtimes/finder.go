@@ -117,6 +117,9 @@ func (f *Finder) status(r release) (Status, error) {
 		library, err := ownLibrary(r.name, own)
 		return Status{Name: r.name, State: Own, Library: library}, err
 	}
+	if _, exists := r.wheels[hostPlatform]; !exists && r.source == nil {
+		return Status{Name: r.name, Version: r.version, State: NotInstalled}, nil
+	}
 	s, err := f.slot(r)
 	if err != nil {
 		return Status{}, err

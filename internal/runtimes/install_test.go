@@ -196,8 +196,14 @@ func TestCatalogCoversBothTargets(t *testing.T) {
 				pins = append(pins, r.source.pin(r.version))
 				continue
 			}
+			if r.name == onnxRuntimeGPU.name && platform != "linux/amd64" {
+				continue // its makers publish no other
+			}
 			pins = append(pins, r.wheels[platform].pin(r.name, r.version))
-			if r.wheels[platform].librarySize == 0 {
+			for _, c := range r.companions {
+				pins = append(pins, c.pin(c.project, c.version))
+			}
+			if r.wheels[platform].librarySize == 0 && r.companions == nil {
 				t.Errorf("%s has no library size for %s", r, platform)
 			}
 		}

@@ -197,3 +197,13 @@ func TestTextThatNoTokenSpellsIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestBuffersOnCardsAreCountedApart(t *testing.T) {
+	var log transcript
+	for name, size := range map[string]int{"CPU_Mapped": 1, "CPU_REPACK": 2, "CUDA_Host": 4, "CUDA0": 8, "Meta(CUDA0,CUDA1)": 16} {
+		log.notes = append(log.notes, fmt.Sprintf("load_tensors: %12s model buffer size = %5d.00 MiB", name, size))
+	}
+	if onHost, onCards := log.allocated(); onHost != 6<<20 || onCards != 24<<20 {
+		t.Errorf("got %d on the host and %d on cards", onHost, onCards)
+	}
+}
