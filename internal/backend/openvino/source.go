@@ -115,6 +115,8 @@ func (s *source) advise(err error) string {
 		return fmt.Sprintf("put the whole of the %s that was saved with it beside it", filepath.Base(s.weightsPath()))
 	case strings.Contains(message, "No conversion rule"), strings.Contains(message, "unsupported opset"):
 		return "name the library that has the operation in the parameter " + ExtensionParameter + ", or export without it"
+	case strings.Contains(message, "dynamic rank"):
+		return "give each input's dims in the configuration, and set the parameter RESHAPE_IO_LAYERS to YES"
 	default:
 		return "copy or export it again"
 	}
