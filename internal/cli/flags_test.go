@@ -206,7 +206,7 @@ func TestFlagsWithoutEffectWarn(t *testing.T) {
 		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9 --grpc-infer-response-compression-level=high
 		--grpc-http2-max-pings-without-data=2 --grpc-http2-max-ping-strikes=0
 		--metrics-config=summary_latencies=true --trace-config=level=TIMESTAMPS --repoagent-directory=d
-		--cache-directory=d --backend-config=tensorflow,version=2 --cache-config=local,size=9 --rate-limit=execution_count
+		--cache-directory=d --backend-config=dali,plugin_libs=a --cache-config=local,size=9 --rate-limit=execution_count
 		--rate-limit-resource=R1:4 --pinned-memory-pool-byte-size=9 --cuda-memory-pool-byte-size=0:9 --cuda-virtual-address-size=0:9
 		--buffer-manager-thread-count=1 --host-policy=a,numa-node=0 --model-load-gpu-limit=0:0.5
 		--enable-peer-access=true --sagemaker-port=8080 --sagemaker-thread-count=8 --sagemaker-safe-port-range=1-2 --vertex-ai-port=8080

@@ -108,7 +108,9 @@ def _inputs_of(config: dict[str, Any]) -> Iterator[tuple[str, str]]:
     sequences = config.get("sequence_batching", {})
     for control_input in sequences.get("control_input", ()):
         for control in control_input["control"]:
-            kinds = (kind for kind in ("int32", "fp32", "bool") if control.get(f"{kind}_false_true"))
+            kinds = (
+                kind for kind in ("int32", "fp32", "bool") if control.get(f"{kind}_false_true")
+            )
             yield control_input["name"], next(kinds, "").upper() or _wire_type(control["data_type"])
     for state in sequences.get("state", ()):
         yield state["input_name"], _wire_type(state["data_type"])

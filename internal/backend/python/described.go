@@ -31,6 +31,8 @@ type described struct {
 	Merged          bool
 	// These are what it honours.
 	Parameters, Settings, Fields []string
+
+	defaultMaxBatchSize *int32 // the flag's
 }
 
 type describedTensor struct {
@@ -51,6 +53,7 @@ func (d *described) fill(out *config.Description) (err error) {
 	*out = config.Description{
 		ComputeBound: d.Merged, SelfBatching: d.SelfBatching, Amended: d.Amended, Language: (*llm.Traits)(d.Language),
 		GPU: d.GPU, WhyNoGPU: d.WhyNoGPU, SpansGPUs: d.SpansGPUs, DeviceTensors: d.DeviceTensors, Honours: d.Fields,
+		DefaultMaxBatchSize: d.defaultMaxBatchSize,
 	}
 	if out.Inputs, err = tensorSpecs(d.Inputs); err == nil {
 		out.Outputs, err = tensorSpecs(d.Outputs)

@@ -88,11 +88,10 @@ func (m *model) describe(ctx context.Context) error {
 	case d := <-answered:
 		m.warnOfUnknown(d)
 		m.hosting.merged = d.Merged
-		err := d.fill(&m.description)
 		if size, err := strconv.ParseInt(m.backend.opts.Settings[m.hosting.Name][defaultMaxBatchSize], 10, 32); err == nil {
-			m.description.DefaultMaxBatchSize = new(int32(size))
+			d.defaultMaxBatchSize = new(int32(size))
 		}
-		return err
+		return d.fill(&m.description)
 	case <-p.done:
 		return errors.Join(ctx.Err(), p.err)
 	}

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from neso import _host, _snapshot
 from neso._config import ModelConfig
-from neso._datatypes import Array as Array  # noqa: PLC0414 - exported
+from neso._datatypes import Array as Array
 
 _TRUE = ("true", "on", "yes", "1")
 
@@ -143,8 +143,7 @@ class _Hosted:
     # What the backend honours. The server warns of any other that a model or a flag sets.
     PARAMETERS: ClassVar[frozenset[str]] = frozenset()
     SETTINGS: ClassVar[frozenset[str]] = frozenset()
-    # Of optimization.graph, optimization.cuda, optimization.execution_accelerators and
-    # model_operations.
+    # Fields of the configuration, such as optimization.graph and model_operations.
     FIELDS: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, model: Model) -> None:
@@ -172,7 +171,7 @@ class Framework(_Hosted, ABC):
         with __dlpack__, on the host or a card.
         """
 
-    def close(self) -> None:  # noqa: B027 - optional
+    def close(self) -> None:
         """The process ends after this, so only what would outlive it needs freeing."""
 
 

@@ -15,9 +15,15 @@ from tensorflow.core.protobuf import saved_model_pb2
 from neso.frameworks import BadModelError, Model, TensorSpec
 
 _TYPES = {
-    **{f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{
+        f"{kind}{bits}": f"{kind.upper()}{bits}"
+        for kind in ("int", "uint")
+        for bits in (8, 16, 32, 64)
+    },
     **{f"float{bits}": f"FP{bits}" for bits in (16, 32, 64)},
-    **{"bool": "BOOL", "bfloat16": "BF16", "string": "BYTES"},
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    "string": "BYTES",
 }
 _DEFAULT_SIGNATURE = "serving_default"
 _NODE_TRAIL = re.compile(r"\s*\[\[.*?\]\]|\{\{function_node .*?\}\}\s*")
@@ -56,7 +62,10 @@ def _servable(model: Model, outputs: Iterable[Port]) -> dict[str, Port]:
 def _named_inputs(model: Model) -> list[str]:
     config, sequences = model.config, model.config.get("sequence_batching", {})
     return [
-        *(t.get("name", "") for t in (*config.get("input", ()), *sequences.get("control_input", ()))),
+        *(
+            t.get("name", "")
+            for t in (*config.get("input", ()), *sequences.get("control_input", ()))
+        ),
         *(state.get("input_name", "") for state in sequences.get("state", ())),
         *(name for made in config.get("batch_input", ()) for name in made.get("target_name", ())),
     ]
@@ -105,7 +114,9 @@ class SavedModel:
 
     def __init__(self, model: Model) -> None:
         self._folder = model.file
-        self._tags = [tag.strip() for tag in (model.parameters.get("TF_GRAPH_TAG") or "serve").split(",")]
+        self._tags = [
+            tag.strip() for tag in (model.parameters.get("TF_GRAPH_TAG") or "serve").split(",")
+        ]
         graph = self._find_graph()
         signature = self._find_signature(model, graph.signature_def)
         defaulted = {n.name for n in graph.graph_def.node if n.op == "PlaceholderWithDefault"}

@@ -12,6 +12,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/config"
+	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/runtimes"
 )
@@ -84,9 +85,26 @@ func shared(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, fra
 		spec.Log.Warn("running on --python, as --offline forbids installing the model's requirements; if it has them, set --python-requirements=false", "file", file)
 	}
 	if framework != nil {
-		return finder.FrameworkPython(ctx, framework, config.GPUWishOf(spec.Config) == config.GPURequired)
+		return managed(ctx, finder, spec, framework)
 	}
 	return finder.DefaultPython(ctx)
+}
+
+// managed spares a machine without a card the download of a framework that needs one.
+func managed(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, framework *runtimes.Framework) (string, error) {
+	needsGPU := config.GPUWishOf(spec.Config) == config.GPURequired
+	if framework.CPU.Requirements == nil && !finder.Offline {
+		asItIs := *finder
+		asItIs.Offline = true
+		if python, err := asItIs.FrameworkPython(ctx, framework, needsGPU); !errors.Is(err, runtimes.ErrOffline) {
+			return python, err
+		}
+		if cards, why := gpu.Devices(); len(cards) == 0 {
+			return "", infer.Errorf(infer.Unsupported, "the %s runtime needs an NVIDIA GPU, so it was not installed: %w; serve the model on a machine that has one, or name a Python that can run it here with --python",
+				framework.Name, why)
+		}
+	}
+	return finder.FrameworkPython(ctx, framework, needsGPU)
 }
 
 // exists is true of a dangling link too, which is better reported than passed over.
