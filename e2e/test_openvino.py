@@ -102,10 +102,14 @@ def shout(strings):
     return ops.string_tensor_pack(begins, ends, ops.subtract(letters, np.uint8(32)))
 
 
-def running_total(x):
+def running_total():
+    x = ops.parameter([1], np.float32)
     variable = ops.read_value(np.zeros(1, np.float32), "total")
     total = ops.add(variable, x)
-    return ov.Model([ops.result(total)], [ops.assign(total, "total")], [x])
+    model = ov.Model([ops.result(total)], [ops.assign(total, "total")], [x])
+    model.input().tensor.set_names({"INPUT0"})
+    model.output().tensor.set_names({"OUTPUT0"})
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +121,7 @@ def repository(tmp_path_factory):
     save(path, "strings", graph([-1], shout, ov.Type.string))
     save(path, "bf16", graph([-1, 2], ops.negative, ov.Type.bf16))
     save(path, "scalar", graph([], ops.negative))
-    save(path, "ragged", graph([-1], lambda x: ops.non_zero(x)), "max_batch_size: 0")
+    save(path, "ragged", graph([-1], ops.non_zero), "max_batch_size: 0")
     save(path, "add_sub", models.add_sub(shape=(-1, -1)))
     save(path, "static", dense(1))
     save(path, "rebatched", dense(1), "max_batch_size: 8")
@@ -316,6 +320,16 @@ def test_a_cancelled_request_stops_its_run(serve, tmp_path):
     assert ask(2, 30).tolist() == [0, 0]
 
 
+def test_a_stateful_model_serves_a_sequence(serve, tmp_path):
+    save(tmp_path, "m", running_total(), "sequence_batching {}")
+    server = serve(tmp_path, "--snapshots=false")
+    step = grpcclient.InferInput("INPUT0", [1], "FP32")
+    step.set_data_from_numpy(np.array([2], np.float32))
+    with grpcclient.InferenceServerClient(server.grpc) as client:
+        results = [client.infer("m", [step], sequence_id=1, sequence_start=not i) for i in range(3)]
+    assert [result.as_numpy("OUTPUT0").item() for result in results] == [2, 4, 6]
+
+
 def test_bad_files_are_refused_with_a_fix(serve, tmp_path):
     os.truncate(save(tmp_path, "half_graph", models.tiny()), 900)
     os.truncate(save(tmp_path, "half_weights", models.tiny()).with_suffix(".bin"), 100)
@@ -326,7 +340,7 @@ def test_bad_files_are_refused_with_a_fix(serve, tmp_path):
     tflite = BACKEND + 'default_model_filename: "model.tflite"'
     path = save(tmp_path, "tflite", dense(1), tflite)
     path.rename(path.with_suffix(".tflite"))
-    save(tmp_path, "stateful", running_total(ops.parameter([1], np.float32)))
+    save(tmp_path, "stateful", running_total())
     save(tmp_path, "unbatchable", pairs(), "max_batch_size: 8")
     save(tmp_path, "shapeless", graph(ov.PartialShape.dynamic(), ops.negative))
     save(tmp_path, "device", dense(1), parameter("TARGET_DEVICE", "NPU"))

@@ -3,6 +3,7 @@ package openvino
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 
 	"neso/internal/backend"
@@ -106,7 +107,7 @@ func (m *model) describe(spec backend.Spec) error {
 	if precision != m.settings.precision() {
 		spec.Log.Warn("a parameter has no effect: this processor has no BF16 arithmetic", "parameter", "HINT_BF16")
 	}
-	if m.Ports.Rows > 0 && !m.settings.pad {
+	if m.Ports.Rows > 1 && !m.settings.pad {
 		spec.Log.Warn("the model takes only full batches; set the parameter ENABLE_BATCH_PADDING to YES to fill smaller ones", "rows", m.Ports.Rows)
 	}
 	spec.Log.Debug("compiled", "streams", settled["NUM_STREAMS"], "threads", settled["INFERENCE_NUM_THREADS"], "precision", precision)
@@ -144,8 +145,8 @@ func (m *model) newRequest() (*ov.Request, error) {
 }
 
 func (m *model) Close() error {
-	for i := len(m.cleanups) - 1; i >= 0; i-- {
-		m.cleanups[i]()
+	for _, cleanup := range slices.Backward(m.cleanups) {
+		cleanup()
 	}
 	m.cleanups = nil
 	libc.TrimHeapSoon()
