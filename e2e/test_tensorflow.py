@@ -147,7 +147,7 @@ def send_many(server, count, callers=20):
     tensor = {"name": "INPUT0", "datatype": "INT64", "shape": [1, 1], "data": [-1]}
     body = json.dumps({"inputs": [tensor]})
     request = "POST /v2/models/m/infer HTTP/1.1\r\nHost: localhost\r\n"
-        f"Content-Length: {len(body)}\r\n\r\n"
+    request += f"Content-Length: {len(body)}\r\n\r\n"
     address = server.http.rsplit(":", 1)
     with ExitStack() as held:
         sockets = [

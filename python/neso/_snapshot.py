@@ -134,7 +134,7 @@ def _failure(error: Exception) -> dict[str, object]:
     }
 
 
-def _defining_file(build: Callable[[], object]) -> str:
+def _defining_file(build: Callable[..., object]) -> str:
     """A Python-based backend's code lies outside the model's folder, and counts too."""
     with contextlib.suppress(TypeError):
         path = Path(inspect.getfile(getattr(build, "func", build)))  # func is a partial's
