@@ -20,15 +20,16 @@ const (
 // maxArgumentsSize keeps a large model.json of another framework from being read.
 const maxArgumentsSize = 1 << 20
 
-var yamlModelKey = regexp.MustCompile(`(?m)^["']?model["']? *: *[^\s#{\[]`)
+var (
+	jsonModelKey = regexp.MustCompile(`^\s*\{\s*"model"\s*:\s*"`)
+	yamlModelKey = regexp.MustCompile(`(?m)^["']?model["']? *: *[^\s#{\[]`)
+)
 
 // recognizeEngine comes after every other way to tell a backend. Other frameworks use the
 // same names, and a wrong guess would install gigabytes, so the file has to name a model.
 func (d *Draft) recognizeEngine(versions []int64) bool {
 	for _, version := range slices.Backward(versions) {
-		var arguments map[string]any
-		_ = json.Unmarshal(d.readArguments(version, vLLMFile), &arguments) // then it names none
-		if _, ok := arguments["model"].(string); ok {
+		if namesModelInJSON(d.readArguments(version, vLLMFile)) {
 			d.cfg.Backend, d.cfg.DefaultModelFilename = vLLMBackend, vLLMFile
 			return true
 		}
@@ -38,6 +39,16 @@ func (d *Draft) recognizeEngine(versions []int64) bool {
 		}
 	}
 	return false
+}
+
+// namesModelInJSON judges a malformed file by its start, so that its backend can say what is wrong.
+func namesModelInJSON(data []byte) bool {
+	var arguments map[string]any
+	if json.Unmarshal(data, &arguments) != nil {
+		return jsonModelKey.Match(data)
+	}
+	_, ok := arguments["model"].(string)
+	return ok
 }
 
 func (d *Draft) readArguments(version int64, file string) []byte {

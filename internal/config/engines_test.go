@@ -11,6 +11,7 @@ func TestResolveAnEngine(t *testing.T) {
 	}{
 		"vLLM":             {map[string]string{"1/model.json": json}, "vllm model.json"},
 		"a BOM":            {map[string]string{"1/model.json": "\uFEFF" + json}, "vllm model.json"},
+		"a stray comma":    {map[string]string{"1/model.json": `{"model": "org/name",}`}, "vllm model.json"},
 		"TensorRT-LLM":     {map[string]string{"1/model.yaml": yaml}, "tensorrtllm model.yaml"},
 		"another's JSON":   {map[string]string{"1/model.json": `{"model": {"layers": 2}}`}, unknown},
 		"another's YAML":   {map[string]string{"1/model.yaml": "model:\n  layers: 2\n"}, unknown},
