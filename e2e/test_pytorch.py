@@ -1,12 +1,13 @@
 """The pytorch backend, on files that torch saved and against torch's own predictions."""
 
+import functools
 import itertools
 import json
 import os
 import re
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,7 @@ TYPES = {
     "FP64": torch.float64,
 }
 ONE = torch.ones(1, 1)
+NO_CARDS = {"CUDA_VISIBLE_DEVICES": ""}
 # Full batches form, or nothing runs for a second.
 BATCH_OF_4 = "dynamic_batching { preferred_batch_size: 4 max_queue_delay_microseconds: 1000000 }"
 
@@ -149,25 +151,31 @@ def descendants(pid):
             yield from descendants(child)
 
 
-def start(serve, repository, *flags):
-    flags = (python_probe.OWN_PYTHON, "--model-control-mode=explicit", *flags)
-    return Rig(serve(repository, *flags), repository)
-
-
 @pytest.fixture(scope="module")
 def shared_rig(serve_module, tmp_path_factory):
-    rig = start(serve_module, tmp_path_factory.mktemp("models"))
-    with rig.client:
-        yield rig
+    """shared_rig(has_cards) is one of two servers, each started when it is first needed."""
+
+    @functools.cache
+    def start(has_cards):
+        repository = tmp_path_factory.mktemp("models")
+        flags = (python_probe.OWN_PYTHON, "--model-control-mode=explicit")
+        server = serve_module(repository, *flags, env=None if has_cards else NO_CARDS)
+        rig = Rig(server, repository)
+        clients.enter_context(rig.client)
+        return rig
+
+    with ExitStack() as clients:
+        yield start
 
 
 @pytest.fixture
-def rig(shared_rig):
+def rig(shared_rig, request):
+    rig = shared_rig(request.node.get_closest_marker("gpu") is not None)
     torch.manual_seed(0)
     with torch.no_grad():
-        yield shared_rig
-    while shared_rig.loaded:
-        shared_rig.client.unload_model(shared_rig.loaded.pop())
+        yield rig
+    while rig.loaded:
+        rig.client.unload_model(rig.loaded.pop())
 
 
 def close(got, want):
@@ -379,6 +387,8 @@ def test_pt2_binds_by_path_or_ordinal(rig, keyworded, form, names):
 
 def test_a_package_completes_its_config_and_maps_its_library(rig, keyworded):
     content, run = keyworded["compiled"]
+    # Buffers are watched for changes during the trial runs, and these are read-only.
+    content = saved.edited(content, "wrapper.cpp", lambda t: t.replace(b"::Parameter", b"::Buffer"))
     name = rig.add(content, "instance_group { count: 2 }", "model.pt2")
     config = rig.config(name)
     assert config["max_batch_size"] == 4
@@ -704,7 +714,7 @@ def test_pytorch_joins_onnx_and_python_on_a_running_server(serve, tmp_path):
     onnx_file = models.write(tmp_path, "middle", models.tiny(), "max_batch_size: 8")
     python_probe.write(tmp_path, "last", NEGATE, declare("x", "y"))
     flags = ("--model-control-mode=poll", "--repository-poll-secs=1", "--snapshots=false")
-    rig = Rig(serve(tmp_path, f"--python={sys.executable}", *flags), tmp_path)
+    rig = Rig(serve(tmp_path, python_probe.OWN_PYTHON, *flags, env=NO_CARDS), tmp_path)
     steps = [("first", "input", "IN", "y", "a"), ("middle", "INPUT0", "a", "OUTPUT0", "b")]
     scheduling = " ".join(
         f'step {{ model_name: "{model}" model_version: -1'

@@ -38,7 +38,7 @@ func TestResolve(t *testing.T) {
 		{"m", "", "1/model.xml", "openvino  model.xml"},
 		{"m", `backend: "pytorch"`, "1/model.pt", "pytorch pytorch_libtorch model.pt"},
 		{"m", `platform: "torch_aoti"`, "1/model.pt2", "pytorch torch_aoti model.pt2"},
-		{"m", `backend: "pytorch" runtime: "model.py"`, "1/model.pt 1/model.py", "pytorch pytorch_libtorch model.py"},
+		{"m", `backend: "pytorch" runtime: "model.py"`, "1/model.py", "pytorch pytorch_libtorch model.py"},
 		{"m", `backend: "pytorch" runtime: "model.py"`, "1/model.pt", "pytorch pytorch_libtorch model.pt"},
 		{"m", `backend: "python" platform: "own"`, "1/model.py", "python own model.py"},
 		{"m", `backend: "vllm"`, "1/model.json", "vllm  model.json"},

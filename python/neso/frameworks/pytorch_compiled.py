@@ -86,17 +86,34 @@ class Compiled(Program):
                 ports[index] = Port(ports[index].names, DTYPES[types[name].removeprefix("TYPE_")])
             return ports
         if self._device_type != "cpu" or not self._wrapper.has_plain_sizes():
-            raise BadModelError(
-                f"{self.model.file.name} does not record its outputs, and cannot be tried out to"
-                " find them; declare each in config.pbtxt, as in:"
-                ' output { name: "OUTPUT__0" data_type: TYPE_FP32 dims: [ -1 ] }'
-            )
-        self._cpu_runner = self._runner(torch.device("cpu"))
-        small, large = (self._cpu_runner.run(self._wrapper.samples(scale)) for scale in (1, 2))
+            raise self._undeclared_outputs()
+        small, large = self._try_out()
         return [
             port if one is None else Port(port.names, one.dtype, self._shape(one.shape, two.shape))
             for port, one, two in zip(ports, small, large, strict=True)
         ]
+
+    def _try_out(self) -> list[list[Any]]:
+        """Runs two sizes of sample, and undoes what they do to the model's state."""
+        runner = self._cpu_runner = self._runner(torch.device("cpu"))
+        constants = runner.extract_constants_map(False) if self._wrapper.buffers else {}
+        before = {n: constants[n].clone() for n in self._wrapper.buffers if n in constants}
+        try:
+            results = [runner.run(self._wrapper.samples(scale)) for scale in (1, 2)]
+        except RuntimeError:
+            raise self._undeclared_outputs() from None
+        for name, value in before.items():
+            # One that never changes may lie in read-only memory.
+            if not torch.allclose(constants[name], value, 0, 0, equal_nan=True):
+                constants[name].copy_(value)
+        return results
+
+    def _undeclared_outputs(self) -> BadModelError:
+        return BadModelError(
+            f"{self.model.file.name} does not record its outputs, and cannot be tried out to"
+            " find them; declare each in config.pbtxt, as in:"
+            ' output { name: "OUTPUT__0" data_type: TYPE_FP32 dims: [ -1 ] }'
+        )
 
     def _shape(self, small: Sequence[int], large: Sequence[int]) -> list[int | Dynamic]:
         is_settled = self._wrapper.varies_only_by_rows()

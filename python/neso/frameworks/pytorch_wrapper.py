@@ -29,6 +29,7 @@ class Wrapper:
         self.in_spec = self._last(r'in_spec_ = R"\((.*)\)";')
         self.out_spec = self._last(r'out_spec_ = R"\((.*)\)";')
         self.has_weights = not re.search(r"std::move\(cubin_dir\),\s*false\)", source)
+        self.buffers = re.findall(r'::Buffer\);[^"]*original_fqn = "([^"]*)"', source)
         checks = re.findall(r"static void check_input_\d+\((.*?)\n}\n", source, re.DOTALL)
         self.inputs = [self._expected(check) for check in checks]
 
