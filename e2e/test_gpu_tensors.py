@@ -142,7 +142,7 @@ def test_a_card_that_cannot_share_still_serves(pair, serve, simulated_gpus):
 
 @pytest.mark.gpu
 def test_pytorch_steps_batch_and_pass_tensors_on_the_card(pair, serve):
-    import torch  # noqa: PLC0415 - slow to import, and only this test needs it
+    import torch  # slow to import, and only this test needs it
 
     (pair / "traced" / "1").mkdir(parents=True)
     torch.jit.trace(lambda x: x * 2 + 1, torch.ones(1, 1)).save(str(pair / "traced/1/model.pt"))

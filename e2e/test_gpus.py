@@ -83,7 +83,7 @@ def test_a_repository_for_the_cpu_does_not_start_the_driver(root, serve, simulat
 def test_an_onnx_model_keeps_serving_where_there_is_only_the_cpu_runtime(
     root, serve, simulated_gpus
 ):
-    from e2e import models  # noqa: PLC0415 - the tests for real cards can do without ONNX
+    from e2e import models  # the tests for real cards can do without ONNX
 
     models.write(root, "m", models.slow())
     server = serve(root, "--offline", env=simulated_gpus().env)

@@ -154,7 +154,7 @@ func (c *completion) completeInstanceGroups(opts Options) error {
 		}
 		anyActive = anyActive || !group.GetPassive()
 	}
-	if c.desc.SelfBatching && total > len(copies) {
+	if c.desc.SelfBatching && c.cfg.GetBackend() == llamaCPP.backend && total > len(copies) {
 		c.warnf("instance_group", "%d instances do no more than one, as all feed the same running batch; remove instance_group, and size that batch with the parameter max_sequences", total)
 	}
 	if !anyActive {

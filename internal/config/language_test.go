@@ -61,6 +61,7 @@ func completeSelfBatching(t *testing.T, text string, opts Options) (*pb.ModelCon
 	if err != nil {
 		t.Fatal(err)
 	}
+	d.cfg.Backend = llamaCPP.backend
 	return d.Complete(Description{
 		SelfBatching: true,
 		Inputs:       []TensorSpec{{Name: "text", Type: tensor.Bytes, Shape: tensor.Shape{1}}, {Name: "stream", Type: tensor.Bool, Shape: tensor.Shape{1}, Optional: true}},

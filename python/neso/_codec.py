@@ -60,7 +60,7 @@ class Codec:
         extras = json.loads(body[at : at + extras_size]) if extras_size else None
         at = (at + extras_size + 7) & -8
 
-        tensors = []
+        tensors: list[Tensor] = []
         for name, kind, shape in described:
             size, segment = U64_PAIR.unpack_from(body, record)
             record += 16
