@@ -61,7 +61,6 @@ func completeSelfBatching(t *testing.T, text string, opts Options) (*pb.ModelCon
 	if err != nil {
 		t.Fatal(err)
 	}
-	d.cfg.Backend = llamaCPP.backend
 	return d.Complete(Description{
 		SelfBatching: true,
 		Inputs:       []TensorSpec{{Name: "text", Type: tensor.Bytes, Shape: tensor.Shape{1}}, {Name: "stream", Type: tensor.Bool, Shape: tensor.Shape{1}, Optional: true}},
@@ -119,8 +118,8 @@ func TestWhatContradictsASelfBatchingModel(t *testing.T) {
 		checkContains(t, err, want)
 	}
 	for text, want := range map[string]string{
-		"dynamic_batching { }":        "c:1: dynamic_batching has no effect",
-		"instance_group { count: 2 }": "c:1: 2 instances do no more than one",
+		"dynamic_batching { }":                            "c:1: dynamic_batching has no effect",
+		`backend: "llamacpp" instance_group { count: 2 }`: "c:1: 2 instances do no more than one",
 	} {
 		if _, warnings, err := completeSelfBatching(t, text, defaults); err != nil || len(warnings) != 1 || !strings.Contains(fmt.Sprint(warnings), want) {
 			t.Errorf("%s: got %q, %v", text, warnings, err)
