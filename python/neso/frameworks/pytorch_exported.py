@@ -145,7 +145,7 @@ class Exported(Program):
     def _unpickle(self, record: str, device: torch.device | None) -> Any:
         pickled = self._archive.read(record)
         if "/custom_obj_" in record:  # a C++ class, which TorchScript's own reader rebuilds
-            return torch._C._pickle_load_obj(pickled)  # type: ignore[attr-defined]
+            return torch._C._pickle_load_obj(pickled)
         try:
             return torch.load(io.BytesIO(pickled), map_location=device, weights_only=True)
         except Exception:
@@ -181,7 +181,7 @@ def _dtype(number: int) -> torch.dtype:
         return _DTYPES[number]
     from torch._export.serde.serialize import deserialize_scalar_type  # takes seconds
 
-    return deserialize_scalar_type(number)
+    return deserialize_scalar_type(number)  # type: ignore[arg-type]
 
 
 def _device(meta: Json) -> torch.device:
