@@ -172,3 +172,34 @@ def test_pytorch_steps_batch_and_pass_tensors_on_the_card(pair, serve):
     }
     batches, rows = "nv_inference_exec_count", "nv_inference_request_success"
     assert server.metric(batches, model="traced") < server.metric(rows, model="traced")
+
+
+def test_a_member_that_moves_to_the_cpu_gets_its_input_on_the_host(pair, serve, simulated_gpus):
+    flags = PYTHON, "--model-control-mode=explicit", "--load-model=pair"
+    rig = SimpleNamespace(server=serve(pair, *flags, env=simulated_gpus().env), root=pair)
+    assert places(rig, "pair") == ["host", 0]
+    write_step(pair, "second", "instance_group { kind: KIND_CPU }")
+    call(rig.server, "repository/models/second/load", {})
+    assert places(rig, "pair") == ["host", "host"]
+
+
+CALLER = """
+    def execute(self, requests):
+        made = self.answer(requests[0].inputs()[0], requests[0])
+        given = pb_utils.Tensor.from_dlpack("IN", made)
+        asked = pb_utils.InferenceRequest(
+            model_name="CALLEE", inputs=[given], requested_output_names=["OUT"]
+        )
+        return [asked.exec()]
+"""
+
+
+@pytest.mark.parametrize(("callee", "place"), [("second", 0), ("cpu", "host")])
+def test_a_model_can_call_another_with_a_tensor_on_a_card(
+    pair, serve, simulated_gpus, callee, place
+):
+    write_step(pair, "cpu", "instance_group { kind: KIND_CPU }")
+    with (pair / "first" / "1" / "model.py").open("a") as source:
+        source.write(CALLER.replace("CALLEE", callee))
+    rig = SimpleNamespace(server=serve(pair, PYTHON, env=simulated_gpus().env), root=pair)
+    assert places(rig, "first") == ["host", place]
