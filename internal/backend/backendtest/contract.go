@@ -3,6 +3,7 @@ package backendtest
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -26,10 +27,6 @@ const (
 	Sum, Difference = "SUM", "DIFFERENCE"
 )
 
-const configText = `max_batch_size: 8
-input [{ name: "A" data_type: TYPE_FP32 dims: -1 }, { name: "B" data_type: TYPE_FP32 dims: -1 }]
-output [{ name: "SUM" data_type: TYPE_FP32 dims: -1 }, { name: "DIFFERENCE" data_type: TYPE_FP32 dims: -1 }]`
-
 // A Subject is a backend, with a model for it.
 type Subject struct {
 	Backend backend.Backend
@@ -40,6 +37,8 @@ type Subject struct {
 	// Language says that Content continues any text for 200 tokens, by the tensors of
 	// package llm, and needs no configuration.
 	Language bool
+	// Function, if set, is what Content computes instead, for a format that cannot add tensors.
+	Function *Function
 
 	fromSnapshot bool
 }
@@ -75,7 +74,8 @@ func (s Subject) memory(t *testing.T) {
 
 func (s Subject) ownRows(t *testing.T) {
 	instance := s.open(t).instance(t)
-	calls := []*call{newCall(t.Context(), 1, 1), newCall(t.Context(), 3, 100, Difference), newCall(t.Context(), 2, 1000, Sum)}
+	outputs := s.function().Outputs
+	calls := []*call{s.newCall(t.Context(), 1, 1), s.newCall(t.Context(), 3, 100, outputs[1]), s.newCall(t.Context(), 2, 1000, outputs[0])}
 	execute(instance, calls...)
 	for _, c := range calls {
 		c.expectAnswer(t)
@@ -89,7 +89,7 @@ func (s Subject) concurrentInstances(t *testing.T) {
 		instance := model.instance(t)
 		group.Go(func() {
 			for round := range 50 {
-				c := newCall(t.Context(), 1+round%8, float32(i*1000+round))
+				c := s.newCall(t.Context(), 1+round%8, float32(i*1000+round))
 				execute(instance, c)
 				c.expectAnswer(t)
 			}
@@ -102,7 +102,7 @@ func (s Subject) cancellation(t *testing.T) {
 	instance := s.open(t).instance(t)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	gone, wanted := newCall(ended, 2, 1), newCall(t.Context(), 2, 50)
+	gone, wanted := s.newCall(ended, 2, 1), s.newCall(t.Context(), 2, 50)
 	execute(instance, gone, wanted)
 	wanted.expectAnswer(t)
 	// Stopping is advice, so an answer is as good as a cancellation.
@@ -115,26 +115,26 @@ func (s Subject) cancellation(t *testing.T) {
 
 func (s Subject) badRequest(t *testing.T) {
 	instance := s.open(t).instance(t)
-	bad := newCall(t.Context(), 1, 1)
-	bad.Inputs[1] = counting(InputB, tensor.Shape{1, columns + 1}, 0, 1)
+	bad := s.newCall(t.Context(), 1, 1)
+	bad.Inputs[0] = counting(bad.Inputs[0].Name, tensor.Shape{1, Columns + 1}, 0, 1)
 	execute(instance, bad)
 	if response := bad.wait(t); response.Err == nil {
-		t.Error("tensors of different widths were added")
+		t.Error("an input of the wrong width was taken")
 	}
-	good := newCall(t.Context(), 1, 1)
+	good := s.newCall(t.Context(), 1, 1)
 	execute(instance, good)
 	good.expectAnswer(t)
 }
 
 func (s Subject) outputLifetime(t *testing.T) {
 	var response infer.Response
-	c := newCall(context.Background(), 4, 7)
+	c := s.newCall(context.Background(), 4, 7)
 	t.Run("while open", func(t *testing.T) {
 		instance := s.open(t).instance(t)
 		execute(instance, c)
 		response = c.wait(t)
 		clear(c.Inputs[0].Data)
-		next := newCall(t.Context(), 4, 900)
+		next := s.newCall(t.Context(), 4, 900)
 		execute(instance, next)
 		next.expectAnswer(t)
 	})
@@ -144,7 +144,7 @@ func (s Subject) outputLifetime(t *testing.T) {
 func (s Subject) damagedFile(t *testing.T) {
 	s.Content = s.Content[:len(s.Content)/2]
 	spec, _ := s.write(t)
-	model, err := s.Backend.Open(t.Context(), spec)
+	model, err := s.openSource(t, spec)
 	if err == nil {
 		_ = model.Close()
 		t.Fatal("half a model was opened")
@@ -160,13 +160,22 @@ func (s Subject) write(t *testing.T) (backend.Spec, *config.Draft) {
 	must(t, os.MkdirAll(versionDir, 0o755))
 	must(t, os.WriteFile(filepath.Join(versionDir, s.File), s.Content, 0o644))
 	if !s.Language {
-		must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(configText), 0o644))
+		must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(s.function().Config), 0o644))
 	}
 	draft, err := config.Load(dir, "")
 	must(t, err)
 	must(t, draft.Resolve("subject", config.Options{AutoComplete: true}))
 	log := slog.New(slog.NewTextHandler(t.Output(), nil))
 	return backend.Spec{Name: "subject", Version: 1, Dir: dir, VersionDir: versionDir, Config: draft.Config(), Log: log}, draft
+}
+
+// openSource does without a snapshot, as a server does that has none.
+func (s Subject) openSource(t *testing.T, spec backend.Spec) (backend.Model, error) {
+	model, err := s.Backend.Open(t.Context(), spec)
+	if errors.Is(err, backend.ErrNeedsSnapshot) {
+		return s.Backend.(backend.Converter).OpenConverted(t.Context(), spec)
+	}
+	return model, err
 }
 
 type openModel struct {
@@ -182,7 +191,7 @@ func (s Subject) open(t *testing.T) openModel {
 	if s.fromSnapshot {
 		model, err = s.snapshotter().OpenSnapshot(t.Context(), spec, s.build(t, spec))
 	} else {
-		model, err = s.Backend.Open(t.Context(), spec)
+		model, err = s.openSource(t, spec)
 	}
 	must(t, err)
 	t.Cleanup(func() { must(t, model.Close()) })
@@ -198,21 +207,23 @@ func (m openModel) instance(t *testing.T) backend.Instance {
 	return instance
 }
 
-const columns = 3
-
-// A call has A = first, first+1, ... and B = 0, 2, 4, ...
+// A call's first input is first, first+1, ... and any other is 0, 2, 4, ...
 type call struct {
 	infer.Request
-	first     float32
+	want      [2]tensor.Tensor
 	responses chan infer.Response
 }
 
-func newCall(ctx context.Context, rows int, first float32, outputs ...string) *call {
-	shape := tensor.Shape{int64(rows), columns}
-	c := &call{first: first, responses: make(chan infer.Response, 8)}
+func (s Subject) newCall(ctx context.Context, rows int, first float32, outputs ...string) *call {
+	f, shape := s.function(), tensor.Shape{int64(rows), Columns}
+	inputs := []tensor.Tensor{counting(f.Inputs[0], shape, first, 1)}
+	for _, name := range f.Inputs[1:] {
+		inputs = append(inputs, counting(name, shape, 0, 2))
+	}
+	c := &call{want: f.Answer(inputs), responses: make(chan infer.Response, 8)}
 	c.Request = infer.Request{
 		Context: ctx, Model: "subject", Version: 1, Rows: rows,
-		Inputs: []tensor.Tensor{counting(InputA, shape, first, 1), counting(InputB, shape, 0, 2)},
+		Inputs: inputs,
 		Sink:   infer.SinkFunc(func(response infer.Response) { c.responses <- response }),
 	}
 	for _, name := range outputs {
@@ -263,14 +274,13 @@ func (c *call) check(t *testing.T, response infer.Response) {
 		t.Errorf("the request failed: %v", response.Err)
 		return
 	}
-	shape := tensor.Shape{int64(c.Rows), columns}
-	for _, want := range []tensor.Tensor{counting(Sum, shape, c.first, 3), counting(Difference, shape, c.first, -1)} {
+	for _, want := range c.want {
 		switch got := tensor.Find(response.Outputs, want.Name); {
 		case (got != nil) != c.Wants(want.Name):
 			t.Errorf("%s: returned %t, wanted %t", want.Name, got != nil, c.Wants(want.Name))
-		case got != nil && (got.Type != want.Type || !slices.Equal(got.Shape, shape) || !slices.Equal(got.Data, want.Data)):
+		case got != nil && (got.Type != want.Type || !slices.Equal(got.Shape, want.Shape) || !slices.Equal(got.Data, want.Data)):
 			t.Errorf("%s = %v %v %v, want %v %v", want.Name, got.Type, got.Shape,
-				tensor.View[float32](slices.Clone(got.Data)), shape, tensor.View[float32](want.Data))
+				tensor.View[float32](slices.Clone(got.Data)), want.Shape, tensor.View[float32](want.Data))
 		}
 	}
 }
