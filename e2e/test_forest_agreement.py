@@ -39,7 +39,9 @@ def awkward_rows(splits, *, missing=True):
     edits = [(feature, value) for feature in range(FEATURES) for value in odd]
     for i in rng.permutation(len(splits))[:300]:
         feature, nearest = splits[i][0], np.float32(np.clip(splits[i][1], -3e38, 3e38))
-        edits += [(feature, np.nextafter(nearest, to)) for to in np.float32([-np.inf, nearest, np.inf])]
+        edits += [
+            (feature, np.nextafter(nearest, to)) for to in np.float32([-np.inf, nearest, np.inf])
+        ]
     x = forests.rows(1, 203 + 2 * len(edits), missing=missing)
     for row, (feature, value) in zip(x[203:], edits * 2, strict=True):
         row[feature] = value
@@ -63,7 +65,9 @@ def boosted(kind, form="json", explains=True, **parameters):
     content = bytes(booster.save_raw(form))
     x = awkward_rows(splits_of(treelite.frontend.from_xgboost(booster)))
     scores = booster.inplace_predict(x)
-    data = xgboost.DMatrix(x[:EXPLAINED], feature_types=booster.feature_types, enable_categorical=True)
+    data = xgboost.DMatrix(
+        x[:EXPLAINED], feature_types=booster.feature_types, enable_categorical=True
+    )
     shap = booster.predict(data, pred_contribs=True) if explains else None
     classes = {"binary": scores > 0.5, "binaries": scores > 0.5, "classes": scores.argmax(-1)}
     return Case(f"xgboost.{form}", content, x, scores, shap, classes.get(kind))
@@ -236,7 +240,9 @@ def test_agrees_with_its_library(server, cases, name):
     if case.classes is not None:
         assert_array_equal(ask(server, f"{name}_class", case.x), case.classes)
     if case.shap is not None:
-        assert_allclose(ask(server, name, case.x[:EXPLAINED], SHAP), case.shap, rtol=1e-4, atol=2e-5)
+        assert_allclose(
+            ask(server, name, case.x[:EXPLAINED], SHAP), case.shap, rtol=1e-4, atol=2e-5
+        )
 
 
 def test_shap_values_of_vector_leaves_follow_the_definition(server, cases):
@@ -246,12 +252,18 @@ def test_shap_values_of_vector_leaves_follow_the_definition(server, cases):
     row = cases["sk_classes"].x[0]
 
     def expected(tree, known, node=0):
-        left, right, feature = tree.children_left[node], tree.children_right[node], tree.feature[node]
+        left, right, feature = (
+            tree.children_left[node],
+            tree.children_right[node],
+            tree.feature[node],
+        )
         if left < 0:
             return tree.value[node, 0]
         if feature in known:
             missing = np.isnan(row[feature])
-            goes_left = tree.missing_go_to_left[node] if missing else row[feature] <= tree.threshold[node]
+            goes_left = (
+                tree.missing_go_to_left[node] if missing else row[feature] <= tree.threshold[node]
+            )
             return expected(tree, known, left if goes_left else right)
         weights = tree.weighted_n_node_samples
         return sum(weights[c] * expected(tree, known, c) for c in (left, right)) / weights[node]

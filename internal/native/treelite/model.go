@@ -66,7 +66,7 @@ type Tree struct {
 // frame is TreelitePyBufferFrame.
 type frame struct {
 	items       unsafe.Pointer
-	format      *byte
+	_           *byte // the format
 	size, count uintptr
 }
 
@@ -113,7 +113,9 @@ func floats(r *reader, name string) []float64 {
 }
 
 func (m *Model) readHeader() error {
-	r := &reader{get: func(name string, out *frame) error { return m.library.check(m.library.headerField(m.handle, name, out)) }}
+	r := &reader{get: func(name string, out *frame) error {
+		return m.library.check(m.library.headerField(m.handle, name, out))
+	}}
 	m.Trees, m.Features = int(scalar[uint64](r, "num_tree")), int(scalar[int32](r, "num_feature"))
 	m.Classes, m.TargetOf, m.ClassOf = borrow[int32](r, "num_class"), borrow[int32](r, "target_id"), borrow[int32](r, "class_id")
 	m.Bases, m.Average = borrow[float64](r, "base_scores"), scalar[uint8](r, "average_tree_output") != 0

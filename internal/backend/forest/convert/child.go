@@ -19,6 +19,16 @@ type verdict struct{ Error string }
 // patience ends a parser that a malformed file has sent in circles.
 func patience(size int64) time.Duration { return time.Minute + time.Duration(size/1e6)*time.Second }
 
+// allowance is far more memory than a sound file needs. A damaged length could ask for all
+// that there is, and a container may then be killed whole.
+func allowance(file string) int64 {
+	const base, perByte = 1 << 30, 64
+	if info, err := os.Stat(file); err == nil {
+		return base + perByte*info.Size()
+	}
+	return base
+}
+
 // Run writes the job's forest to w. command is the arguments, from the name on, that make
 // this program call Work.
 func Run(ctx context.Context, command []string, job Job, w io.Writer) error {
@@ -78,7 +88,7 @@ func Work() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&job); err != nil {
 		return fmt.Errorf("only a server runs this command: %w", err)
 	}
-	settleIn()
+	settleIn(allowance(job.File))
 	runtime.LockOSThread()
 	forest, err := job.run()
 	if err != nil {

@@ -23,8 +23,9 @@ func wasKilled(state *os.ProcessState) bool {
 }
 
 // settleIn prepares a child. A sandbox may refuse any step, and the work goes on.
-func settleIn() {
+func settleIn(memory int64) {
 	_ = os.WriteFile("/proc/self/comm", []byte("neso-forest"), 0)
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
 	_ = unix.Setrlimit(unix.RLIMIT_CORE, &unix.Rlimit{})
+	_ = unix.Setrlimit(unix.RLIMIT_DATA, &unix.Rlimit{Cur: uint64(memory), Max: uint64(memory)})
 }

@@ -3,6 +3,7 @@
 package convert
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -43,6 +44,7 @@ func (j Job) run() (*flat.Builder, error) {
 }
 
 func convert(library *treelite.Library, content []byte, skipUnknown bool) (*flat.Builder, error) {
+	content = bytes.TrimPrefix(content, []byte(byteOrderMark))
 	format, err := formatOf(content)
 	if err != nil {
 		return nil, err
@@ -59,7 +61,9 @@ func convert(library *treelite.Library, content []byte, skipUnknown bool) (*flat
 		return nil, fmt.Errorf("%w; %s", err, saveAgain)
 	}
 	model, err := library.Load(format, content, skipUnknown)
-	if err != nil {
+	if err != nil && bytes.Contains(content, []byte("gblinear")) {
+		return nil, errors.New("it is a linear model; " + constantLeaves)
+	} else if err != nil {
 		return nil, fmt.Errorf("cannot read it as %s: %s; %s", format, infer.Quote(err.Error()), adviceOn(err.Error()))
 	}
 	defer model.Close()

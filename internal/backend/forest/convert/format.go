@@ -14,6 +14,9 @@ import (
 // headSize is enough to tell the formats apart.
 const headSize = 512
 
+// byteOrderMark is what an editor on Windows may put before a text.
+const byteOrderMark = "\xef\xbb\xbf"
+
 // Sniff tells a file's format by its first bytes, since XGBoost has written three under one name.
 func Sniff(path string) (treelite.Format, error) {
 	file, err := os.Open(path)
@@ -25,7 +28,7 @@ func Sniff(path string) (treelite.Format, error) {
 	if err != nil {
 		return "", err
 	}
-	return formatOf(head)
+	return formatOf(bytes.TrimPrefix(head, []byte(byteOrderMark)))
 }
 
 func formatOf(content []byte) (treelite.Format, error) {
@@ -58,17 +61,20 @@ func formatOf(content []byte) (treelite.Format, error) {
 	}
 }
 
-const saveAgain = "copy or save it again"
+const (
+	saveAgain      = "copy or save it again"
+	constantLeaves = "only trees with constant leaves can be served, so train those or serve it as a Python model"
+)
 
 // adviceOn gives the fix for one of Treelite's errors.
 func adviceOn(message string) string {
 	says := func(words string) bool { return strings.Contains(message, words) }
 	switch {
-	case says("linear"), says("GBTree"), says("gbtree or dart"):
-		return "only trees with constant leaves can be served, so train it with those or serve it as a Python model"
+	case says("linear trees"):
+		return constantLeaves
 	case says("is not recognized"):
 		return "if a newer XGBoost wrote it, set the parameter xgboost_allow_unknown_field to true, and check its answers"
-	case says("objective"), says("Objective"), says("not yet support"), says("currently"):
+	case says("objective"), says("Objective"), says("not yet support"), says("don't support"), says("not support"):
 		return "serve it as a Python model instead"
 	default:
 		return saveAgain

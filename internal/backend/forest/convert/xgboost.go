@@ -13,7 +13,7 @@ const codesNote = "it was trained on a data frame's categories, whose names are 
 	"send each as its position among the categories that its column had in training"
 
 var (
-	jsonEncoder = regexp.MustCompile(`"cats"\s*:\s*\{\s*"enc"`)
+	jsonEncoder    = regexp.MustCompile(`"cats"\s*:\s*\{\s*"enc"`)
 	jsonCategories = regexp.MustCompile(`"values"\s*:\s*\[\s*[-\d]`)
 )
 
