@@ -5,7 +5,17 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import llm, python_models, report, serving, starting, swapping, waking
+from bench import (
+    forest,
+    frameworks,
+    llm,
+    python_models,
+    report,
+    serving,
+    starting,
+    swapping,
+    waking,
+)
 from bench.compare import BenchError, Row, Run
 from e2e import harness
 
@@ -13,6 +23,8 @@ from e2e import harness
 ROWS: dict[str, Row] = {
     **serving.ROWS,
     **python_models.ROWS,
+    **frameworks.ROWS,
+    **forest.ROWS,
     **swapping.ROWS,
     **waking.ROWS,
     **llm.ROWS,
