@@ -17,6 +17,7 @@ ENDLESS = {"max_tokens": None}
 BROKEN = {
     "misspelt": ({"model": ".", "max_model_length": 8}, "did you mean 'max_model_len'?"),
     "mistyped": ({"model": ".", "max_model_len": 1.5}, "is '1.5'; write a whole number"),
+    "starved": ({"model": ".", "gpu_memory_utilization": 0}, "the server's log says why"),
     "nameless": ({}, "model.json names no model"),
     "lost": ({"model": "./weights"}, "lost/1/weights does not exist"),
     "comma": ('{"model": ".",}', "cannot read model.json: Expecting property name"),

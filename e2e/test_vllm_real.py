@@ -240,7 +240,7 @@ def tiny_llava(folder, tokenizer):
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
-    sizes |= {"num_hidden_layers": 2, "initializer_range": 0.3}
+    sizes |= {"num_hidden_layers": 2, "initializer_range": 0.3, "hidden_act": "silu"}
     config = transformers.LlavaConfig(
         vision_config={"model_type": "clip_vision_model", "image_size": 8, "patch_size": 4} | sizes,
         text_config={"model_type": "llama", "vocab_size": len(tokenizer)} | sizes,

@@ -78,3 +78,10 @@ def blaming(model: Model) -> Iterator[None]:
         yield
     except (ValueError, OSError, vllm.exceptions.VLLMClientError) as error:
         raise BadModelError(f"vLLM cannot load what {model.file.name} asks for: {error}") from None
+    except RuntimeError as error:
+        if "Engine core initialization failed" not in str(error):
+            raise
+        raise BadModelError(
+            "vLLM's engine process did not start, and its output in the server's log says why. If"
+            f" memory is short, change gpu_memory_utilization or max_model_len in {model.file.name}"
+        ) from None

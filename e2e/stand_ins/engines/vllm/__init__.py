@@ -78,6 +78,8 @@ class AsyncLLM:
 
     @classmethod
     def from_engine_args(cls, arguments, stat_loggers):
+        if arguments.gpu_memory_utilization < 0.01:
+            raise RuntimeError("Engine core initialization failed. See root cause above.")
         self = cls()
         self.model_config = arguments.create_model_config()
         self.core = start_core(vars(arguments))
