@@ -79,16 +79,17 @@ func Include(tb testing.TB) string {
 // widths(&f) has a decimal digit for the size of each of f's parameters.
 func CheckClaims(tb testing.TB, header string, claims []string) {
 	tb.Helper()
-	source := fmt.Sprintf(`#include <cstddef>
+	var source bytes.Buffer
+	fmt.Fprintf(&source, `#include <cstddef>
 #include <type_traits>
 #include <%s>
 template <class R, class... A> constexpr long widths(R (*)(A...)) { long w = 0; ((w = w * 10 + sizeof(A)), ...); return w; }
 `, header)
 	for _, claim := range claims {
-		source += fmt.Sprintf("static_assert(%s, %q);\n", claim, claim)
+		fmt.Fprintf(&source, "static_assert(%s, %q);\n", claim, claim)
 	}
 	compiler := exec.CommandContext(tb.Context(), "c++", "-std=c++17", "-fsyntax-only", "-I", Include(tb), "-xc++", "-")
-	compiler.Stdin = strings.NewReader(source)
+	compiler.Stdin = &source
 	if output, err := compiler.CombinedOutput(); err != nil {
 		tb.Errorf("%v\n%s", err, output)
 	}

@@ -46,9 +46,8 @@ func Claims() (claims []string) {
 	}
 	for name, function := range symbols {
 		var widths uintptr
-		signature := reflect.TypeOf(function).Elem()
-		for i := range signature.NumIn() {
-			widths = widths*10 + signature.In(i).Size()
+		for parameter := range reflect.TypeOf(function).Elem().Ins() {
+			widths = widths*10 + parameter.Size()
 		}
 		claims = append(claims, fmt.Sprintf("widths(&%s) == %d", name, widths))
 	}

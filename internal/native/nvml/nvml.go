@@ -21,11 +21,11 @@ const (
 	valueNotAvailable = ^uint64(0)
 )
 
-type utilization struct{ gpu, memory uint32 }
+type utilization struct{ gpu, _ uint32 }
 
 type memoryInfo struct {
-	version                     uint32
-	total, reserved, free, used uint64
+	version           uint32
+	total, _, _, used uint64
 }
 
 type processInfo struct {
