@@ -435,7 +435,8 @@ def test_a_model_runs_on_a_card(binary, serve, saved, tmp_path):
 
 def test_a_runtime_that_needs_a_card_is_not_fetched_without_one(serve, tmp_path):
     (tmp_path / "models/m/1").mkdir(parents=True)
-    (tmp_path / "models/m/1/model.plan").write_text("plan")
+    (tmp_path / "models/m/1/model.json").write_text("{}")
+    (tmp_path / "models/m/config.pbtxt").write_text('backend: "vllm"')
     no_cards = {"CUDA_VISIBLE_DEVICES": "", "PIP_NO_INDEX": "1"}
     server = serve(tmp_path / "models", EXPLICIT, f"--runtime-dir={tmp_path}/none", env=no_cards)
     with grpcclient.InferenceServerClient(server.grpc) as client:

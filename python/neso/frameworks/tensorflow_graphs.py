@@ -105,7 +105,8 @@ def _loading(path: Path) -> Iterator[None]:
                 ' name its library with model_operations { op_library_filename: "NAME.so" }'
             ) from error
         raise BadModelError(
-            f"TensorFlow {tf.__version__} cannot load '{path}': {brief(error)}"
+            f"TensorFlow {tf.__version__} cannot load '{path}': {brief(error)};"
+            " copy it again, or run it on the TensorFlow that saved it with a requirements.txt"
         ) from error
 
 
