@@ -80,15 +80,15 @@ def succeeded(response: Response) -> Response:
 
 
 class Question:
-    """A request to a model with an FP32 INPUT0 and one output, and each version's right answer."""
+    """A request to a model with one FP32 input and one output, and each version's right answer."""
 
-    def __init__(self, model: str, rows: Rows, answers: Mapping[int, Rows]) -> None:
-        self.model, self.rows, self.answers = model, rows, answers
+    def __init__(
+        self, model: str, rows: Rows, answers: Mapping[int, Rows], name: str = "INPUT0"
+    ) -> None:
+        self.model, self.rows, self.answers, self._name = model, rows, answers, name
         size = {"binary_data_size": rows.nbytes}
         message = {
-            "inputs": [
-                {"name": "INPUT0", "datatype": "FP32", "shape": rows.shape, "parameters": size}
-            ],
+            "inputs": [{"name": name, "datatype": "FP32", "shape": rows.shape, "parameters": size}],
             "parameters": {"binary_data_output": True},
         }
         self.request = post(f"/v2/models/{model}/infer", message, rows.tobytes())
@@ -106,7 +106,7 @@ class Question:
 
     def first_row(self) -> "Question":
         answers = {version: answer[:1] for version, answer in self.answers.items()}
-        return Question(self.model, self.rows[:1], answers)
+        return Question(self.model, self.rows[:1], answers, self._name)
 
     def check(self, response: Response, version: int | None = None) -> None:
         """Raises unless the answer is right for the given version, or else the one it names."""

@@ -76,18 +76,21 @@ def reserved_address() -> Iterator[str]:
 
 
 @contextmanager
-def started(run: Run, model: Huge, snapshots: Path) -> Iterator[tuple[harness.Server, float]]:
+def started(
+    run: Run, repository: Path, question: Question, snapshots: Path, *flags: str
+) -> Iterator[tuple[harness.Server, float]]:
     """Yields a new server, and the seconds from just before its spawn to its first right answer."""
-    question, log_path = model.batch.first_row(), run.scratch / "server.log"
+    log_path = run.scratch / "server.log"
     with reserved_address() as http, reserved_address() as metrics, log_path.open("wb") as log:
         addresses = {"http": http, "metrics": metrics}
         command = [
             str(run.binary),
             "serve",
-            f"--model-repository={model.repository}",
+            f"--model-repository={repository}",
             f"--snapshot-dir={snapshots}",
             f"--threads={THREADS}",
             "--grpc-port=0",
+            *flags,
             *(f"--{name}-port={address.split(':')[1]}" for name, address in addresses.items()),
         ]
         start = time.perf_counter()
@@ -111,14 +114,17 @@ def _first_response(server: harness.Server, request: bytes) -> Response:
 
 
 def baked_start(run: Run, model: Huge) -> float:
-    with started(run, model, model.snapshots) as (server, seconds):
+    with started(run, model.repository, model.batch.first_row(), model.snapshots) as (
+        server,
+        seconds,
+    ):
         store.check_all_hit(server)
     return seconds
 
 
 def first_ever_start(run: Run, model: Huge) -> float:
     empty = run.scratch / "empty"
-    with started(run, model, empty) as (_, seconds):
+    with started(run, model.repository, model.batch.first_row(), empty) as (_, seconds):
         pass
     shutil.rmtree(empty, ignore_errors=True)
     return seconds
@@ -186,7 +192,10 @@ def full_batches(server: harness.Server, batch: Question, seconds: float) -> flo
 def settled(run: Run) -> list[Result]:
     model = huge(run)
     host.make_warm(model.repository, model.snapshots)
-    with started(run, model, model.snapshots) as (ours, startup):
+    with started(run, model.repository, model.batch.first_row(), model.snapshots) as (
+        ours,
+        startup,
+    ):
         deadline = time.monotonic() + SETTLE_SECONDS - startup
         store.check_all_hit(ours)
         with ThreadPoolExecutor(1) as pool:
