@@ -51,22 +51,27 @@ class Loader:
     def open(self, card: Card) -> Engine:
         path = tensorrt_plan.choose(self._model, card.capability)
         trusted = self._model.flag("version-compatible", default=False, setting=True)
-        self.log.take()
         with tensorrt_plan.mapped(path) as plan:
-            try:
-                runtime = trt.Runtime(self.log)
-            except TypeError:  # how the bindings report a constructor that returned null
-                raise BadModelError(
-                    f"TensorRT {trt.__version__} does not start on {card}: {self.log.reason()}."
-                    " Update NVIDIA's driver, or name a Python whose TensorRT suits the driver"
-                    " and the card with --python"
-                ) from None
+            runtime = self._start(card)
             runtime.engine_host_code_allowed = trusted
             native = runtime.deserialize_cuda_engine(plan)
         if native is None:
             errors = self.log.take()
             raise BadModelError(tensorrt_plan.explain(path, errors, trt.__version__, str(card)))
         return Engine(native, runtime, card, self.log)
+
+    def _start(self, card: Card) -> Any:
+        # A runtime that fails to start says so only in the log, and crashes if used or freed.
+        self.log.take()
+        runtime = trt.Runtime(self.log)
+        if errors := self.log.take():
+            self._never_freed = runtime
+            raise BadModelError(
+                f"TensorRT {trt.__version__} does not start on {card}. Update NVIDIA's driver,"
+                " or name a Python whose TensorRT suits the driver and the card with --python."
+                f" TensorRT said: {' '.join(errors)}"
+            )
+        return runtime
 
 
 def _load_plugins(path: str) -> None:

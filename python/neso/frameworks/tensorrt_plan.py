@@ -110,7 +110,7 @@ def explain(path: Path, errors: Sequence[str], version: str, card: str) -> str:
 
 
 def plugins(model: Model) -> list[str]:
-    """Lists the server's plugin libraries, then the model's. A bare name is the loader's to find."""
+    """Lists the server's plugin libraries, then the model's. The loader finds a bare name."""
     libraries = [path for path in model.settings.get("plugins", "").split(";") if path]
     for name in model.config.get("model_operations", {}).get("op_library_filename", ()):
         if ".." in Path(name).parts and not Path(name).is_absolute():
