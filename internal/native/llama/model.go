@@ -80,6 +80,10 @@ func (l *Library) LoadModel(ctx context.Context, paths []string, options ModelOp
 		m.Close()
 		return nil, err
 	}
+	if params.split_mode == LLAMA_SPLIT_MODE_TENSOR {
+		// The log has one card's part.
+		m.Offloaded = min(m.Size, m.Offloaded*int64(len(options.Offload.Cards)))
+	}
 	return m, nil
 }
 
