@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,7 +156,7 @@ def test_engines_are_kept_for_their_cards_and_tensorrt(rig):
     assert first["trt_fp16_enable"] == "true"
     assert first["trt_profile_max_shapes"] == f"INPUT0:8x{WIDTH}"
     assert not rig.asked("compiled")
-    assert not os.path.exists(first["trt_engine_cache_path"])
+    assert not Path(first["trt_engine_cache_path"]).exists()
     server.stop()
 
     rig.env["TENSORRT_VERSION"] = "101000"

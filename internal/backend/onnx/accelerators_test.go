@@ -33,15 +33,21 @@ func accelerator(name, parameters string) string {
 func TestAcceleratorsBecomeProviderOptions(t *testing.T) {
 	for _, c := range []struct{ name, given, parameters, cuda, tensorRT, warning, whyNoEngines string }{
 		{name: "cuda", given: "cudnn_conv_use_max_workspace=0 arena_extend_strategy=1", cuda: "cudnn_conv_use_max_workspace=0 arena_extend_strategy=kSameAsRequested"},
-		{name: "cuda", given: "cudnn_conv_algo_search=heuristic", parameters: "cudnn_conv_algo_search=2 gpu_mem_limit=1024 do_copy_in_default_stream=0",
-			cuda: "cudnn_conv_algo_search=HEURISTIC gpu_mem_limit=1024 do_copy_in_default_stream=false"},
+		{
+			name: "cuda", given: "cudnn_conv_algo_search=heuristic", parameters: "cudnn_conv_algo_search=2 gpu_mem_limit=1024 do_copy_in_default_stream=0",
+			cuda: "cudnn_conv_algo_search=HEURISTIC gpu_mem_limit=1024 do_copy_in_default_stream=false",
+		},
 		{name: "cuda", given: "enable_cuda_graph=1", warning: "enable_cuda_graph"},
 		{name: "cuda", given: "enable_cuda_graph=0"},
 		{name: "tensorrt", given: "precision_mode=FP32 trt_engine_cache_enable=1"},
-		{name: "tensorrt", given: "precision_mode=FP16 max_workspace_size_bytes=4294967296 trt_min_subgraph_size=5",
-			tensorRT: "trt_fp16_enable=true trt_max_workspace_size=4294967296 trt_min_subgraph_size=5"},
-		{name: "tensorrt", given: "precision_mode=INT8 int8_calibration_table_name=t int8_use_native_calibration_table=1", whyNoEngines: "calibration",
-			tensorRT: "trt_int8_enable=true trt_int8_calibration_table_name=t trt_int8_use_native_calibration_table=true"},
+		{
+			name: "tensorrt", given: "precision_mode=FP16 max_workspace_size_bytes=4294967296 trt_min_subgraph_size=5",
+			tensorRT: "trt_fp16_enable=true trt_max_workspace_size=4294967296 trt_min_subgraph_size=5",
+		},
+		{
+			name: "tensorrt", given: "precision_mode=INT8 int8_calibration_table_name=t int8_use_native_calibration_table=1", whyNoEngines: "calibration",
+			tensorRT: "trt_int8_enable=true trt_int8_calibration_table_name=t trt_int8_use_native_calibration_table=true",
+		},
 		{name: "tensorrt", given: "trt_engine_cache_enable=True trt_engine_cache_path=/e", tensorRT: "trt_engine_cache_enable=true trt_engine_cache_path=/e", whyNoEngines: cachePath},
 		{name: "tensorrt", given: "trt_engine_cache_enable=0", tensorRT: "trt_engine_cache_enable=false", whyNoEngines: "off"},
 		{name: "tensorrt", given: "trt_cuda_graph_enable=true", warning: "trt_cuda_graph_enable"},
@@ -111,5 +117,13 @@ func TestProfilesComeFromBoundedShapes(t *testing.T) {
 	s, err := readGPUSettings(specWith(t, new(bytes.Buffer), image+accelerator("tensorrt", profileMax+"=x:9x8")), map[string]string{})
 	if err != nil || s.profile != nil {
 		t.Errorf("the configuration's shapes override a profile that was given: %v", err)
+	}
+}
+
+func TestACUDAFailureLosesItsPlaceInTheSource(t *testing.T) {
+	const cause = "CUDA failure 35: CUDA driver version is insufficient for CUDA runtime version"
+	err := &ort.Error{Message: cause + " ; GPU=-1 ; hostname=h ; file=/src/cuda_execution_provider_info.cc ; line=67 ; expr=cudaGetDeviceCount(&num_devices); "}
+	if got := tidy(err).Error(); got != cause || !strings.Contains(adviseOnLoad(err), "driver") {
+		t.Errorf("got %s; %s", got, adviseOnLoad(err))
 	}
 }

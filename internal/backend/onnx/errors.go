@@ -13,9 +13,11 @@ import (
 
 var (
 	// noise matches what tells a user nothing in the runtime's messages: a source
-	// path with a C++ signature, a source file with a function, and the model's path.
+	// path with a C++ signature, a source file with a function, the model's path,
+	// and the place of a CUDA call.
 	noise = lazyRegexp(`(?:/[\w.+-]+)+\.(?:cc|cpp|h):\d+ [^(\n]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? ?` +
-		`|\w+\.(?:cc|cpp|h):\d+ \S+ |^Load model from .* failed:`)
+		`|\w+\.(?:cc|cpp|h):\d+ \S+ |^Load model from .* failed:` +
+		`| ; GPU=-?\d+ ; hostname=\S* ; file=\S+ ; line=\d+ ; expr=[^;\n]*;`)
 	// aboutInputs matches how kernels complain of the shapes or indices that they
 	// were given, which most of them report as a general failure.
 	aboutInputs = lazyRegexp(`(?i)broadcast|shape|dimension|mismatch|out of (?:data )?(?:bounds|range)`)

@@ -163,6 +163,10 @@ func adviseOnLoad(err error) string {
 	switch message := err.Error(); {
 	case lacksMemory(err):
 		return "unload other models, or give the server more memory"
+	case strings.Contains(message, "CUDA failure"), strings.Contains(message, "CUBLAS failure"), strings.Contains(message, "CUDNN failure"):
+		return "check that the card has memory free and that its driver runs CUDA 12, or set kind: KIND_CPU"
+	case strings.Contains(message, "TensorRT"):
+		return "check the parameters of the tensorrt accelerator, or remove it"
 	case strings.Contains(message, "IR version"):
 		return "export it with an older ir_version"
 	case strings.Contains(message, "official released onnx opset"), strings.Contains(message, "official support for domain"):
