@@ -193,7 +193,11 @@ RESNET_FORMS = {
     "scripted": lambda net, x: (saved.scripted(net), RESNET_CONFIG),
     "frozen": lambda net, x: (saved.scripted(net, freeze=True), RESNET_CONFIG),
     "traced": lambda net, x: (saved.traced(net, x), RESNET_CONFIG),
-    "exported": lambda net, x: (saved.exported(net, x, dynamic_shapes=rows()), None, "model.pt2"),
+    "exported": lambda net, x: (
+        saved.exported(net, x, dynamic_shapes=rows(max=8)),
+        None,
+        "model.pt2",
+    ),
 }
 
 
@@ -451,7 +455,7 @@ def test_an_export_keeps_its_fixed_arguments_branches_and_state(rig):
 def test_an_export_runs_without_its_card_or_its_result_class(rig):
     net, images = saved.ResNet().eval(), torch.randn(2, 3, 32, 32)
     content = saved.exported(net, images)
-    for record in ("models/model.json", "weights_config.json"):
+    for record in ("models/model.json", "_config.json"):
         content = saved.edited(
             content,
             record,

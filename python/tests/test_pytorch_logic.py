@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from neso.frameworks import BadRequestError, BrokenError
+from neso.frameworks import BadModelError, BadRequestError, BrokenError
 from neso.frameworks.pytorch import blame, placement
 from neso.frameworks.pytorch_compiled import mismatch
 from neso.frameworks.pytorch_exported import Relocation
@@ -43,6 +43,7 @@ def test_a_program_moves_but_what_it_keeps_off_its_card_stays(saved, target, wan
     [
         (IndexError("index out of range in self"), BadRequestError),
         (RuntimeError("CUDA error: device-side assert triggered"), BrokenError),
+        (RuntimeError("Expected all tensors to be on the same device"), BadModelError),
         (RuntimeError("CUDA error: out of memory"), MemoryError),
         (torch.OutOfMemoryError("Tried to allocate 2 GiB"), MemoryError),
     ],

@@ -231,6 +231,11 @@ def blame(error: Exception) -> Exception:
         return MemoryError(f"{cause}; send less at a time, or lower max_batch_size")
     if "CUDA error" in cause or "CUDA driver error" in cause:
         return BrokenError(cause)  # the context does not recover
+    if "to be on the same device" in cause:
+        return BadModelError(
+            f"{cause} A trace keeps the device that it was made on; make it on this instance's,"
+            " or set the instance_group's kind to suit"
+        )
     if isinstance(error, NotImplementedError) or type(error).__module__.startswith(
         ("torch._dynamo", "torch._inductor")
     ):
