@@ -66,6 +66,7 @@ func TestContract(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it needs Treelite")
 	}
+	t.Setenv("GORACE", "atexit_sleep_ms=0") // or each child would linger for a second
 	library := func(ctx context.Context) (string, error) { return new(runtimes.Finder).Library(ctx, runtimes.Treelite) }
 	backendtest.Run(t, backendtest.Subject{
 		Backend: forest.New(forest.Options{Library: library, Importer: importer, Threads: 1, Log: slog.Default()}),

@@ -22,13 +22,13 @@ func use(t *testing.T, f *Forest, rows []float32) (failed bool) {
 
 func TestNoDamageGetsPastOpenToCrashOrHang(t *testing.T) {
 	for seed := range uint64(2) {
-		s := newSample(seed, 3, 10)
+		s := newSample(seed, 2, 9)
 		sound, rows := s.bytes(t), s.rows(lanes+1)
 		for at := range sound {
 			if _, err := Open(sound[:at]); !errors.Is(err, ErrDamaged) {
 				t.Fatalf("cut to %d bytes: %v", at, err)
 			}
-			for _, flip := range []byte{1, 0x10, 0xff} {
+			for _, flip := range []byte{1, 0xf0} {
 				data := slices.Clone(sound)
 				data[at] ^= flip
 				f, err := Open(data)

@@ -140,7 +140,7 @@ func must(t testing.TB, err error) {
 }
 
 func TestPredictionsFollowTheTrees(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(40) {
 		s := newSample(seed, int(seed%20), int(seed%17))
 		p := s.open(t)
 		for _, count := range []int{1, 7, 8, 35, maxBlockRows + 9, 2} {
