@@ -164,8 +164,9 @@ def test_the_default_environment_is_installed_on_first_need(serve, neso, tmp_pat
     assert (
         neso("runtime", "install", "python", where, "--offline", env=unset).stdout == python + "\n"
     )
-    listed = neso("runtime", "list", where, env=unset).stdout.splitlines()[-1]
-    assert listed.split()[2:] == ["installed", python]
+    listed = neso("runtime", "list", where, env=unset).stdout.splitlines()
+    rows = {name: rest for name, _, *rest in map(str.split, listed)}
+    assert rows["python"] == ["installed", python]
 
 
 def test_a_cache_that_cannot_be_written_is_not_needed(serve, tmp_path):
