@@ -125,7 +125,7 @@ linters:
             &backend { pkg: neso/internal/backend, desc: it is in a higher layer },
           ]
         runtimes:
-          files: ["**/internal/runtimes/**", "**/internal/snapshot/**", "!$test"]
+          files: ["**/internal/runtimes/**", "**/internal/snapshot/**", "**/internal/gpu/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend,
             &repository { pkg: neso/internal/repository, desc: it is in a higher layer },
