@@ -237,6 +237,7 @@ def tiny_llava(folder, tokenizer):
     """Saves a random model that takes images of 8 by 8 pixels as 4 tokens, and returns it."""
     import torch
     import transformers
+    from safetensors.torch import load_file, save_file
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
@@ -248,6 +249,11 @@ def tiny_llava(folder, tokenizer):
     )
     model = transformers.LlavaForConditionalGeneration(config).eval()
     model.save_pretrained(folder)
+    # vLLM reads the names of the published checkpoints.
+    saved = load_file(folder / "model.safetensors")
+    named = {k.replace("vision_tower.", "vision_tower.vision_model."): v for k, v in saved.items()}
+    (folder / "model.safetensors").unlink()
+    save_file(named, folder / "model.safetensors")
     tokenizer.save_pretrained(folder)
     images = {"image_processor_type": "CLIPImageProcessor", "do_normalize": False}
     images |= {"size": {"shortest_edge": 8}, "crop_size": 8}
