@@ -30,7 +30,7 @@ func (d *Draft) checkTensorRT(opts Options) error {
 	for i, group := range d.cfg.GetInstanceGroup() {
 		if kind := group.GetKind(); kind == pb.ModelInstanceGroup_KIND_CPU || kind == pb.ModelInstanceGroup_KIND_MODEL {
 			return d.fixf(index("instance_group", i)+".kind", "kind: KIND_GPU",
-				"instance group %s has kind %v, but each instance of a TensorRT plan runs on one GPU", infer.Quote(d.groupName(i)), kind)
+				"instance group %s has kind %v, but each instance of a TensorRT plan runs on one GPU", infer.Quote(groupName(d.cfg, i)), kind)
 		}
 	}
 	if _, err := opts.devices(); err != nil {
