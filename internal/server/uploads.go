@@ -4,11 +4,13 @@ import (
 	"context"
 	"io"
 	"net"
+	"strings"
 
 	"neso/internal/api"
 	"neso/internal/backend/openvino"
 	"neso/internal/config"
 	"neso/internal/infer"
+	"neso/internal/pb"
 )
 
 // guardUploads returns the server as a listener's clients may see it. A model's
@@ -33,14 +35,35 @@ func (s noUploads) Load(ctx context.Context, model string, override infer.Overri
 	}
 	// The load parses it the same way, and reports a mistake.
 	if draft, err := config.FromJSON("", override.Config); err == nil {
-		if len(draft.Config().GetModelOperations().GetOpLibraryFilename()) > 0 {
-			return errUpload(model, "a config that names libraries in model_operations")
-		}
-		if draft.Config().GetParameters()[openvino.ExtensionParameter].GetStringValue() != "" {
-			return errUpload(model, "a config that names a library in "+openvino.ExtensionParameter)
+		if setting := codeSetting(draft.Config()); setting != "" {
+			return errUpload(model, "a config that sets "+setting)
 		}
 	}
 	return s.Server.Load(ctx, model, override)
+}
+
+// codeParameters can name a library to load or, among torch.compile's options, a compiler to run.
+var codeParameters = []string{openvino.ExtensionParameter, "TORCH_COMPILE_OPTIONAL_PARAMETERS"}
+
+// codeSetting returns the name of a setting by which cfg chooses code to run, or nothing.
+func codeSetting(cfg *pb.ModelConfig) string {
+	if len(cfg.GetModelOperations().GetOpLibraryFilename()) > 0 {
+		return "model_operations"
+	}
+	for _, key := range codeParameters {
+		if cfg.GetParameters()[key].GetStringValue() != "" {
+			return key
+		}
+	}
+	for _, accelerator := range cfg.GetOptimization().GetExecutionAccelerators().GetGpuExecutionAccelerator() {
+		for key, value := range accelerator.GetParameters() {
+			// TensorRT has trt_extra_plugin_lib_paths and trt_engine_decryption_lib_path.
+			if strings.Contains(key, "_lib_path") && value != "" {
+				return infer.Quote(key)
+			}
+		}
+	}
+	return ""
 }
 
 func errUpload(model, what string) error {

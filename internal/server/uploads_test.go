@@ -29,6 +29,10 @@ type obliging struct{ api.Server }
 func (obliging) Load(context.Context, string, infer.Override) error            { return nil }
 func (obliging) Push(context.Context, string, int64, io.Reader) (int64, error) { return 1, nil }
 
+func tensorRTWith(key string) string {
+	return `{"optimization":{"execution_accelerators":{"gpu_execution_accelerator":[{"name":"tensorrt","parameters":{"` + key + `":"a"}}]}}}`
+}
+
 func TestUploadsNeedLoopbackOrLeave(t *testing.T) {
 	for _, c := range []struct {
 		listener         net.Addr
@@ -49,13 +53,16 @@ func TestUploadsNeedLoopbackOrLeave(t *testing.T) {
 			s.Load(t.Context(), "m", infer.Override{Config: "{}", Files: map[string][]byte{"1/model.onnx": nil}}),
 			load(`{"model_operations":{"op_library_filename":["a.so"]}}`),
 			load(`{"parameters":{"CPU_EXTENSION_PATH":{"string_value":"a.so"}}}`),
+			load(`{"parameters":{"TORCH_COMPILE_OPTIONAL_PARAMETERS":{"string_value":"{\"options\":{\"cpp.cxx\":\"cc\"}}"}}}`),
+			load(tensorRTWith("trt_extra_plugin_lib_paths")),
+			load(tensorRTWith("trt_engine_decryption_lib_path")),
 			load("\ufeff" + `{"model\u004fperations":{"opLibraryFilename":"a.so"}}`),
 		} {
 			if refused := infer.CodeOf(err) == infer.Forbidden; refused != c.refused {
 				t.Errorf("%+v, upload %d: got %v", c, i, err)
 			}
 		}
-		for _, config := range []string{"", `{"max_batch_size":8}`, `{"model_operations":{"op_library_filename":[]}}`} {
+		for _, config := range []string{"", `{"max_batch_size":8}`, `{"model_operations":{"op_library_filename":[]}}`, tensorRTWith("precision_mode")} {
 			if err := load(config); err != nil {
 				t.Errorf("%+v, config %s: got %v", c, config, err)
 			}
