@@ -324,6 +324,7 @@ def test_thread_counts_reach_tensorflow(load, server, client, source):
         ("words", 'input { name: "txt" }', "text"),
         ("frozen", 'output { name: "head/valu" }', "head/value"),
         ("frozen", parameters(TF_INIT_OPS_FILE="absent.json"), "'absent.json' is not in"),
+        ("frozen", parameters(TF_INIT_OPS_FILE="../../a.json"), "not a path within the model's"),
         ("frozen", parameters(TF_INIT_OPS_FILE="model.graphdef"), '{"init_ops": ['),
         ("frozen", 'model_operations { op_library_filename: "init.json" }', "build it against"),
     ],

@@ -93,6 +93,10 @@ def op_libraries(model: Model) -> list[Path]:
 def init_ops(model: Model) -> list[str]:
     if not (name := model.parameters.get("TF_INIT_OPS_FILE")):
         return []
+    if Path(name).is_absolute() or ".." in Path(name).parts:  # a load call may set it
+        raise BadModelError(
+            f"TF_INIT_OPS_FILE {name!r} is not a path within the model's folder; put the file there"
+        )
     path = _find(model, name, "TF_INIT_OPS_FILE")
     try:
         names = json.loads(path.read_bytes())["init_ops"]
