@@ -221,6 +221,23 @@ def test_python_based_backends(client, repository, backends):
 
 
 @pytest.mark.parametrize(
+    ("lines", "file"),
+    [
+        ('backend: "openvino"', "model.xml"),
+        ('backend: "fil"', "xgboost.model"),
+        ('backend: "tensorflow"', "model.savedmodel"),
+        ('backend: "pytorch" runtime: "model.py"', "model.pt"),
+    ],
+)
+def test_a_python_based_backend_comes_before_a_built_in_one(client, repository, lines, file):
+    name = file.replace(".", "_")
+    model = write(repository, name, config=CONFIG + lines)
+    client.load_model(name)
+    assert evaluate(client, name, "__file__") == str(model / "1/model.py")
+    assert client.get_model_config(name).config.default_model_filename == file
+
+
+@pytest.mark.parametrize(
     ("lines", "message"),
     [
         ('backend: "nowhere"', "this server has no backend 'nowhere'"),

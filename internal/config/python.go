@@ -1,6 +1,7 @@
 package config
 
 import (
+	"bytes"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"neso/internal/infer"
 	"neso/internal/repository"
 )
+
+const maxSourceSize = 64 << 20
 
 // checkRuntime admits a Python-based backend's file, and the library that Triton
 // would have picked anyway.
@@ -35,7 +38,10 @@ func (d *Draft) checkRuntime() error {
 func (d *Draft) hasTorchModule() bool {
 	const file = "model.py"
 	versions, _, _ := repository.Versions(d.dir) // an error is reported when they are loaded
-	return d.cfg.GetRuntime() == file && slices.ContainsFunc(versions, func(v int64) bool { return slices.Contains(d.filesOf(v), file) })
+	return d.cfg.GetRuntime() == file && slices.ContainsFunc(versions, func(v int64) bool {
+		source, err := repository.ReadFile(filepath.Join(d.versionDir(v), file), maxSourceSize)
+		return err == nil && !bytes.Contains(source, []byte("TritonPythonModel")) // which makes it a Python-based backend
+	})
 }
 
 // amend returns the draft as a model's own code has completed it. Like Triton, it

@@ -46,7 +46,7 @@ type Options struct {
 	Namespacing bool
 	// Backends is by the name that configurations use.
 	Backends map[string]backend.Backend
-	// OtherBackend, if set, is asked about a name that Backends lacks. It may return nil.
+	// OtherBackend, if set, is asked first. It returns nil to leave a model to Backends.
 	OtherBackend func(cfg *pb.ModelConfig, modelDir string) backend.Backend
 	Config       config.Options
 	// Threads bounds the executions that run at once.

@@ -90,14 +90,15 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 }
 
 func (o *Options) backendFor(cfg *pb.ModelConfig, modelDir string) backend.Backend {
-	switch named := o.Backends[cfg.GetBackend()]; {
-	case cfg.GetEnsembleScheduling() != nil:
+	if cfg.GetEnsembleScheduling() != nil {
 		return noBackend{}
-	case named == nil && o.OtherBackend != nil:
-		return o.OtherBackend(cfg, modelDir)
-	default:
-		return named
 	}
+	if o.OtherBackend != nil {
+		if other := o.OtherBackend(cfg, modelDir); other != nil {
+			return other
+		}
+	}
+	return o.Backends[cfg.GetBackend()]
 }
 
 func newRollback(to int64, dir string, onDisk []int64) *rollback {

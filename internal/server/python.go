@@ -2,9 +2,11 @@ package server
 
 import (
 	"neso/internal/backend"
+	"neso/internal/backend/llamacpp"
 	"neso/internal/backend/python"
 	"neso/internal/lifecycle"
 	"neso/internal/observe"
+	"neso/internal/pb"
 	"neso/internal/runtimes"
 	"neso/internal/snapshot"
 )
@@ -25,7 +27,14 @@ func (o *BackendOptions) AddPython(models *lifecycle.Options, threads int, store
 		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: o.Settings,
 		AutoComplete: models.Config.AutoComplete, Threads: threads, Snapshots: store, Metrics: metrics, Log: models.Log,
 	})
-	models.Backends[PythonBackend], models.OtherBackend = b, b.Based
+	models.Backends[PythonBackend] = b
+	// A Python-based backend may take the name of any built-in one but these.
+	models.OtherBackend = func(cfg *pb.ModelConfig, modelDir string) backend.Backend {
+		if name := cfg.GetBackend(); name == ONNXBackend || name == llamacpp.Name || name == PythonBackend {
+			return nil
+		}
+		return b.Based(cfg, modelDir)
+	}
 	for _, framework := range runtimes.Frameworks {
 		models.Backends[framework.Name] = b
 	}
