@@ -1,18 +1,15 @@
 """neso.snapshot. The server's side is internal/backend/python/artifacts."""
 
-import atexit
 import contextlib
 import inspect
 import json
-import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar, cast
 
-from neso import _link, _mapped, _sources
+from neso import _link, _mapped, _scratch, _sources
 
 T = TypeVar("T")
 
@@ -115,8 +112,7 @@ def folder(key: str, build: Callable[[Path], None]) -> Path:
             kept = _link.call("snapshot_commit", {"dir": place["dir"], **outcome})
         if kept:
             return Path(kept)
-    temporary = Path(tempfile.mkdtemp(prefix="neso-"))
-    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    temporary = _scratch.folder()
     build(temporary)
     return temporary
 
