@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -17,6 +18,8 @@ type Library struct {
 	// Build is the version and its commit, such as "2026.5.1-23908-ab249a03430-releases/2026/5.1".
 	Build     string
 	addresses map[function]uintptr
+	repeating sync.Mutex   // held while a failed call is repeated for its message
+	requests  atomic.Int64 // that are open
 }
 
 // Open loads the library, which finds its plugins and frontends beside itself.
@@ -76,6 +79,31 @@ func (l *Library) call(f function, args ...uintptr) error {
 		}
 		return fmt.Errorf("%s failed with status %d", f, status)
 	}
+}
+
+// callRepeatable is call for a function that fails again in the same way, and at once. Requests
+// fail side by side, but while one holds the lock each other can leave only one message
+// before it waits too. So a message that comes as many times as there are requests is its own.
+//
+//go:uintptrescapes
+func (l *Library) callRepeatable(f function, args ...uintptr) error {
+	err := l.call(f, args...)
+	if err == nil {
+		return nil
+	}
+	l.repeating.Lock()
+	defer l.repeating.Unlock()
+	requests, times := l.requests.Load(), map[string]int64{}
+	for range 2 * requests {
+		again := l.call(f, args...)
+		if again == nil {
+			break
+		}
+		if times[again.Error()]++; times[again.Error()] == requests {
+			return again
+		}
+	}
+	return err
 }
 
 // invalidParameter is INVALID_C_PARAM.

@@ -42,11 +42,15 @@ func (c *Compiled) NewRequest(inputs, outputs []Port) (*Request, error) {
 	if err := c.lib.call(createRequest, c.handle, uintptr(unsafe.Pointer(&r.handle))); err != nil {
 		return nil, err
 	}
+	c.lib.requests.Add(1)
 	return r, nil
 }
 
 // Close frees the request.
-func (r *Request) Close() { r.lib.invoke(freeRequest, r.handle) }
+func (r *Request) Close() {
+	r.lib.invoke(freeRequest, r.handle)
+	r.lib.requests.Add(-1)
+}
 
 // Run computes the named outputs from aligned inputs in host memory, which it reads in
 // place. The end of ctx stops the run before its next operation.
@@ -87,7 +91,7 @@ func (r *Request) run(ctx context.Context) error {
 		r.lib.invoke(cancelRequest, r.handle)
 		close(cancelled)
 	})
-	err := r.lib.call(awaitRequest, r.handle)
+	err := r.lib.callRepeatable(awaitRequest, r.handle)
 	if !stop() {
 		<-cancelled // or it could strike the next run
 		if err != nil {
@@ -113,7 +117,7 @@ func (r *Request) setInput(index int, t *tensor.Tensor) error {
 		return err
 	}
 	defer l.invoke(freeTensor, r.tensor) // the request has its own reference
-	return l.call(setInputTensor, r.handle, uintptr(index), r.tensor)
+	return l.callRepeatable(setInputTensor, r.handle, uintptr(index), r.tensor)
 }
 
 func (r *Request) copyStrings(t *tensor.Tensor) error {
