@@ -82,10 +82,16 @@ def config_of(server, name):
 
 
 def workers(server):
+    def read(path):
+        try:
+            return path.read_text()
+        except (FileNotFoundError, ProcessLookupError):  # it has just ended
+            return ""
+
     tasks = Path(f"/proc/{server.process.pid}/task")
-    children = [pid for task in tasks.iterdir() for pid in (task / "children").read_text().split()]
+    children = [pid for task in tasks.iterdir() for pid in read(task / "children").split()]
     processes = [Path("/proc", pid) for pid in children]
-    return [p for p in processes if (p / "comm").read_text().strip() == "neso-model"]
+    return [p for p in processes if read(p / "comm").strip() == "neso-model"]
 
 
 def every_type():
@@ -180,6 +186,33 @@ def test_every_type(server, repository):
     for name, output in zip(NUMBERS, outputs, strict=True):
         got = result.as_numpy(output.any_name)
         np.testing.assert_array_equal(got, rows[name][:, ::-1], strict=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "fits", "too_wide"),
+    [
+        ("INT64", 2**31 - 1, 2**31),
+        ("INT64", -(2**31), -(2**31) - 1),
+        ("UINT64", 2**31 - 1, 2**64 - 1),
+        ("UINT32", 2**31 - 1, 2**31),
+    ],
+)
+def test_an_integer_that_would_wrap_is_refused(server, name, fits, too_wide):
+    rows = {name: np.zeros((1, 3), triton_to_np_dtype(name)) for name in NUMBERS}
+    rows[name][0, 1] = fits
+    output = config_of(server, "types").output[NUMBERS.index(name)].name
+    assert infer(server, "types", **rows).as_numpy(output).tolist() == [[0, fits, 0]]
+    rows[name][0, 1] = too_wide
+    with pytest.raises(InferenceServerException, match=f"INVALID_ARGUMENT.*'{name}'.* {too_wide},"):
+        infer(server, "types", **rows)
+
+
+def test_a_warmup_may_have_random_integers(serve, tmp_path):
+    warmup = """max_batch_size: 0 model_warmup { name: "w" batch_size: 1 inputs {
+        key: "INPUT0" value { data_type: TYPE_INT64 dims: 8 random_data: true } } }"""
+    save(tmp_path, "m", graph([8], ops.negative, np.int64), warmup)
+    server = serve(tmp_path, "--snapshots=false")
+    assert answer(server, "m", np.arange(8)).tolist() == [-i for i in range(8)]
 
 
 def test_bf16(server):
@@ -320,14 +353,20 @@ def test_a_cancelled_request_stops_its_run(serve, tmp_path):
     assert ask(2, 30).tolist() == [0, 0]
 
 
-def test_a_stateful_model_serves_a_sequence(serve, tmp_path):
+def test_each_sequence_begins_with_a_fresh_state(serve, tmp_path):
     save(tmp_path, "m", running_total(), "sequence_batching {}")
     server = serve(tmp_path, "--snapshots=false")
     step = grpcclient.InferInput("INPUT0", [1], "FP32")
     step.set_data_from_numpy(np.array([2], np.float32))
     with grpcclient.InferenceServerClient(server.grpc) as client:
-        results = [client.infer("m", [step], sequence_id=1, sequence_start=not i) for i in range(3)]
-    assert [result.as_numpy("OUTPUT0").item() for result in results] == [2, 4, 6]
+        for sequence in (1, 2):
+            results = [
+                client.infer(
+                    "m", [step], sequence_id=sequence, sequence_start=i == 0, sequence_end=i == 2
+                )
+                for i in range(3)
+            ]
+            assert [result.as_numpy("OUTPUT0").item() for result in results] == [2, 4, 6]
 
 
 def test_bad_files_are_refused_with_a_fix(serve, tmp_path):
@@ -341,6 +380,8 @@ def test_bad_files_are_refused_with_a_fix(serve, tmp_path):
     path = save(tmp_path, "tflite", dense(1), tflite)
     path.rename(path.with_suffix(".tflite"))
     save(tmp_path, "stateful", running_total())
+    interleaved = "sequence_batching { oldest { max_candidate_sequences: 2 } }"
+    save(tmp_path, "interleaved", running_total(), interleaved)
     save(tmp_path, "unbatchable", pairs(), "max_batch_size: 8")
     save(tmp_path, "shapeless", graph(ov.PartialShape.dynamic(), ops.negative))
     save(tmp_path, "device", dense(1), parameter("TARGET_DEVICE", "NPU"))
@@ -356,6 +397,7 @@ def test_bad_files_are_refused_with_a_fix(serve, tmp_path):
         "unknown": ("Twice", "CPU_EXTENSION_PATH"),
         "tflite": ("model.tflite", "ovc"),
         "stateful": ("ReadValue", "as inputs and outputs"),
+        "interleaved": ("ReadValue", "one sequence at a time"),
         "unbatchable": ("batches of 8", "max_batch_size to 0"),
         "shapeless": ("dynamic rank", "RESHAPE_IO_LAYERS"),
         "device": ("TARGET_DEVICE", "set it to CPU"),

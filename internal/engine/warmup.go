@@ -154,12 +154,17 @@ func fill(input *tensor.Tensor, spec *pb.ModelWarmup_Input, modelDir string) err
 }
 
 // randomize gives floats finite values between 0.5 and 1: random bits would hold
-// NaNs and subnormals, which take other paths than real data.
+// NaNs and subnormals, which take other paths than real data. Wide integers fit an
+// INT32, as some runtimes take no more.
 func randomize(input *tensor.Tensor) {
 	_, _ = rand.Read(input.Data) // never fails
 	switch input.Type {
 	case tensor.Bool:
 		keepBits[uint8](input.Data, 1, 0)
+	case tensor.Uint32:
+		keepBits[uint32](input.Data, 1<<31-1, 0)
+	case tensor.Int64, tensor.Uint64:
+		keepBits[uint64](input.Data, 1<<31-1, 0)
 	case tensor.FP16:
 		keepBits[uint16](input.Data, 1<<10-1, 0x3800)
 	case tensor.BF16:

@@ -57,7 +57,7 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 	return isolated.Assessment{
 		Hazard:  "OpenVINO trusts values in a model's file and in its inputs",
 		Isolate: settings.isolate,
-		Threads: settings.wantedThreads(b.opts.Budget),
+		Threads: settings.wantedThreads(b.opts.Budget), SharesThreads: settings.sharesThreads(),
 	}, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,9 +19,16 @@ type instance struct {
 	modelName string
 	merger    *batching.Merger
 	request   *ov.Request
+	// ownsState says that all of the graph's state is one sequence's. stale says that the sequence is over.
+	ownsState, stale bool
 }
 
-func (in *instance) Execute(b *infer.Batch) { in.merger.Execute(b) }
+func (in *instance) Execute(b *infer.Batch) {
+	if in.ownsState && slices.ContainsFunc(b.Requests, func(r *infer.Request) bool { return r.Sequence.Start }) {
+		in.stale = true
+	}
+	in.merger.Execute(b)
+}
 
 func (in *instance) Close() error {
 	in.request.Close()
@@ -32,6 +40,18 @@ func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []s
 		return nil, infer.Errorf(infer.InvalidArgument,
 			"model %s expected requests with batch size '%d', got '%d'; send full batches, or set the parameter ENABLE_BATCH_PADDING to YES",
 			infer.Quote(in.modelName), full, rows)
+	}
+	for i := range inputs {
+		if err := checkIntegers(&inputs[i]); err != nil {
+			return nil, infer.Errorf(infer.InvalidArgument, "model %s cannot take input %s: %w; send smaller values, or serve the model with ONNX Runtime",
+				infer.Quote(in.modelName), infer.Quote(inputs[i].Name), err)
+		}
+	}
+	if in.stale {
+		if err := in.forget(); err != nil {
+			return nil, in.explain(ctx, err)
+		}
+		in.stale = false
 	}
 	results, err := in.model.Ports.runPadded(ctx, in.request, inputs, outputs)
 	if err != nil {

@@ -93,9 +93,6 @@ func (m *model) compile(source *source, spec backend.Spec) error {
 
 // describe says what has been compiled, and warns where that is not what was asked for.
 func (m *model) describe(spec backend.Spec) error {
-	if m.Stateful && spec.Config.GetSequenceBatching() == nil {
-		return infer.Errorf(infer.Unsupported, "it keeps state between runs (ReadValue), so each caller would get the last one's; export it with the state as inputs and outputs")
-	}
 	settled := map[string]string{}
 	for _, key := range []string{"NUM_STREAMS", "INFERENCE_NUM_THREADS", "INFERENCE_PRECISION_HINT"} {
 		var err error
@@ -127,11 +124,17 @@ func (m *model) NewInstance(_ context.Context, spec backend.InstanceSpec) (backe
 	if kind := spec.Group.GetKind(); kind != pb.ModelInstanceGroup_KIND_CPU {
 		return nil, infer.Errorf(infer.Unsupported, "instance_group kind %v is not available for OpenVINO models; use KIND_CPU", kind)
 	}
+	// Only now is max_batch_size final.
+	if m.Stateful {
+		if err := checkStateIsPrivate(spec.Config); err != nil {
+			return nil, err
+		}
+	}
 	request, err := m.newRequest()
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{model: m, modelName: spec.Config.GetName(), request: request}
+	in := &instance{model: m, modelName: spec.Config.GetName(), request: request, ownsState: m.Stateful && hasOneSlot(spec.Config)}
 	in.merger = batching.NewMerger(spec.Config, in.run)
 	return in, nil
 }

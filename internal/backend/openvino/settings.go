@@ -14,6 +14,7 @@ import (
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/infer"
+	"neso/internal/spelling"
 )
 
 // ExtensionParameter names a library to load, and so is as good as code.
@@ -58,6 +59,23 @@ var parameters = map[string]setter{
 	ExtensionParameter:          func(s *settings, value string) error { s.extension = value; return nil },
 
 	config.OwnPrefix + "isolate": flag(func(s *settings, on bool) { s.isolate = &on }),
+}
+
+// renamed are keys of Triton's first OpenVINO backend, which older configurations still have.
+var renamed = map[string]string{
+	"CPU_THREADS_NUM": "INFERENCE_NUM_THREADS", "CPU_THROUGHPUT_STREAMS": "NUM_STREAMS",
+	"ENFORCE_BF16": "HINT_BF16", "SKIP_DYNAMIC_BATCHSIZE": "SKIP_OV_DYNAMIC_BATCHSIZE",
+}
+
+func unknown(key string) idle {
+	if name := renamed[key]; name != "" {
+		return idle("it is now named " + name)
+	}
+	reason := "the openvino backend does not know it"
+	if meant := spelling.Nearest(key, slices.Sorted(maps.Keys(parameters))); meant != "" {
+		reason += "; did you mean " + meant + "?"
+	}
+	return idle(reason)
 }
 
 func threadCount(value string) (int, error) {
@@ -142,7 +160,7 @@ func readSettings(spec backend.Spec, defaults map[string]string) (*settings, err
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		var err error
 		if set := parameters[key]; set == nil {
-			err = idle("the openvino backend does not know it")
+			err = unknown(key)
 		} else if value := strings.TrimSpace(values[key]); value != "" { // Triton takes an empty one as absent
 			err = set(s, value)
 		}

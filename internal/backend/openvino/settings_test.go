@@ -2,6 +2,7 @@ package openvino
 
 import (
 	"cmp"
+	"context"
 	"log/slog"
 	"slices"
 	"strings"
@@ -43,8 +44,11 @@ func TestParametersBecomeProperties(t *testing.T) {
 		{parameters: "NUM_STREAMS=2 INFERENCE_NUM_THREADS=4", instances: 3, want: "4 2 LATENCY f32"},
 		{parameters: "PERFORMANCE_HINT=THROUGHPUT", instances: 3, want: "8 3 LATENCY f32"},
 		{instances: 20, want: "8 8 LATENCY f32"},
-		{taken: 5, want: "3 - LATENCY f32"},
-		{taken: 7, instances: 4, want: "4 4 LATENCY f32"},
+		{taken: 5, want: "8 - LATENCY f32"},
+		{parameters: "INFERENCE_NUM_THREADS=6", taken: 5, want: "3 - LATENCY f32", warning: "no room"},
+		{parameters: "INFERENCE_NUM_THREADS=4", taken: 7, instances: 4, want: "4 4 LATENCY f32"},
+		{parameters: "CPU_THREADS_NUM=2", want: "8 - LATENCY f32", warning: "now named INFERENCE_NUM_THREADS"},
+		{parameters: "NUM_STREAM=2", want: "8 - LATENCY f32", warning: "did you mean NUM_STREAMS"},
 		{parameters: "INFERENCE_NUM_THREADS=1", instances: 4, want: "1 1 LATENCY f32"},
 		{parameters: "INFERENCE_NUM_THREADS=64", want: "8 - LATENCY f32", warning: "no room for INFERENCE_NUM_THREADS"},
 		{parameters: "NUM_STREAMS=64", want: "8 8 LATENCY f32", warning: "NUM_STREAMS is lowered"},
@@ -70,6 +74,22 @@ func TestParametersBecomeProperties(t *testing.T) {
 		release()
 		if _, ok := b.opts.Budget.Reserve("other", 7); !ok {
 			t.Errorf("%+v: threads stay reserved", c)
+		}
+	}
+}
+
+func TestOnlyThreadsThatAreAskedForAreReserved(t *testing.T) {
+	for parameters, reserves := range map[string]bool{"": false, "NUM_STREAMS=2": false, "INFERENCE_NUM_THREADS=4": true} {
+		spec, _ := specWith(parameters, 0)
+		b := New(Options{Budget: cpu.NewBudget(8), Library: func(context.Context) (string, error) { return "", nil }})
+		assessment, err := b.Assess(t.Context(), spec, "snapshot")
+		if err != nil || assessment.SharesThreads == reserves {
+			t.Fatalf("%q in a worker: %+v, %v", parameters, assessment, err)
+		}
+		s, _ := b.quietSettings(spec)
+		b.takeThreads(s, spec)
+		if _, room := b.opts.Budget.Reserve("later", 7); room == reserves {
+			t.Errorf("%q in the server: room for a later model is %t", parameters, room)
 		}
 	}
 }

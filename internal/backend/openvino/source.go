@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"neso/internal/backend"
@@ -95,15 +94,6 @@ func (s *source) addExternalData() error {
 		}
 	}
 	return nil
-}
-
-// isStateful reports whether the graph has variables that last from one run to the next.
-func (s *source) isStateful() (bool, error) {
-	if !s.isIR {
-		return false, nil
-	}
-	graph, err := os.ReadFile(s.path)
-	return regexp.MustCompile(`type\s*=\s*["']ReadValue["']`).Match(graph), err
 }
 
 // advise says what to do about a file that OpenVINO cannot read or compile.

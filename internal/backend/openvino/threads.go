@@ -11,12 +11,16 @@ import (
 
 func (s *settings) wantedThreads(budget *cpu.Budget) int { return cmp.Or(s.threads, budget.Threads()) }
 
-// takeThreads reserves as many of the model's threads as the budget has room for.
+// sharesThreads reports whether the model names no number, and so computes on the whole budget
+// as ONNX Runtime's shared pool does. To reserve that would leave one thread for each later model.
+func (s *settings) sharesThreads() bool { return s.threads == 0 }
+
+// takeThreads reserves as many of the threads that the model asks for as the budget has room for.
 // In a worker that is all of them, as the server has done this already.
 func (b *Backend) takeThreads(s *settings, spec backend.Spec) (threads int, release func()) {
 	budget := b.opts.Budget
 	release = func() {}
-	for threads = min(s.wantedThreads(budget), budget.Threads()); threads > 1; threads-- {
+	for threads = min(s.wantedThreads(budget), budget.Threads()); threads > 1 && !s.sharesThreads(); threads-- {
 		if reserved, ok := budget.Reserve(spec.Name, threads-1); ok {
 			release = reserved
 			break
