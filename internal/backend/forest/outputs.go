@@ -88,18 +88,23 @@ type output struct {
 }
 
 // newOutput follows FIL, which takes any dims that hold a row's values, and leaves the
-// dimensions of 1 out of a response: dims [ 1 ] gives the shape [rows].
+// dimensions of 1 out of a response: dims [ 1 ] gives the shape [rows]. It reads a
+// first -1 as the rows, even in a model that batches.
 func newOutput(cfg *pb.ModelConfig, name string, natural tensor.Shape) output {
 	size, _ := natural.Elements()
 	written, shape := findOutput(cfg, name), natural
 	dims := modelDims(written)
-	if cfg.GetMaxBatchSize() == 0 && len(dims) > 0 && dims[0] == tensor.Variable {
-		dims = dims[1:]
+	row := dims
+	if len(dims) > 0 && dims[0] == tensor.Variable {
+		row = dims[1:]
 	}
-	if count, ok := dims.Elements(); ok && count == size && len(written.GetDims()) > 0 {
-		shape = dims
+	declared := natural
+	if count, ok := row.Elements(); ok && count == size && len(written.GetDims()) > 0 {
+		if shape, declared = row, dims; cfg.GetMaxBatchSize() == 0 {
+			declared = row
+		}
 	}
-	o := output{declared: shape, sent: shape, size: int(size)}
+	o := output{declared: declared, sent: shape, size: int(size)}
 	if written.GetReshape() == nil {
 		o.sent = slices.DeleteFunc(slices.Clone(shape), func(dim int64) bool { return dim == 1 })
 	}

@@ -52,6 +52,7 @@ func convert(library *treelite.Library, content []byte, skipUnknown bool) (*flat
 	var mend mending
 	switch format {
 	case treelite.LightGBM:
+		content = trimLines(content)
 		mend, err = mendLightGBM(content)
 	case treelite.XGBoostJSON, treelite.XGBoostUBJSON:
 		content, mend = hideEncoder(content, format)

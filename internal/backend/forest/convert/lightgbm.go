@@ -19,6 +19,15 @@ const (
 // A lightTree has an entry for each split. A negative child is a leaf.
 type lightTree struct{ decisions, left, right []int }
 
+// trimLines drops the white space that an editor may leave at the ends of lines, in place.
+func trimLines(content []byte) []byte {
+	trimmed := content[:0]
+	for line := range bytes.Lines(content) {
+		trimmed = append(append(trimmed, bytes.TrimRight(line, " \t\r\n")...), '\n')
+	}
+	return trimmed
+}
+
 // mendLightGBM reads what Treelite does not: which splits count zero as missing, and which way
 // they send it. It also checks the structure, which Treelite would follow in circles.
 func mendLightGBM(content []byte) (mending, error) {
