@@ -226,6 +226,7 @@ def test_python_based_backends(client, repository, backends):
         ('backend: "openvino"', "model.xml"),
         ('backend: "fil"', "xgboost.model"),
         ('backend: "tensorflow"', "model.savedmodel"),
+        ('backend: "tensorrt"', "model.plan"),
         ('backend: "pytorch" runtime: "model.py"', "model.pt"),
     ],
 )

@@ -9,6 +9,7 @@ package config
 import (
 	"neso/internal/gpu"
 	"neso/internal/llm"
+	"neso/internal/pb"
 	"neso/internal/tensor"
 )
 
@@ -71,4 +72,6 @@ type Options struct {
 	DefaultMaxBatchSize int32
 	// Devices stands in for gpu.Devices, if it is set.
 	Devices func() ([]*gpu.Device, error)
+	// IsPythonBased, if set, reports whether the user's own backend has taken a built-in one's name.
+	IsPythonBased func(cfg *pb.ModelConfig, modelDir string) bool
 }

@@ -60,8 +60,11 @@ func (d *Draft) readArguments(version int64, file string) []byte {
 	return []byte(strings.TrimPrefix(string(data), "\uFEFF"))
 }
 
-// resolveTensorRTLLM refuses the layout of Triton's C++ backend, which has the same name.
-func (d *Draft) resolveTensorRTLLM() error {
+// checkTensorRTLLM refuses the layout of Triton's C++ backend, which has the same name.
+func (d *Draft) checkTensorRTLLM(opts Options) error {
+	if d.cfg.GetBackend() != tensorRTLLMBackend || d.isPythonBased(opts) {
+		return nil
+	}
 	versions, _, _ := repository.Versions(d.dir) // reported when they are listed for loading
 	var names []string
 	for _, version := range versions {
@@ -74,6 +77,5 @@ func (d *Draft) resolveTensorRTLLM() error {
 			"put a %s with the line 'model: CHECKPOINT' in the version's folder, and keep only the backend's line in %s. "+
 			"That model takes text, so it also replaces preprocessing, postprocessing and their ensemble", tensorRTLLMFile, repository.ConfigFile)
 	}
-	d.cfg.DefaultModelFilename = tensorRTLLMFile
 	return nil
 }

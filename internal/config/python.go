@@ -72,3 +72,7 @@ func (d *Draft) amend(amended string) (*Draft, error) {
 	}
 	return &merged, merged.refuseUnsupported()
 }
+
+func (d *Draft) isPythonBased(opts Options) bool {
+	return opts.IsPythonBased != nil && opts.IsPythonBased(d.cfg, d.dir)
+}

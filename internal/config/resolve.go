@@ -74,7 +74,7 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if err := d.resolveBackend(); err != nil {
 		return err
 	}
-	if err := cmp.Or(d.checkTensorRT(opts), d.checkCards(opts)); err != nil {
+	if err := cmp.Or(d.checkTensorRT(opts), d.checkTensorRTLLM(opts), d.checkCards(opts)); err != nil {
 		return err
 	}
 	return d.checkRuntime()
@@ -219,7 +219,7 @@ func (d *Draft) resolveOtherBackend() error {
 	case backend == vLLMBackend:
 		cfg.DefaultModelFilename = vLLMFile
 	case backend == tensorRTLLMBackend:
-		return d.resolveTensorRTLLM()
+		cfg.DefaultModelFilename = tensorRTLLMFile
 	case backend == forestBackend:
 		modelType := cfg.GetParameters()["model_type"].GetStringValue()
 		if cfg.DefaultModelFilename = forestFiles[modelType]; cfg.GetDefaultModelFilename() == "" {

@@ -18,7 +18,7 @@ func ChoosesFileByCard(cfg *pb.ModelConfig) bool {
 
 // checkTensorRT refuses a plan that could have no card, before gigabytes are installed for it.
 func (d *Draft) checkTensorRT(opts Options) error {
-	if d.cfg.GetBackend() != tensorRTBackend {
+	if d.cfg.GetBackend() != tensorRTBackend || d.isPythonBased(opts) {
 		return nil
 	}
 	files := d.cfg.GetCcModelFilenames()

@@ -35,6 +35,7 @@ func (o *BackendOptions) AddPython(models *lifecycle.Options, threads int, store
 		}
 		return b.Based(cfg, modelDir)
 	}
+	models.Config.IsPythonBased = func(cfg *pb.ModelConfig, modelDir string) bool { return b.Based(cfg, modelDir) != nil }
 	for _, framework := range runtimes.Frameworks {
 		models.Backends[framework.Name] = b
 	}
