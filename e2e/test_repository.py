@@ -255,7 +255,7 @@ BAD_LAYOUTS = {
         lambda file: (file.unlink(), file.symlink_to("../blob")),
         "is a symbolic link to '../blob'",
     ),
-    "torch": (lambda file: file.rename(file.with_name("model.pt")), "no backend 'pytorch'"),
+    "torch": (lambda file: file.rename(file.with_name("model.pt")), "not a file that torch wrote"),
 }
 
 

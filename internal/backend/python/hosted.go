@@ -29,7 +29,11 @@ func hostedFiles(spec backend.Spec) (files, error) {
 	if config.ChoosesFileByCard(spec.Config) {
 		return files{path, spec.Dir, spec.VersionDir}, nil
 	}
-	return files{path, spec.Dir, spec.VersionDir}, repository.CheckArtifact(path)
+	err := repository.CheckArtifact(path)
+	if err == nil && spec.Config.GetBackend() == "pytorch" {
+		err = checkTorchFile(path)
+	}
+	return files{path, spec.Dir, spec.VersionDir}, err
 }
 
 // A hosting is the part of a model that a built-in backend runs.
