@@ -2,7 +2,6 @@ package llama
 
 import (
 	"fmt"
-	"unsafe"
 
 	"github.com/ebitengine/purego"
 )
@@ -206,19 +205,6 @@ func (a *api) checkLayouts() error {
 		}
 	}
 	return nil
-}
-
-func cString(s string) *byte { return &append([]byte(s), 0)[0] }
-
-func goString(address uintptr) string {
-	if address == 0 {
-		return ""
-	}
-	start, length := unsafe.Pointer(address), 0
-	for *(*byte)(unsafe.Add(start, length)) != 0 {
-		length++
-	}
-	return string(unsafe.Slice((*byte)(start), length))
 }
 
 func cBool(b bool) uintptr {

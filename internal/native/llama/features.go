@@ -5,18 +5,20 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/cpu"
+
+	"neso/internal/native/libc"
 )
 
 // buildOptions are what ggml lists among its features beside instruction sets.
 var buildOptions = []string{"LLAMAFILE", "OPENMP", "REPACK", "ACCELERATE", "CPU_HBM", "KLEIDIAI", "SVE_CNT", "RVV_VLEN"}
 
 func (l *Library) readFeatures(backend handle) (names []string) {
-	list := function(l.procAddress.call(backend, uintptr(unsafe.Pointer(cString("ggml_backend_get_features")))))
+	list := function(l.procAddress.call(backend, uintptr(unsafe.Pointer(libc.CString("ggml_backend_get_features")))))
 	if list == 0 {
 		return nil
 	}
 	for f := (*feature)(unsafe.Pointer(list.call(backend))); f.name != 0; f = (*feature)(unsafe.Add(unsafe.Pointer(f), unsafe.Sizeof(*f))) {
-		names = append(names, goString(f.name))
+		names = append(names, libc.GoString(f.name))
 	}
 	return names
 }

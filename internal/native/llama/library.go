@@ -16,6 +16,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"neso/internal/native/libc"
 )
 
 // versionPrefix is that of the headers which the tests check the binding against.
@@ -80,9 +82,9 @@ func (l *Library) start(shared uintptr, path string) error {
 		if target, err := filepath.EvalSymlinks(path); err == nil {
 			path = target
 		}
-		l.loadBackends.call(uintptr(unsafe.Pointer(cString(filepath.Dir(path)))))
+		l.loadBackends.call(uintptr(unsafe.Pointer(libc.CString(filepath.Dir(path)))))
 	}
-	cpu := l.backendNamed.call(uintptr(unsafe.Pointer(cString("CPU"))))
+	cpu := l.backendNamed.call(uintptr(unsafe.Pointer(libc.CString("CPU"))))
 	if cpu == 0 {
 		return errors.New("it has no CPU backend that this processor can run")
 	}
@@ -92,7 +94,7 @@ func (l *Library) start(shared uintptr, path string) error {
 }
 
 // Version is llama.cpp's own.
-func (l *Library) Version() string { return goString(l.version.call()) }
+func (l *Library) Version() string { return libc.GoString(l.version.call()) }
 
 // Environment is the variables, as NAME=value, to start a process with if it will run
 // models. It leaves out those that this process has, so that the operator's win.

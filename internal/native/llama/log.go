@@ -9,6 +9,8 @@ import (
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
+
+	"neso/internal/native/libc"
 )
 
 // A transcript is what the library logged during one call. Its C API tells no other way
@@ -46,7 +48,7 @@ var logCallback = sync.OnceValue(func() uintptr {
 		if t == nil {
 			return
 		}
-		switch line := strings.TrimSpace(goString(text)); level {
+		switch line := strings.TrimSpace(libc.GoString(text)); level {
 		case GGML_LOG_LEVEL_ERROR:
 			t.errors = append(t.errors, line)
 		default:

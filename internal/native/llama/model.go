@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"strconv"
 	"unsafe"
+
+	"neso/internal/native/libc"
 )
 
 // A Model is a GGUF's weights and vocabulary. It may be used concurrently, until Close.
@@ -49,7 +51,7 @@ func (l *Library) LoadModel(ctx context.Context, paths []string, options ModelOp
 	defer pinner.Unpin()
 	names := make([]*byte, len(paths))
 	for i, path := range paths {
-		names[i] = cString(path)
+		names[i] = libc.CString(path)
 		pinner.Pin(names[i])
 	}
 	noDevices := new(handle)
@@ -106,7 +108,7 @@ func (m *Model) describe() (err error) {
 // metadata returns a short value as text, or "".
 func (m *Model) metadata(key string) string {
 	value := make([]byte, 128)
-	length := int32(m.lib.metadata.call(m.handle, uintptr(unsafe.Pointer(cString(key))), uintptr(unsafe.Pointer(&value[0])), uintptr(len(value))))
+	length := int32(m.lib.metadata.call(m.handle, uintptr(unsafe.Pointer(libc.CString(key))), uintptr(unsafe.Pointer(&value[0])), uintptr(len(value))))
 	return string(value[:max(0, min(int(length), len(value)-1))])
 }
 

@@ -5,6 +5,8 @@ import (
 	"runtime"
 	"strconv"
 	"unsafe"
+
+	"neso/internal/native/libc"
 )
 
 // maxCards is llama.cpp's limit, and the length of the list of shares that it reads.
@@ -26,7 +28,7 @@ type Offload struct {
 func (l *Library) HasCard(ordinal int) bool { return l.card(ordinal) != 0 }
 
 func (l *Library) card(ordinal int) handle {
-	return l.deviceNamed.call(uintptr(unsafe.Pointer(cString("CUDA" + strconv.Itoa(ordinal)))))
+	return l.deviceNamed.call(uintptr(unsafe.Pointer(libc.CString("CUDA" + strconv.Itoa(ordinal)))))
 }
 
 // apply points params at memory that pinner holds.

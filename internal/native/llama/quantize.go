@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 	"unsafe"
+
+	"neso/internal/native/libc"
 )
 
 // quantizeKinds leaves out those that need an importance matrix.
@@ -36,7 +38,7 @@ func (l *Library) Quantize(source, target, kind string, threads int) error {
 	var log transcript
 	var status int32
 	log.record(func() {
-		status = int32(l.quantize.call(uintptr(unsafe.Pointer(cString(source))), uintptr(unsafe.Pointer(cString(target))), uintptr(unsafe.Pointer(&params))))
+		status = int32(l.quantize.call(uintptr(unsafe.Pointer(libc.CString(source))), uintptr(unsafe.Pointer(libc.CString(target))), uintptr(unsafe.Pointer(&params))))
 	})
 	if status != 0 {
 		return log.failure("failed to quantize")

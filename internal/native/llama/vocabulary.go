@@ -11,6 +11,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/text/unicode/norm"
+
+	"neso/internal/native/libc"
 )
 
 // A Vocabulary belongs to a model. Tokens given to it must be from 0 to below Size.
@@ -106,7 +108,7 @@ func (v *Vocabulary) Tokenize(text string, addSpecial bool) ([]int32, error) {
 
 func (v *Vocabulary) tokenize(text string, addSpecial bool) []int32 {
 	return fill(len(text)+8, func(out []int32) uintptr {
-		return v.lib.tokenize.call(v.handle, uintptr(unsafe.Pointer(cString(text))), uintptr(len(text)),
+		return v.lib.tokenize.call(v.handle, uintptr(unsafe.Pointer(libc.CString(text))), uintptr(len(text)),
 			uintptr(unsafe.Pointer(&out[0])), uintptr(len(out)), cBool(addSpecial), cBool(true))
 	})
 }
@@ -157,7 +159,7 @@ func (v *Vocabulary) readAlphabet() map[string]bool {
 	// The byte tokens come early, so a complete vocabulary is not read to its end.
 	alphabet, bytes := map[string]bool{}, 0
 	for token := range v.size {
-		text := goString(v.lib.tokenText.call(v.handle, uintptr(token)))
+		text := libc.GoString(v.lib.tokenText.call(v.handle, uintptr(token)))
 		if strings.HasPrefix(text, "<0x") && text == byteToken(bytes) {
 			if bytes++; bytes == 256 {
 				return nil

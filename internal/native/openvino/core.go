@@ -3,6 +3,8 @@ package openvino
 import (
 	"cmp"
 	"unsafe"
+
+	"neso/internal/native/libc"
 )
 
 // device is the only one whose plugin is installed.
@@ -22,7 +24,7 @@ func (l *Library) NewCore(properties map[string]string) (*Core, error) {
 	if err := l.call(createCore, uintptr(unsafe.Pointer(&c.handle))); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(c.loadPlugin(), c.set(nil, map[string]string{"ENABLE_MMAP": "NO"}), c.set(cString(device), properties)); err != nil {
+	if err := cmp.Or(c.loadPlugin(), c.set(nil, map[string]string{"ENABLE_MMAP": "NO"}), c.set(libc.CString(device), properties)); err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -32,7 +34,7 @@ func (l *Library) NewCore(properties map[string]string) (*Core, error) {
 func (c *Core) set(device *byte, properties map[string]string) error {
 	var list []property
 	for key, value := range properties {
-		list = append(list, property{cString(key), cString(value)})
+		list = append(list, property{libc.CString(key), libc.CString(value)})
 	}
 	return c.lib.call(setProperties, c.handle, uintptr(unsafe.Pointer(device)), uintptr(len(list)), uintptr(unsafe.Pointer(unsafe.SliceData(list))))
 }
@@ -42,13 +44,13 @@ func (c *Core) Close() { c.lib.invoke(freeCore, c.handle) }
 
 // AddExtension loads a library of operations.
 func (c *Core) AddExtension(path string) error {
-	return c.lib.call(addExtension, c.handle, uintptr(unsafe.Pointer(cString(path))))
+	return c.lib.call(addExtension, c.handle, uintptr(unsafe.Pointer(libc.CString(path))))
 }
 
 // Read reads an IR, with the .bin file of the same name, or an ONNX model.
 func (c *Core) Read(path string) (*Model, error) {
 	m := &Model{lib: c.lib}
-	if err := c.lib.call(readModel, c.handle, uintptr(unsafe.Pointer(cString(path))), 0, uintptr(unsafe.Pointer(&m.handle))); err != nil {
+	if err := c.lib.call(readModel, c.handle, uintptr(unsafe.Pointer(libc.CString(path))), 0, uintptr(unsafe.Pointer(&m.handle))); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -57,7 +59,7 @@ func (c *Core) Read(path string) (*Model, error) {
 // Compile returns a compiled model that does not need m to stay open.
 func (c *Core) Compile(m *Model) (*Compiled, error) {
 	compiled := &Compiled{lib: c.lib}
-	if err := c.lib.call(compileModel, c.handle, m.handle, uintptr(unsafe.Pointer(cString(device))), 0, 0,
+	if err := c.lib.call(compileModel, c.handle, m.handle, uintptr(unsafe.Pointer(libc.CString(device))), 0, 0,
 		uintptr(unsafe.Pointer(&compiled.handle))); err != nil {
 		return nil, err
 	}
@@ -68,7 +70,7 @@ func (c *Core) Compile(m *Model) (*Compiled, error) {
 func (c *Core) Import(exported []byte) (*Compiled, error) {
 	compiled := &Compiled{lib: c.lib}
 	if err := c.lib.call(importModel, c.handle, uintptr(unsafe.Pointer(unsafe.SliceData(exported))), uintptr(len(exported)),
-		uintptr(unsafe.Pointer(cString(device))), uintptr(unsafe.Pointer(&compiled.handle))); err != nil {
+		uintptr(unsafe.Pointer(libc.CString(device))), uintptr(unsafe.Pointer(&compiled.handle))); err != nil {
 		return nil, err
 	}
 	return compiled, nil
@@ -86,7 +88,7 @@ func (c *Compiled) Close() { c.lib.invoke(freeCompiled, c.handle) }
 // Property returns a value that the plugin has settled on.
 func (c *Compiled) Property(key string) (string, error) {
 	var text uintptr
-	if err := c.lib.call(getProperty, c.handle, uintptr(unsafe.Pointer(cString(key))), uintptr(unsafe.Pointer(&text))); err != nil {
+	if err := c.lib.call(getProperty, c.handle, uintptr(unsafe.Pointer(libc.CString(key))), uintptr(unsafe.Pointer(&text))); err != nil {
 		return "", err
 	}
 	return c.lib.takeText(text), nil
@@ -94,5 +96,5 @@ func (c *Compiled) Property(key string) (string, error) {
 
 // Export writes the model to a file. The library does not report a write that fails.
 func (c *Compiled) Export(path string) error {
-	return c.lib.call(exportModel, c.handle, uintptr(unsafe.Pointer(cString(path))))
+	return c.lib.call(exportModel, c.handle, uintptr(unsafe.Pointer(libc.CString(path))))
 }

@@ -126,5 +126,3 @@ var noise = sync.OnceValue(func() *regexp.Regexp {
 func tidy(message string) string {
 	return strings.TrimRight(strings.Join(strings.Fields(noise().ReplaceAllString(message, "")), " "), ".!")
 }
-
-func cString(s string) *byte { return unsafe.SliceData(append([]byte(s), 0)) }

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"neso/internal/native/libc"
 )
 
 // loadPlugin makes the core's CPU plugin now, where its effect on the thread can be undone.
@@ -18,8 +20,8 @@ func (c *Core) loadPlugin() error {
 		return errno
 	}
 	var name uintptr
-	err := c.lib.call(getDeviceProperty, c.handle, uintptr(unsafe.Pointer(cString(device))),
-		uintptr(unsafe.Pointer(cString("FULL_DEVICE_NAME"))), uintptr(unsafe.Pointer(&name)))
+	err := c.lib.call(getDeviceProperty, c.handle, uintptr(unsafe.Pointer(libc.CString(device))),
+		uintptr(unsafe.Pointer(libc.CString("FULL_DEVICE_NAME"))), uintptr(unsafe.Pointer(&name)))
 	c.lib.invoke(freeText, name)
 	if _, _, errno := unix.RawSyscall(unix.SYS_SIGALTSTACK, uintptr(unsafe.Pointer(&goStack)), 0, 0); errno != 0 {
 		return errno

@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"neso/internal/native/libc"
 )
 
 // The library's version must be one whose table the tests check against its header.
@@ -151,7 +153,7 @@ func openAPI(library handle) (table *api, version string, err error) {
 	base := (*struct{ getAPI, getVersionString uintptr })(unsafe.Pointer(address))
 
 	address, _, _ = purego.SyscallN(base.getVersionString)
-	if version = goString(address); !strings.HasPrefix(version, versionPrefix) {
+	if version = libc.GoString(address); !strings.HasPrefix(version, versionPrefix) {
 		return nil, "", fmt.Errorf("it is version %s, and Neso needs %sx", version, versionPrefix)
 	}
 	if address, _, _ = purego.SyscallN(base.getAPI, apiVersion); address == 0 {
@@ -180,7 +182,7 @@ func (a *api) call(f function, args ...uintptr) error {
 	defer a.invoke(releaseStatus, status)
 	return &Error{
 		InvalidArgument: int32(a.invoke(getErrorCode, status)) == ORT_INVALID_ARGUMENT,
-		Message:         strings.TrimSpace(goString(a.invoke(getErrorMessage, status))),
+		Message:         strings.TrimSpace(libc.GoString(a.invoke(getErrorMessage, status))),
 	}
 }
 
@@ -191,16 +193,3 @@ type Error struct {
 }
 
 func (e *Error) Error() string { return e.Message }
-
-func cString(s string) *byte { return &append([]byte(s), 0)[0] }
-
-func goString(address uintptr) string {
-	if address == 0 {
-		return ""
-	}
-	start, length := unsafe.Pointer(address), 0
-	for *(*byte)(unsafe.Add(start, length)) != 0 {
-		length++
-	}
-	return string(unsafe.Slice((*byte)(start), length))
-}

@@ -10,6 +10,8 @@ import (
 	"unsafe"
 
 	"github.com/ebitengine/purego"
+
+	"neso/internal/native/libc"
 )
 
 // nvidiaLibraries are those that the providers link or open by name, each after what it needs.
@@ -92,7 +94,7 @@ func (e *Env) useCard(options handle, opts *CardOptions) (*card, error) {
 		return nil, err
 	}
 	c := &card{api: a, ordinal: opts.Ordinal}
-	err := a.call(createMemoryInfo, uintptr(unsafe.Pointer(cString("Cuda"))), OrtDeviceAllocator,
+	err := a.call(createMemoryInfo, uintptr(unsafe.Pointer(libc.CString("Cuda"))), OrtDeviceAllocator,
 		uintptr(opts.Ordinal), OrtMemTypeDefault, uintptr(unsafe.Pointer(&c.memory)))
 	if err != nil {
 		return nil, err
@@ -111,7 +113,7 @@ func (c *card) lend(options handle, weights []Weight) error {
 			uintptr(unsafe.Pointer(unsafe.SliceData(w.Shape))), uintptr(len(w.Shape)), uintptr(w.ElementType), uintptr(unsafe.Pointer(&value)))
 		if err == nil {
 			c.weights = append(c.weights, value)
-			err = c.api.call(addInitializer, options, uintptr(unsafe.Pointer(cString(w.Name))), value)
+			err = c.api.call(addInitializer, options, uintptr(unsafe.Pointer(libc.CString(w.Name))), value)
 		}
 		if err != nil {
 			return fmt.Errorf("initializer %q: %w", w.Name, err)
@@ -149,9 +151,9 @@ var (
 )
 
 func (p provider) add(a *api, options handle, ordinal int, settings map[string]string) error {
-	keys, values := []*byte{cString("device_id")}, []*byte{cString(strconv.Itoa(ordinal))}
+	keys, values := []*byte{libc.CString("device_id")}, []*byte{libc.CString(strconv.Itoa(ordinal))}
 	for key, value := range settings {
-		keys, values = append(keys, cString(key)), append(values, cString(value))
+		keys, values = append(keys, libc.CString(key)), append(values, libc.CString(value))
 	}
 	var own handle
 	err := a.call(p.create, uintptr(unsafe.Pointer(&own)))

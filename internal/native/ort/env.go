@@ -75,16 +75,16 @@ func open(path string, threads int, log *slog.Logger) (*Env, error) {
 
 	// Failures come back as errors too, and the warnings run to one an initializer.
 	logger := purego.NewCallback(func(_, _, _, session, _, message uintptr) {
-		log.Debug("ONNX Runtime: "+goString(message), "session", goString(session))
+		log.Debug("ONNX Runtime: "+libc.GoString(message), "session", libc.GoString(session))
 	})
-	env := &Env{Version: version, Build: goString(a.invoke(getBuildInfoString)), api: a}
+	env := &Env{Version: version, Build: libc.GoString(a.invoke(getBuildInfoString)), api: a}
 	err = errors.Join(
 		a.call(setGlobalIntraOpNumThreads, pool, uintptr(threads)),
 		a.call(setGlobalInterOpNumThreads, pool, 1),
 		// Idle threads that spin would take the processors that requests are parsed on.
 		a.call(setGlobalSpinControl, pool, 0),
 		a.call(createEnvWithCustomLoggerAndGlobalThreadPools, logger, 0, ORT_LOGGING_LEVEL_WARNING,
-			uintptr(unsafe.Pointer(cString("neso"))), pool, uintptr(unsafe.Pointer(&env.handle))),
+			uintptr(unsafe.Pointer(libc.CString("neso"))), pool, uintptr(unsafe.Pointer(&env.handle))),
 	)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,8 @@ import (
 	"unsafe"
 
 	"neso/internal/tensor"
+
+	"neso/internal/native/libc"
 )
 
 // ErrNoValue says that an optional output holds nothing.
@@ -42,7 +44,7 @@ func (e *Env) NewRunner(config map[string]string) (*Runner, error) {
 	errs := []error{a.call(runOptionsSetRunLogSeverityLevel, r.options, ORT_LOGGING_LEVEL_FATAL)}
 	for key, value := range config {
 		errs = append(errs, a.call(addRunConfigEntry, r.options,
-			uintptr(unsafe.Pointer(cString(key))), uintptr(unsafe.Pointer(cString(value)))))
+			uintptr(unsafe.Pointer(libc.CString(key))), uintptr(unsafe.Pointer(libc.CString(value)))))
 	}
 	if err := errors.Join(errs...); err != nil {
 		r.Close()
@@ -146,7 +148,7 @@ func (r *Runner) releaseValues() {
 func (r *Runner) cName(name string) *byte {
 	text, ok := r.names[name]
 	if !ok {
-		text = cString(name)
+		text = libc.CString(name)
 		r.names[unsafe.String(text, len(name))] = text // name may be a request's, and short-lived
 	}
 	return text

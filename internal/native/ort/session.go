@@ -6,6 +6,8 @@ import (
 	"runtime"
 	"strconv"
 	"unsafe"
+
+	"neso/internal/native/libc"
 )
 
 // Optimization says how far the graph is rewritten when a session opens.
@@ -85,7 +87,7 @@ func (e *Env) NewSession(ctx context.Context, source Source, opts SessionOptions
 		err = a.call(createSessionFromArray, e.handle, uintptr(unsafe.Pointer(unsafe.SliceData(source.Bytes))),
 			uintptr(len(source.Bytes)), options, uintptr(unsafe.Pointer(&s.handle)))
 	} else {
-		err = a.call(createSession, e.handle, uintptr(unsafe.Pointer(cString(source.Path))),
+		err = a.call(createSession, e.handle, uintptr(unsafe.Pointer(libc.CString(source.Path))),
 			options, uintptr(unsafe.Pointer(&s.handle)))
 	}
 	runtime.KeepAlive(source.ExternalData)
@@ -141,7 +143,7 @@ func (s *Session) Arena() ArenaStats {
 	}
 	defer a.invoke(releaseKeyValuePairs, stats)
 	stat := func(key string) int64 {
-		n, _ := strconv.ParseInt(goString(a.invoke(getKeyValue, stats, uintptr(unsafe.Pointer(cString(key))))), 10, 64)
+		n, _ := strconv.ParseInt(libc.GoString(a.invoke(getKeyValue, stats, uintptr(unsafe.Pointer(libc.CString(key))))), 10, 64)
 		return n
 	}
 	return ArenaStats{Held: stat("TotalAllocated"), Used: stat("InUse"), Peak: stat("MaxInUse")}
@@ -149,7 +151,7 @@ func (s *Session) Arena() ArenaStats {
 
 func (a *api) apply(options handle, opts SessionOptions) error {
 	errs := []error{
-		a.call(setSessionLogId, options, uintptr(unsafe.Pointer(cString(opts.Name)))),
+		a.call(setSessionLogId, options, uintptr(unsafe.Pointer(libc.CString(opts.Name)))),
 		a.call(setSessionGraphOptimizationLevel, options, optimizationLevels[opts.Optimization]),
 	}
 	if opts.IntraOpThreads == 0 {
@@ -169,14 +171,14 @@ func (a *api) apply(options handle, opts SessionOptions) error {
 		errs = append(errs, a.call(disableMemPattern, options))
 	}
 	if opts.SaveAs != "" {
-		errs = append(errs, a.call(setOptimizedModelFilePath, options, uintptr(unsafe.Pointer(cString(opts.SaveAs)))))
+		errs = append(errs, a.call(setOptimizedModelFilePath, options, uintptr(unsafe.Pointer(libc.CString(opts.SaveAs)))))
 	}
 	for key, value := range opts.Config {
 		errs = append(errs, a.call(addSessionConfigEntry, options,
-			uintptr(unsafe.Pointer(cString(key))), uintptr(unsafe.Pointer(cString(value)))))
+			uintptr(unsafe.Pointer(libc.CString(key))), uintptr(unsafe.Pointer(libc.CString(value)))))
 	}
 	for _, library := range opts.CustomOpLibraries {
-		errs = append(errs, a.call(registerCustomOpsLibrary_V2, options, uintptr(unsafe.Pointer(cString(library)))))
+		errs = append(errs, a.call(registerCustomOpsLibrary_V2, options, uintptr(unsafe.Pointer(libc.CString(library)))))
 	}
 	return errors.Join(errs...)
 }
@@ -188,7 +190,7 @@ func (a *api) addExternalData(options handle, files map[string][]byte) error {
 	var names, contents []*byte
 	var sizes []uintptr
 	for name, content := range files {
-		names = append(names, cString(name))
+		names = append(names, libc.CString(name))
 		contents = append(contents, unsafe.SliceData(content))
 		sizes = append(sizes, uintptr(len(content)))
 	}

@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"neso/internal/tensor"
+
+	"neso/internal/native/libc"
 )
 
 // elementTypes maps our types to ONNXTensorElementDataType.
@@ -66,7 +68,7 @@ func (s *Session) ports(getCount, getName, getType function) ([]Port, error) {
 		if err := a.call(getName, s.handle, i, s.env.allocator, uintptr(unsafe.Pointer(&name))); err != nil {
 			return nil, err
 		}
-		ports[i].Name = goString(name)
+		ports[i].Name = libc.GoString(name)
 		if err := errors.Join(
 			a.call(allocatorFree, s.env.allocator, name),
 			a.call(getType, s.handle, i, uintptr(unsafe.Pointer(&typeInfo))),
