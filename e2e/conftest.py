@@ -52,6 +52,13 @@ def serve_module(binary, tmp_path_factory):
         yield start
 
 
+@pytest.fixture(scope="session")
+def serve_session(binary, tmp_path_factory):
+    """Like serve, but the server lasts for the whole run, so that several modules can share it."""
+    with _servers(binary, tmp_path_factory) as start:
+        yield start
+
+
 @contextmanager
 def _servers(binary, tmp_path_factory):
     with ExitStack() as running:

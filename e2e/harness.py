@@ -7,6 +7,7 @@ import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -55,6 +56,15 @@ def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 10
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         time.sleep(0.005)
     return result
+
+
+def descendants(pid: int) -> list[int]:
+    """Returns a process's children, and theirs in turn."""
+    children: list[int] = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError):  # the thread has ended
+            children += map(int, listing.read_text().split())
+    return [found for child in children for found in (child, *descendants(child))]
 
 
 def environment(scratch: Path, extra: Mapping[str, str] | None = None) -> dict[str, str]:
