@@ -41,6 +41,8 @@ type Description struct {
 	// KIND_AUTO means the CPU, and KIND_GPU is refused, with WhyNoGPU if that is set.
 	GPU      bool
 	WhyNoGPU string
+	// CPUStandsIn says that KIND_GPU is not refused if its cards are there, and means the CPU.
+	CPUStandsIn bool
 	// SpansGPUs says that one instance uses all the cards of its group, as a language model does.
 	SpansGPUs bool
 	// DeviceTensors says that an instance on one card takes inputs that are on that card.

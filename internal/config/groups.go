@@ -142,7 +142,7 @@ func (c *completion) completeInstanceGroups(opts Options) error {
 		case count < 0:
 			return c.fixf(path+".count", "count: 1", "instance group %s has a count of %d", infer.Quote(group.GetName()), count)
 		case count == 0 && group.GetKind() == pb.ModelInstanceGroup_KIND_CPU:
-			group.Count = int32(min(max(c.desc.DefaultInstances, 1), maxInstances))
+			group.Count = c.defaultCPUInstances()
 		case count == 0:
 			group.Count = 1
 		}
@@ -161,6 +161,10 @@ func (c *completion) completeInstanceGroups(opts Options) error {
 		return c.fixf("instance_group[0].passive", "passive: false", "every instance group is passive, so no request would be answered")
 	}
 	return nil
+}
+
+func (c *completion) defaultCPUInstances() int32 {
+	return int32(min(max(c.desc.DefaultInstances, 1), maxInstances))
 }
 
 // placeGroup settles a group's kind and cards.
@@ -182,6 +186,12 @@ func (c *completion) placeGroup(path string, group *pb.ModelInstanceGroup, opts 
 	case len(cards) > 0:
 		group.Kind, group.Gpus = pb.ModelInstanceGroup_KIND_GPU, ordinals(cards)
 		return nil
+	case kind == pb.ModelInstanceGroup_KIND_GPU && c.desc.CPUStandsIn:
+		c.warnf(path+".kind", "instance group %s has kind KIND_GPU and runs on the CPU: %s; write KIND_CPU or KIND_AUTO", name, whyNot)
+		if group.GetCount() > 0 {
+			// A count that fills a card would leave most processors idle.
+			group.Count = max(group.GetCount(), c.defaultCPUInstances())
+		}
 	case kind == pb.ModelInstanceGroup_KIND_GPU:
 		return c.fixf(path+".kind", "kind: KIND_CPU", "instance group %s has kind KIND_GPU, but %s", name, whyNot)
 	case len(group.GetGpus()) > 0 && c.desc.GPU:

@@ -17,6 +17,8 @@ func withCards() Options {
 func TestPlacement(t *testing.T) {
 	able := rows
 	able.GPU, able.DefaultInstances = true, 2
+	forest := rows
+	forest.CPUStandsIn, forest.DefaultInstances = true, 4
 	for _, test := range []struct {
 		desc                 Description
 		opts                 Options
@@ -31,6 +33,9 @@ func TestPlacement(t *testing.T) {
 		{able, defaults, "", "kind: KIND_CPU count: 2", ""},
 		{rows, withCards(), "", "kind: KIND_CPU count: 1", ""},
 		{rows, withCards(), "gpus: 0", "kind: KIND_CPU count: 1", "gpus has no effect"},
+		{forest, withCards(), "kind: KIND_GPU", "kind: KIND_CPU count: 4", "KIND_GPU and runs on the CPU"},
+		{forest, withCards(), "kind: KIND_GPU count: 1 gpus: 2", "kind: KIND_CPU count: 4", "KIND_GPU and runs on the CPU"},
+		{forest, withCards(), "kind: KIND_GPU count: 6", "kind: KIND_CPU count: 6", "KIND_GPU and runs on the CPU"},
 	} {
 		got, warnings, err := complete(t, "instance_group {"+test.group+"}", test.desc, test.opts)
 		if err != nil {
@@ -54,6 +59,7 @@ func TestPlacementErrors(t *testing.T) {
 		{able, "kind: KIND_GPU gpus: -1", "gpu id -1"},
 		{able, "kind: KIND_GPU count: 513", "1026 instances"},
 		{able, "kind: KIND_MODEL gpus: 0", "lists gpus"},
+		{Description{Inputs: rows.Inputs, Outputs: rows.Outputs, CPUStandsIn: true}, "kind: KIND_GPU gpus: 1", "gpu id 1"},
 		{rows, "kind: KIND_GPU", "runs this model only on the CPU"},
 		{unable, "kind: KIND_GPU", "has kind KIND_GPU, but its runtime is for the CPU"},
 	} {

@@ -60,7 +60,7 @@ func (m *model) describe(spec backend.Spec, s settings, threads int) error {
 		Outputs: []config.TensorSpec{tensorSpec(outputName, m.outputs[outputName].declared)},
 		// Instances share the mapping, and so cost next to nothing.
 		DefaultInstances: threads, ComputeBound: true,
-		WhyNoGPU: "forests run on the CPU only",
+		WhyNoGPU: "forests run on the CPU only", CPUStandsIn: true,
 	}
 	// It takes far longer than a prediction, so auto-complete must not add it.
 	if findOutput(spec.Config, shapName) == nil {
