@@ -97,9 +97,10 @@ generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate internal/pb 
 	$(BUF) lint
 	PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 
-pin: $(VENV)/.installed ## Update requirements/dev.txt from dev.in; ARGS go to uv
+pin: $(VENV)/.installed ## Update requirements/dev.txt and the runtimes' locks from their .in files; ARGS go to uv
 	$(PY) -m uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 		--custom-compile-command 'make pin' requirements/dev.in -o requirements/dev.txt $(ARGS)
+	$(PY) scripts/lock_environments.py $(ARGS)
 
 triton: $(TRITON) ## Install the real Triton that Neso is compared with, and print where
 	@echo $(TRITON_ENV)

@@ -23,13 +23,18 @@ type Framework struct {
 	CPU, GPU Build
 }
 
-// A Build is a set of packages for pip.
+// A Build is a set of packages for pip, which pins/NAME.in lists under its runtime's name.
 type Build struct {
-	// Requirements are the lines of a requirements file.
-	Requirements []string
 	// Size is about what it takes on disk.
 	Size int64
 }
+
+// Exists is false of a build that was left out.
+func (b Build) Exists() bool { return b.Size > 0 }
+
+// tools are environments for Neso's own commands, which are runtimes but not backends.
+// Each needs only Name, Package, Version and a build. Finder.Library returns its Python.
+var tools []Framework
 
 // Frameworks are the built-in backends that run in a Python worker.
 var Frameworks = []Framework{{
@@ -38,26 +43,18 @@ var Frameworks = []Framework{{
 	Variables: []string{"TF_CPP_MIN_LOG_LEVEL=2", "TF_USE_LEGACY_KERAS=1"},
 	Overhead:  400 << 20,
 	Version:   "2.22.0",
-	CPU: Build{Size: 1500e6, Requirements: []string{
-		`tensorflow-cpu==2.22.0; platform_machine == "x86_64"`,
-		`tensorflow==2.22.0; platform_machine != "x86_64"`,
-		"protobuf==7.37.1", `numpy==2.4.6; python_version >= "3.11"`, `ml_dtypes==0.7.0; python_version >= "3.11"`,
-	}},
-	GPU: Build{Size: 6000e6, Requirements: []string{
-		"tensorflow[and-cuda]==2.22.0",
-		"protobuf==7.37.1", `numpy==2.4.6; python_version >= "3.11"`, `ml_dtypes==0.7.0; python_version >= "3.11"`,
-	}},
+	CPU:       Build{Size: 1500e6},
+	GPU:       Build{Size: 6000e6},
 }, {
 	Name: "pytorch", Module: "pytorch", Package: "torch", Preload: []string{"torch"},
 	Overhead: 200 << 20,
 	Version:  "2.16.0",
-	// PyPI has one build, with CUDA's libraries.
-	CPU: Build{Size: 5500e6, Requirements: []string{"torch==2.16.0"}},
+	CPU:      Build{Size: 5500e6},
 }, {
 	Name: "tensorrt", Module: "tensorrt", Package: "tensorrt",
 	Overhead: 500 << 20,
 	Version:  "11.4.0.106",
-	GPU:      Build{Size: 5000e6, Requirements: []string{"tensorrt-cu13==11.4.0.106", "cuda-bindings==13.5.1"}},
+	GPU:      Build{Size: 5000e6},
 }, {
 	Name: "vllm", Module: "vllm", Package: "vllm",
 	// A forked engine would hold the worker's socket open. Without an address, vLLM's
@@ -65,11 +62,11 @@ var Frameworks = []Framework{{
 	Variables: []string{"VLLM_NO_USAGE_STATS=1", "VLLM_WORKER_MULTIPROC_METHOD=spawn", "VLLM_HOST_IP=127.0.0.1", "VLLM_LOGGING_LEVEL=WARNING"},
 	Overhead:  3000 << 20,
 	Version:   "0.35.0",
-	GPU:       Build{Size: 9500e6, Requirements: []string{"vllm==0.35.0"}},
+	GPU:       Build{Size: 9500e6},
 }, {
 	Name: "tensorrtllm", Module: "tensorrt_llm", Package: "tensorrt_llm",
 	Variables: []string{"TRTLLM_NO_USAGE_STATS=1"},
 	Overhead:  3000 << 20,
 	Version:   "1.2.1",
-	GPU:       Build{Size: 15000e6, Requirements: []string{"tensorrt-llm==1.2.1"}},
+	GPU:       Build{Size: 15000e6},
 }}

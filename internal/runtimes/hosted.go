@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 const gpuSuffix = "-gpu"
@@ -31,17 +30,17 @@ type edition struct {
 func (fw *Framework) editions() []edition {
 	cpu, gpu := edition{fw, fw.CPU, fw.Name}, edition{fw, fw.GPU, fw.Name + gpuSuffix}
 	switch {
-	case fw.GPU.Requirements == nil:
+	case !fw.GPU.Exists():
 		return []edition{cpu}
-	case fw.CPU.Requirements == nil:
+	case !fw.CPU.Exists():
 		return []edition{{fw, fw.GPU, fw.Name}}
 	}
 	return []edition{cpu, gpu}
 }
 
 func allEditions() (all []edition) {
-	for i := range Frameworks {
-		all = append(all, Frameworks[i].editions()...)
+	for _, fw := range slices.Concat(Frameworks, tools) {
+		all = append(all, fw.editions()...)
 	}
 	return all
 }
@@ -61,8 +60,9 @@ func IsEnvironment(name string) bool {
 }
 
 func (e edition) venv(base Interpreter) venv {
+	packages := packageSet(e.name)
 	return venv{
-		base: base, kind: e.name, key: strings.Join(e.Requirements, "\n"), pins: e.Requirements,
+		base: base, kind: e.name, key: packages.wanted(), packages: packages,
 		what: fmt.Sprintf("%s %s (about %.1f GB) for %v", e.name, e.Version, float64(e.Size)/1e9, base),
 	}
 }

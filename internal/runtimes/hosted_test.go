@@ -12,8 +12,8 @@ import (
 )
 
 // publish makes empty packages the only ones that the real pip can find.
-func publish(t *testing.T, names ...string) {
-	index := t.TempDir()
+func publish(t *testing.T, names ...string) (index string) {
+	index = t.TempDir()
 	for _, name := range names {
 		var archive bytes.Buffer
 		w := zip.NewWriter(&archive)
@@ -33,6 +33,7 @@ func publish(t *testing.T, names ...string) {
 	}
 	t.Setenv("PIP_NO_INDEX", "1")
 	t.Setenv("PIP_FIND_LINKS", index)
+	return index
 }
 
 func TestAFrameworksEnvironmentIsChosenInOrder(t *testing.T) {
@@ -40,12 +41,13 @@ func TestAFrameworksEnvironmentIsChosenInOrder(t *testing.T) {
 		t.Skip("needs pip")
 	}
 	publish(t, "numpy", "abacus", "abacus_cuda")
+	usePins(t, map[string]string{"abacus.in": "numpy\nabacus==1.0", "abacus-gpu.in": "numpy\nabacus==1.0\nabacus_cuda"})
 	known := Frameworks
 	t.Cleanup(func() { Frameworks = known })
 	Frameworks = []Framework{{
 		Name: "abacus", Package: "abacus", Version: "1.0",
-		CPU: Build{Size: 1e8, Requirements: []string{"numpy", "abacus==1.0"}},
-		GPU: Build{Size: 3e9, Requirements: []string{"numpy", "abacus==1.0", "abacus_cuda"}},
+		CPU: Build{Size: 1e8},
+		GPU: Build{Size: 3e9},
 	}}
 	var said strings.Builder
 	f := &Finder{Dir: t.TempDir(), Offline: true, Progress: &said}
@@ -72,7 +74,7 @@ func TestAFrameworksEnvironmentIsChosenInOrder(t *testing.T) {
 	// A Python that lacks the framework is only the base of its environment.
 	f.Offline, f.Python = false, "python3"
 	cpu := choose(false)
-	if !strings.Contains(said.String(), "Installing abacus 1.0 (about 0.1 GB)") {
+	if !strings.Contains(said.String(), "Installing abacus 1.0 (about 0.1 GB)") || !strings.Contains(said.String(), "abacus has no lock for cpython-3") {
 		t.Errorf("it said %q", &said)
 	}
 	expectStates(Installed, NotInstalled)

@@ -25,6 +25,8 @@ type Interpreter struct {
 	// Path is the program itself, and not a version manager's script for it.
 	Path    string
 	Version [3]int
+	// ABI says which wheels it takes, such as cpython-312-x86_64-linux-gnu.
+	ABI string
 	// Base is the file that Path leads to, out of any virtual environment.
 	Base string
 	// Pip and NumPy are the folders of those packages, or empty.
@@ -50,8 +52,13 @@ def folder(name):
     from importlib.util import find_spec
     spec = find_spec(name)
     return os.path.dirname(spec.origin) if spec and spec.origin else ""
+def abi():
+    if sys.version_info < (3, 4):
+        return ""
+    from importlib.machinery import EXTENSION_SUFFIXES
+    return "".join(EXTENSION_SUFFIXES[:1]).rpartition(".")[0][1:]
 print("\n" + json.dumps(dict(Path=sys.executable, Version=sys.version_info[:3], Base=os.path.realpath(sys.executable),
-    Pip=folder("pip"), NumPy=folder("numpy"), Packages=sys.path)))
+    ABI=abi(), Pip=folder("pip"), NumPy=folder("numpy"), Packages=sys.path)))
 `
 
 // inspected holds an Interpreter by program, as asking again would slow every wake.

@@ -14,7 +14,10 @@ const Python = "python"
 
 // numPyFor returns the pinned NumPy, as no one release has wheels for every Python.
 func numPyFor(base Interpreter) string {
-	if base.Version[1] >= 14 {
+	switch minor := base.Version[1]; {
+	case minor >= 15:
+		return "2.5.5"
+	case minor == 14:
 		return "2.3.5"
 	}
 	return "2.2.6"

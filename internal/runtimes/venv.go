@@ -22,8 +22,8 @@ var ErrOffline = errors.New("--offline forbids fetching it")
 type venv struct {
 	base            Interpreter
 	kind, key, what string
-	requirements    string   // a file, or empty
-	pins            []string // or else the lines of one
+	requirements    string     // a file, or empty
+	packages        packageSet // or else one of Neso's, or empty
 }
 
 // PythonWith returns the Python of an environment that has the packages in a
@@ -92,12 +92,8 @@ func (v venv) build(ctx context.Context, dir string, p progress) error {
 			return err
 		}
 	}
-	if v.pins != nil {
-		file := filepath.Join(scratch, "requirements.txt")
-		if err := os.WriteFile(file, []byte(strings.Join(v.pins, "\n")), 0o600); err != nil {
-			return unwritable(err)
-		}
-		if err := v.pipInstall(ctx, dir, scratch, p, "--requirement", file); err != nil {
+	if v.packages != "" {
+		if err := v.installSet(ctx, dir, scratch, p, v.packages); err != nil {
 			return err
 		}
 	}
@@ -105,7 +101,26 @@ func (v venv) build(ctx context.Context, dir string, p progress) error {
 	if found, _ := filepath.Glob(filepath.Join(globEscaper.Replace(dir), "lib*", "*", "site-packages", "numpy")); len(found) > 0 {
 		return nil
 	}
-	return v.pipInstall(ctx, dir, scratch, p, "--only-binary=:all:", "numpy=="+numPyFor(v.base))
+	return v.installSet(ctx, dir, scratch, p, Python, onlyWheels)
+}
+
+const onlyWheels = "--only-binary=:all:"
+
+// installSet installs a set from its lock, or else lets pip resolve it with the given options.
+func (v venv) installSet(ctx context.Context, dir, scratch string, p progress, set packageSet, options ...string) error {
+	text, locked := set.lockFor(v.base)
+	if locked {
+		// The lock is whole, and older pips take a dependency with extras for an unpinned one.
+		options = []string{"--require-hashes", "--no-deps", onlyWheels}
+	} else {
+		text = set.wanted()
+		p.say("The runtime %s has no lock for %s, so its packages are not checked against pinned hashes", set, v.base.ABI)
+	}
+	file := filepath.Join(scratch, "requirements.txt")
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		return unwritable(err)
+	}
+	return v.pipInstall(ctx, dir, scratch, p, append(options, "--requirement", file)...)
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
@@ -151,6 +166,7 @@ func (v venv) pipInstall(ctx context.Context, dir, scratch string, p progress, a
 		case err != nil:
 			return fmt.Errorf("pip failed with %w", withOutput(err, said.String()))
 		case strings.HasPrefix(line, "Collecting "), strings.HasPrefix(line, "Building wheels "), strings.HasPrefix(line, "Successfully installed "):
+			line, _, _ = strings.Cut(line, " (from -r "+scratch) // a file that is gone afterwards
 			p.say("pip: %s", strings.TrimSpace(line))
 		}
 	}

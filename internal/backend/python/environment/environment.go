@@ -93,7 +93,7 @@ func shared(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, fra
 // managed spares a machine without a card the download of a framework that needs one.
 func managed(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, framework *runtimes.Framework) (string, error) {
 	needsGPU := config.GPUWishOf(spec.Config) == config.GPURequired
-	if framework.CPU.Requirements == nil && !finder.Offline {
+	if !framework.CPU.Exists() && !finder.Offline {
 		asItIs := *finder
 		asItIs.Offline = true
 		if python, err := asItIs.FrameworkPython(ctx, framework, needsGPU); !errors.Is(err, runtimes.ErrOffline) {
