@@ -35,6 +35,8 @@ type Assessment struct {
 	// SharesThreads grants them without taking them from the budget. It is for a model
 	// that would be slow for as long as it is loaded if it got fewer.
 	SharesThreads bool
+	// ComputesInC says that an instance spends a batch in one long call to its runtime.
+	ComputesInC bool
 	// Untried is the size of files that no process has opened yet, if the backend is a Trier.
 	Untried int64
 	// Likeness, if set, is the same for models that a trial could not tell apart.

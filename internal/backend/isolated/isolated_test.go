@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +18,7 @@ import (
 	"neso/internal/backend/onnx/onnxtest"
 	"neso/internal/config"
 	"neso/internal/cpu"
+	"neso/internal/infer"
 	"neso/internal/pb"
 )
 
@@ -73,6 +75,13 @@ func (s stub) Open(_ context.Context, spec backend.Spec) (backend.Model, error) 
 func (s stub) Describe() config.Description {
 	return config.Description{Outputs: []config.TensorSpec{{Name: s.where}}}
 }
+
+func (s stub) NewInstance(context.Context, backend.InstanceSpec) (backend.Instance, error) {
+	return s, nil
+}
+
+// Execute tells its process's GOMAXPROCS, as an error.
+func (stub) Execute(b *infer.Batch) { b.Fail(fmt.Errorf("%d", runtime.GOMAXPROCS(0))) }
 
 func (stub) Close() error { return nil }
 
@@ -134,4 +143,29 @@ func TestAWorkerCanCallItsModelUnfit(t *testing.T) {
 	unfit := make(chan struct{})
 	open(t, isolated.Assessment{Hazard: "any"}, cpu.NewBudget(1), backend.Spec{Name: "unfit", Config: &pb.ModelConfig{}, Unfit: func() { close(unfit) }})
 	<-unfit
+}
+
+func TestAWorkerThatComputesInCHasAProcessorForEachInstance(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "3")
+	for inC, wants := range map[bool][]string{true: {"1", "2", "3", "3"}, false: {"3"}} {
+		b := stub{assessment: isolated.Assessment{Hazard: "any", ComputesInC: inC}}
+		wrapped := isolated.Wrap(b, isolated.Options{Command: command, Setup: "stub", Budget: cpu.NewBudget(1)})
+		m, err := wrapped.Open(t.Context(), backend.Spec{Config: &pb.ModelConfig{}, Log: slog.New(slog.DiscardHandler)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = m.Close() })
+		for i, want := range wants {
+			in, err := m.NewInstance(t.Context(), backend.InstanceSpec{})
+			if err != nil {
+				t.Fatal(err)
+			}
+			answer := make(chan error, 1)
+			sink := infer.SinkFunc(func(r infer.Response) { answer <- r.Err })
+			in.Execute(infer.NewBatch([]*infer.Request{{Context: t.Context(), Sink: sink}}))
+			if got := fmt.Sprint(<-answer); got != want {
+				t.Errorf("ComputesInC %t, %d instances: GOMAXPROCS is %s, want %s", inC, i+1, got, want)
+			}
+		}
+	}
 }

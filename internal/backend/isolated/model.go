@@ -54,6 +54,7 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 			spec.Unfit()
 		}
 	})
+	m.args.ComputesInC = assessment.ComputesInC
 	m.args.Threads.Own, m.releaseThreads = grantThreads(opts.Budget, spec.Name, assessment)
 	m.worker, err = worker.Start(ctx, worker.Options{
 		Spec: spec, Launch: launchSelf(opts.Command, opts.Env), Setup: m.setUp,

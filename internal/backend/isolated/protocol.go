@@ -37,6 +37,8 @@ type openArgs struct {
 	Setup   json.RawMessage
 	Threads Threads
 	Verbose bool
+	// ComputesInC is the Assessment's.
+	ComputesInC bool
 
 	Name, Namespace string
 	Version         int64

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"runtime"
 	"sync"
 
 	"google.golang.org/protobuf/proto"
@@ -65,6 +66,8 @@ type child struct {
 	model    backend.Model // set before any other call is made
 	language bool          // as is this
 	reporter reporter
+	// maxProcs is the GOMAXPROCS that the process began with, or 0 if it is to stay.
+	maxProcs int
 
 	mu        sync.Mutex
 	instances map[int]*childInstance
@@ -105,6 +108,9 @@ func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log 
 	} else if err != nil {
 		return nil, err
 	}
+	if args.ComputesInC {
+		c.maxProcs = runtime.GOMAXPROCS(0)
+	}
 	description := c.model.Describe()
 	if c.language = description.Language != nil; c.language {
 		c.reporter.follow(c.model)
@@ -140,9 +146,19 @@ func (c *child) addInstance(ctx context.Context, args instanceArgs) (any, error)
 		}
 		c.instances[args.Number] = &childInstance{Instance: in, batched: spec.Config.GetMaxBatchSize() > 0, reporter: &c.reporter}
 		c.reporter.flush()
+		c.fitProcs()
 	}
 	_, probed := c.instances[args.Number].Instance.(backend.Prober)
 	return probed, nil
+}
+
+// fitProcs leaves Go no more processors than there are instances. While it has one to spare,
+// it lets a call into C keep its own for 10 ms, and its monitor thread wakes some 60 times to
+// look, often on a core that is computing. With none, it takes that one back and sleeps.
+func (c *child) fitProcs() {
+	if c.maxProcs > 0 {
+		runtime.GOMAXPROCS(min(len(c.instances), c.maxProcs))
+	}
 }
 
 func (c *child) probe(ctx context.Context, number int) (any, error) {

@@ -21,7 +21,7 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 	if err != nil {
 		return isolated.Assessment{}, err
 	}
-	assessment := isolated.Assessment{Isolate: settings.isolate, Threads: b.opts.Budget.Threads()}
+	assessment := isolated.Assessment{Isolate: settings.isolate, Threads: b.opts.Budget.Threads(), ComputesInC: true}
 	if intra, inter := settings.pools(assessment.Threads); intra > 0 {
 		assessment.Threads = intra + inter - 1
 	}

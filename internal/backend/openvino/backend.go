@@ -56,7 +56,7 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 	_, err = b.opts.Library(ctx)
 	return isolated.Assessment{
 		Hazard:  "OpenVINO trusts values in a model's file and in its inputs",
-		Isolate: settings.isolate,
+		Isolate: settings.isolate, ComputesInC: true,
 		Threads: settings.wantedThreads(b.opts.Budget), SharesThreads: settings.sharesThreads(),
 	}, err
 }
