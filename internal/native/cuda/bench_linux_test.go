@@ -38,7 +38,9 @@ func BenchmarkGPUUpload(b *testing.B) {
 		must(b, send(cuda.Copy{To: to, From: from, ToDevice: true}))
 		return size / 1e9 / time.Since(began).Seconds()
 	}
-	figures := map[string][]float64{}
+	began := time.Now()
+	d.PrepareUpload(size)
+	figures := map[string][]float64{"pin-ms": {time.Since(began).Seconds() * 1e3}}
 	for b.Loop() {
 		bus, ring, plain := rate(pinned, d.Copy), rate(nil, d.Upload), rate(nil, d.Copy)
 		for unit, value := range map[string]float64{"bus-GB/s": bus, "ring-GB/s": ring, "plain-GB/s": plain, "ring/bus": ring / bus} {

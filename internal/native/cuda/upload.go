@@ -14,7 +14,8 @@ const (
 	// chunkSize hides a transfer's latency, and keeps a lane's buffers in the processor's cache.
 	chunkSize = 2 << 20
 	// ringSize buffers let a lane fill one while the card reads the other.
-	ringSize = 2
+	ringSize  = 2
+	ringBytes = ringSize * chunkSize
 	// maxLanes threads copy, as one is several times slower than the bus.
 	maxLanes = 12
 	// minLaneBytes pay for pinning a lane's buffers.
@@ -38,8 +39,8 @@ func (d *Device) Upload(parts ...Copy) error {
 	if total == 0 {
 		return nil
 	}
-	lanes := max(1, min(maxLanes, runtime.GOMAXPROCS(0), total/minLaneBytes))
-	pinned, err := staging.take(d, lanes*ringSize*chunkSize)
+	lanes := lanesFor(total)
+	pinned, err := staging.take(d, lanes*ringBytes)
 	if err != nil {
 		return err
 	}
@@ -47,11 +48,21 @@ func (d *Device) Upload(parts ...Copy) error {
 	var group errgroup.Group
 	for i := range lanes {
 		group.Go(func() error {
-			return d.do("uploading", func() result { return work.lane(pinned[i*ringSize*chunkSize:]) })
+			return d.do("uploading", func() result { return work.lane(pinned[i*ringBytes:]) })
 		})
 	}
 	return group.Wait()
 }
+
+// PrepareUpload makes d's context and pins the buffers for an Upload of size bytes, which
+// otherwise does both itself. Call it beside other work. Any failure is left to Upload.
+func (d *Device) PrepareUpload(size int) {
+	if _, err := staging.take(d, lanesFor(size)*ringBytes); err == nil {
+		staging.release()
+	}
+}
+
+func lanesFor(size int) int { return max(1, min(maxLanes, runtime.GOMAXPROCS(0), size/minLaneBytes)) }
 
 // A stagingArea is the pinned memory of uploads. Pinning is slower than copying, so it is
 // kept, and uploads take turns: one already uses all of the host's bandwidth.

@@ -3,7 +3,7 @@
 //
 // SIMULATED_GPUS lists the cards by compute capability, as "9.0,8.0m". An "m" makes one
 // a MIG slice. SIMULATED_GPU_LOG names a file that gets a line "PID EVENT CARD BYTES" for
-// each context and copy. With SIMULATED_GPU_NO_SHARING, cards cannot share memory.
+// each context, copy and pinning. With SIMULATED_GPU_NO_SHARING, cards cannot share memory.
 #define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>

@@ -142,6 +142,7 @@ CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) {
     NEED_CONTEXT;
     *memory = pages(size, PROT_READ | PROT_WRITE);
     add((Region){(uintptr_t)*memory, *memory, size, PINNED, 0});
+    note("pin", CURRENT, size);
     return 0;
 }
 
