@@ -308,3 +308,15 @@ def test_a_damaged_snapshot_is_rebuilt(serve, repository, tmp_path):
         damaged.write(b"\xff" * 64)
     server = serve(repository, f"--snapshot-dir={store}")
     assert recovered()
+
+
+def test_a_config_for_a_card_runs_on_the_cpu_if_there_is_one(serve, simulated_gpus, tmp_path):
+    text, cards = config(ONE, "instance_group { kind: KIND_GPU count: 1 }"), simulated_gpus()
+    place(tmp_path, "m", "xgboost.json", text).write_bytes(JSON)
+    server = serve(tmp_path, "--threads=2", env=cards.env)
+    assert_allclose(ask(server, "m", X), P, atol=1e-6, strict=True)
+    with grpcclient.InferenceServerClient(server.grpc) as client:
+        (group,) = client.get_model_config("m", as_json=True)["config"]["instance_group"]
+    assert (group["kind"], group["count"]) == ("KIND_CPU", 2)
+    assert re.search("WARN.*KIND_GPU and runs on the CPU", server.log())
+    assert "context" not in [event.what for event in cards.events()]

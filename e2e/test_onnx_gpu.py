@@ -137,6 +137,7 @@ def test_a_snapshot_uploads_its_weights_to_each_card(rig, config):
     model = write(rig.repository, config, external_data=True)
     rig.bake()
     before = len(rig.cards.events())
+    rig.env["AWAIT_PINNING"] = "1"
     server = rig.serve()
     check(server, model(ROWS))
     assert server.metric("neso_snapshot_hits_total") == 1
@@ -144,6 +145,8 @@ def test_a_snapshot_uploads_its_weights_to_each_card(rig, config):
     for card in (0, 1):
         assert sum(e.size for e in uploads if e.card == card) == 2 * 8 * WIDTH * WIDTH * 4
     assert len(rig.asked("resident")) == 2 * 4  # the matrices
+    assert len(rig.asked("overlapped")) == 1
+    assert [event.what for event in rig.cards.events()[before:]].count("pin") == 1
 
 
 def test_engines_are_kept_for_their_cards_and_tensorrt(rig):
@@ -164,14 +167,28 @@ def test_engines_are_kept_for_their_cards_and_tensorrt(rig):
     assert len(rig.asked("compiled")) >= 2
 
 
+def test_a_graph_of_fixed_shapes_gets_no_profile(rig):
+    graph = models.blocks(2, WIDTH)
+    for value in (*graph.graph.input, *graph.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = len(ROWS)
+    tensors = f'input {{ name: "INPUT0" data_type: TYPE_FP32 dims: {list(ROWS.shape)} }}'
+    path = models.write(rig.repository, "m", graph, f"{tensors} {ON_GPU} {TENSORRT}")
+    rig.bake()
+    check(rig.serve(), models.reference(path).run(None, {"INPUT0": ROWS})[0])
+    (options,) = rig.asked("reused")
+    assert "trt_profile_max_shapes" not in options
+
+
 def test_only_a_tensor_between_steps_is_bound_to_the_card(rig):
     model = write(rig.repository, f"{TENSORS} {ON_GPU}")
     write_chain(rig.repository)
     server = rig.serve("--snapshots=false")
     check(server, model(ROWS))
-    assert not rig.asked("kept")
+    assert not rig.asked("kept") + rig.asked("bound")
     check(server, model(model(ROWS)), "chain")
     assert rig.asked("kept") == [{"name": "OUTPUT0"}] * 4
+    # The runtime does not wait for the copy of a host tensor that it is given to bind.
+    assert len(rig.asked("bound")) == len(rig.asked("resident")) == 4
 
 
 @pytest.mark.gpu

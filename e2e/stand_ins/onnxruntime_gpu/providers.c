@@ -24,6 +24,7 @@ static OrtStatus *create(Options **options) { *options = calloc(1, sizeof(Option
 
 static OrtStatus *update(Options *options, const char *const *keys, const char *const *values, size_t count) {
     for (size_t i = 0; i < count; i++) {
+        if (!*values[i]) return real->CreateStatus(ORT_INVALID_ARGUMENT, "key/value cannot be empty");
         sprintf(options->text + strlen(options->text), " %s=%s", keys[i], values[i]);
         if (!strcmp(keys[i], "trt_engine_cache_path")) sprintf(options->engine, "%s/graph.engine", values[i]);
     }
@@ -57,9 +58,27 @@ static OrtStatus *bind_output(OrtIoBinding *binding, const char *name, const Ort
     return real->BindOutputToDevice(binding, name, host);
 }
 
+static OrtStatus *bind_input(OrtIoBinding *binding, const char *name, const OrtValue *value) {
+    note("bound name=", name);
+    return real->BindInput(binding, name, value);
+}
+
 static const OrtApi *get_api(uint32_t version) { return &api; }
 
+// With AWAIT_PINNING the library is slow to open: it waits for its process to pin memory.
+static void await_pinning(void) {
+    char want[32], line[256];
+    sprintf(want, "%d pin ", getpid());
+    for (int tries = 0, found = 0; tries < 2000; tries++, usleep(10000)) {
+        FILE *log = fopen(getenv("SIMULATED_GPU_LOG"), "r");
+        while (fgets(line, sizeof line, log)) found |= !strncmp(line, want, strlen(want));
+        fclose(log);
+        if (found) return note("overlapped", "");
+    }
+}
+
 const OrtApiBase *OrtGetApiBase(void) {
+    if (getenv("AWAIT_PINNING")) await_pinning();
     const OrtApiBase *(*real_base)(void) = dlsym(dlopen(REAL_LIBRARY, RTLD_NOW), "OrtGetApiBase");
     base = *real_base();
     api = *(real = base.GetApi(ORT_API_VERSION));
@@ -71,7 +90,7 @@ const OrtApiBase *OrtGetApiBase(void) {
     api.SessionOptionsAppendExecutionProvider_CUDA_V2 = (void *)append_cuda;
     api.SessionOptionsAppendExecutionProvider_TensorRT_V2 = (void *)append_tensorrt;
     api.CreateTensorWithDataAsOrtValue = wrap;
-    api.BindOutputToDevice = bind_output;
+    api.BindInput = bind_input, api.BindOutputToDevice = bind_output;
     return &base;
 }
 

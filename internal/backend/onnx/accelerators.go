@@ -155,9 +155,15 @@ func (s *gpuSettings) readAccelerator(accelerator *pb.ModelOptimizationPolicy_Ex
 	given := accelerator.GetParameters()
 	for _, key := range slices.Sorted(maps.Keys(given)) {
 		switch value := strings.TrimSpace(given[key]); {
+		case value == "" && (known[key] != nil || strings.HasPrefix(key, ownPrefix)):
+			// Triton takes it for the default, and a provider would refuse it.
 		case known[key] != nil:
+			before, wasSet := options[key]
 			if err := known[key](options, value); err != nil {
 				return fmt.Errorf("parameter '%s' is %s: %w", key, infer.Quote(value), err)
+			}
+			if wasSet && options[key] != before {
+				log.Warn("a parameter has no effect: the accelerator sets it too, and that counts; remove one", "parameter", key)
 			}
 		case key == "device_id":
 			return errors.New("parameter 'device_id' cannot be set; choose cards with instance_group.gpus")

@@ -9,6 +9,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 
+	"neso/internal/infer"
+	"neso/internal/native/cuda"
 	"neso/internal/native/ort"
 )
 
@@ -35,10 +37,11 @@ func TestAcceleratorsBecomeProviderOptions(t *testing.T) {
 		{name: "cuda", given: "cudnn_conv_use_max_workspace=0 arena_extend_strategy=1", cuda: "cudnn_conv_use_max_workspace=0 arena_extend_strategy=kSameAsRequested"},
 		{
 			name: "cuda", given: "cudnn_conv_algo_search=heuristic", parameters: "cudnn_conv_algo_search=2 gpu_mem_limit=1024 do_copy_in_default_stream=0",
-			cuda: "cudnn_conv_algo_search=HEURISTIC gpu_mem_limit=1024 do_copy_in_default_stream=false",
+			cuda: "cudnn_conv_algo_search=HEURISTIC gpu_mem_limit=1024 do_copy_in_default_stream=false", warning: "sets it too",
 		},
 		{name: "cuda", given: "enable_cuda_graph=1", warning: "enable_cuda_graph"},
 		{name: "cuda", given: "enable_cuda_graph=0"},
+		{name: "tensorrt", given: "trt_engine_cache_path= int8_calibration_table_name="},
 		{name: "tensorrt", given: "precision_mode=FP32 trt_engine_cache_enable=1"},
 		{
 			name: "tensorrt", given: "precision_mode=FP16 max_workspace_size_bytes=4294967296 trt_min_subgraph_size=5",
@@ -107,7 +110,9 @@ func TestProfilesComeFromBoundedShapes(t *testing.T) {
 		image + `input { name: "y" dims: -1 }`:                                           "",
 		image + `max_batch_size: 2 input { name: "y" dims: 1 allow_ragged_batch: true }`: "",
 		image + "sequence_batching {}":                                                   "",
-		"max_batch_size: 8":                                                              "",
+		`input { name: "input:0" dims: 3 }`:                                              "",
+		`input { name: "y" dims: 1 reshape { shape: [] } }`:                              "",
+		"max_batch_size: 8": "",
 	} {
 		p := profileOf(specWith(t, new(bytes.Buffer), config).Config)
 		if got := strings.TrimSpace(p[profileMin] + " " + p[profileOpt] + " " + p[profileMax]); got != want {
@@ -125,5 +130,35 @@ func TestACUDAFailureLosesItsPlaceInTheSource(t *testing.T) {
 	err := &ort.Error{Message: cause + " ; GPU=-1 ; hostname=h ; file=/src/cuda_execution_provider_info.cc ; line=67 ; expr=cudaGetDeviceCount(&num_devices); "}
 	if got := tidy(err).Error(); got != cause || !strings.Contains(adviseOnLoad(err), "driver") {
 		t.Errorf("got %s; %s", got, adviseOnLoad(err))
+	}
+}
+
+func TestAdviceOnShapesNamesAnInputThatCannotHaveAProfile(t *testing.T) {
+	for name, want := range map[string]string{"x": profileMin, "onnx::Gemm_0": "'onnx::Gemm_0', so export"} {
+		if got := (ports{Inputs: []ort.Port{{Name: name}}}).howToBound(); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+func TestAFullCardIsWorthAnotherTry(t *testing.T) {
+	for _, err := range []error{
+		&ort.Error{Message: "Available memory of 1024 is smaller than requested bytes of 4096"},
+		&ort.Error{Message: "CUDA failure 2: out of memory"},
+		&ort.Error{Message: "CUBLAS failure 3: CUBLAS_STATUS_ALLOC_FAILED"},
+		cuda.ErrOutOfMemory,
+	} {
+		for _, got := range []error{runError("m", err), retriedIfFull(infer.Errorf(infer.Unsupported, "%w", err))} {
+			if infer.CodeOf(got) != infer.Unavailable {
+				t.Errorf("%v is %v", got, infer.CodeOf(got))
+			}
+		}
+	}
+}
+
+func TestAMissingPartOfTensorRTIsNotBlamedOnTheRuntime(t *testing.T) {
+	err := &ort.Error{Message: "Failed to load library libonnxruntime_providers_tensorrt.so with error: libnvonnxparser.so.10: cannot open shared object file"}
+	if got := providerError(&ort.Env{}, err).Error(); !strings.Contains(got, "LD_LIBRARY_PATH") {
+		t.Errorf("got %s", got)
 	}
 }

@@ -21,6 +21,8 @@ var (
 	// aboutInputs matches how kernels complain of the shapes or indices that they
 	// were given, which most of them report as a general failure.
 	aboutInputs = lazyRegexp(`(?i)broadcast|shape|dimension|mismatch|out of (?:data )?(?:bounds|range)`)
+	// aboutMemory matches an arena that cannot grow or is at gpu_mem_limit, C++, CUDA, and cuBLAS or cuDNN.
+	aboutMemory = lazyRegexp(`Failed to allocate memory|is smaller than requested bytes|bad_alloc|out of memory|_STATUS_ALLOC_FAILED`)
 )
 
 // lazyRegexp keeps compiling out of the server's start.
@@ -40,7 +42,7 @@ func tidy(err error) error {
 
 func lacksMemory(err error) bool {
 	_, refused := errors.AsType[*memory.Shortage](err)
-	return refused || strings.Contains(err.Error(), "Failed to allocate memory") || strings.Contains(err.Error(), "bad_alloc")
+	return refused || aboutMemory().MatchString(err.Error())
 }
 
 // runError tells inputs that the graph cannot take from a failure of the runtime.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 
 	"neso/internal/backend"
@@ -84,16 +85,25 @@ func (b *Backend) newGPUSource(ctx context.Context, spec backend.Spec) (*gpuSour
 
 // openOnCards opens from the snapshot in dir, unless that is empty.
 func (b *Backend) openOnCards(ctx context.Context, spec backend.Spec, first *gpu.Device, dir string) (backend.Model, error) {
+	var saved *gpuSnapshot
+	if dir != "" {
+		var err error
+		if saved, err = readGPUSnapshot(dir); err != nil {
+			return nil, err
+		}
+		// A worker's upload is its first, and pinning would nearly halve its rate.
+		if size := saved.uploadSize(first); size > 0 {
+			go first.PrepareUpload(int(size))
+		}
+	}
 	source, err := b.newGPUSource(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
 	var needElements map[string]string
-	if dir != "" {
-		if err := source.useSnapshot(dir); err != nil {
-			return nil, err
-		}
-		needElements = source.saved.NeedElements
+	if saved != nil {
+		source.useSnapshot(saved)
+		needElements = saved.NeedElements
 	} else if file, err := source.file(); err != nil {
 		return nil, err
 	} else {
@@ -152,9 +162,12 @@ func (s *gpuSource) compile(ctx context.Context, card *gpu.Device, cache map[str
 	if s.settings.tensorRT != nil && s.saved == nil {
 		s.log.Info("compiling with TensorRT, which can take minutes", "gpu", card.Ordinal)
 	}
-	profile := s.settings.profile
+	var profile map[string]string
+	if file.needsProfile() {
+		profile = s.settings.profile
+	}
 	session, err := file.open(ctx, s.env, s.settings.sessionOn(card.Ordinal, profile, cache))
-	if err != nil && profile != nil && ctx.Err() == nil && !errors.Is(err, ort.ErrProvider) {
+	if err != nil && profile != nil && ctx.Err() == nil && !errors.Is(err, ort.ErrProvider) && !lacksMemory(err) {
 		// So it goes when TensorRT takes only parts of a graph, as their inputs need profiles too.
 		s.log.Warn("TensorRT did not take the configuration's shapes, so it compiles as requests bring new ones; set "+profileMin+" and its fellows, or add model_warmup", "error", err)
 		profile = nil
@@ -169,7 +182,12 @@ func (s *gpuSource) compile(ctx context.Context, card *gpu.Device, cache map[str
 // providerError is for an error that wraps ort.ErrProvider, which is no fault of the model's file.
 func providerError(env *ort.Env, err error) error {
 	advice := "check the parameters of gpu_execution_accelerator, and that the driver runs CUDA 12; or set kind: KIND_CPU"
-	if lacksProvider().MatchString(err.Error()) {
+	switch message := err.Error(); {
+	case lacksMemory(err):
+		advice = "unload other models from that card"
+	case strings.Contains(message, "libnvonnxparser"), strings.Contains(message, "libnvinfer"):
+		advice = "put all of TensorRT 10's libraries on LD_LIBRARY_PATH, its ONNX parser too, or remove the tensorrt accelerator"
+	case lacksProvider().MatchString(message):
 		advice = "use the build that 'neso runtime install onnxruntime-gpu' fetches, or set kind: KIND_CPU"
 	}
 	return fmt.Errorf("ONNX Runtime %s cannot start a %w: %w; %s", env.Version, ort.ErrProvider, tidy(err), advice)

@@ -28,9 +28,8 @@ func (b *Backend) buildForCards(ctx context.Context, spec backend.Spec, file *mo
 			return err
 		}
 		saved.Source = filepath.Base(file.path)
-		source.file = saved.sourceFile()
 	}
-	source.saved = saved
+	source.useSnapshot(saved)
 	runner, err := source.env.NewRunner(nil)
 	if err != nil {
 		return err
@@ -46,7 +45,7 @@ func (b *Backend) buildForCards(ctx context.Context, spec backend.Spec, file *mo
 			return err
 		}
 		if err := build.runOnCard(ctx, spec, source, cardOf[kind]); err != nil {
-			return cmp.Or(ctx.Err(), err)
+			return cmp.Or(ctx.Err(), retriedIfFull(err))
 		}
 		saved.Ports = build.Ports
 	}
@@ -55,6 +54,15 @@ func (b *Backend) buildForCards(ctx context.Context, spec backend.Spec, file *mo
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, gpuIndexFile), content, 0o600)
+}
+
+// retriedIfFull keeps a card that has no room from ruling a snapshot out for good. A build
+// often runs beside the model that is serving, and so needs room for a second copy.
+func retriedIfFull(err error) error {
+	if lacksMemory(err) {
+		return infer.Errorf(infer.Unavailable, "%w", err)
+	}
+	return err
 }
 
 // runOnCard fills the folder of one kind of card, and checks a session that is opened from it.
@@ -68,9 +76,6 @@ func (b *builder) runOnCard(ctx context.Context, spec backend.Spec, source *gpuS
 	}
 	session, err := source.open(ctx, card)
 	if err != nil {
-		if lacksMemory(err) {
-			return err // the card may have room another time
-		}
 		return infer.Errorf(infer.Unsupported, "%w", err)
 	}
 	defer session.close()
@@ -106,7 +111,7 @@ func (b *builder) saveEngines(ctx context.Context, spec backend.Spec, source *gp
 	engines, _ := filepath.Glob(filepath.Join(b.dir, "*.engine"))
 	switch {
 	case !session.profiled && !source.settings.hasOwnProfile() && !found.allFixed():
-		return infer.Errorf(infer.Unsupported, "TensorRT does not know all its shapes beforehand; %s", boundShapes)
+		return infer.Errorf(infer.Unsupported, "TensorRT does not know all its shapes beforehand; %s", found.howToBound())
 	case len(engines) == 0:
 		return infer.Errorf(infer.Unsupported, "TensorRT compiled no part of it at the load")
 	}

@@ -37,12 +37,10 @@ func (m *gpuModel) describe(ctx context.Context, first *gpu.Device) error {
 		return err
 	}
 	if s := m.source.settings; s.tensorRT != nil && s.profile == nil && !s.hasOwnProfile() && !found.allFixed() {
-		m.source.log.Warn("TensorRT compiles again whenever a request brings a shape beyond those that it has seen; " + boundShapes)
+		m.source.log.Warn("TensorRT compiles again whenever a request brings a shape beyond those that it has seen; " + found.howToBound())
 	}
 	return found.describe(&m.host.description, m.source.log)
 }
-
-const boundShapes = "write max_batch_size and every input's dims in the configuration, or set " + profileMin + ", " + profileOpt + " and " + profileMax
 
 func (m *gpuModel) sessionOn(ctx context.Context, card *gpu.Device) (*cardSession, error) {
 	m.mu.Lock()

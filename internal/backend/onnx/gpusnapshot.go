@@ -100,19 +100,30 @@ func isForCards(snapshotDir string) bool {
 	return err == nil
 }
 
-func (s *gpuSource) useSnapshot(dir string) error {
+func readGPUSnapshot(dir string) (*gpuSnapshot, error) {
 	saved := &gpuSnapshot{dir: dir}
 	content, err := os.ReadFile(filepath.Join(dir, gpuIndexFile))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := json.Unmarshal(content, saved); err != nil {
-		return fmt.Errorf("%s: %w", filepath.Join(dir, gpuIndexFile), err)
+		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, gpuIndexFile), err)
 	}
+	return saved, nil
+}
+
+func (s *gpuSource) useSnapshot(saved *gpuSnapshot) {
 	if s.saved = saved; saved.Source != "" {
 		s.file = saved.sourceFile()
 	}
-	return nil
+}
+
+// uploadSize is how much of its weights' file goes to a card.
+func (s *gpuSnapshot) uploadSize(card *gpu.Device) (size int64) {
+	for _, w := range s.Weights[kindOf(card)] {
+		size = max(size, w.Offset+w.Length)
+	}
+	return size
 }
 
 func (s *gpuSnapshot) sourceFile() func() (*modelFile, error) {
@@ -143,11 +154,7 @@ func (s *gpuSource) openUploaded(ctx context.Context, card *gpu.Device) (*cardSe
 	dir, weights := filepath.Join(s.saved.dir, kindOf(card)), s.saved.Weights[kindOf(card)]
 	options, session := s.settings.sessionOn(card.Ordinal), &cardSession{freeWeights: func() {}}
 	options.Optimization = ort.OptimizeNothing // it has been done
-	var size int64
-	for _, w := range weights {
-		size = max(size, w.Offset+w.Length)
-	}
-	if size > 0 {
+	if size := s.saved.uploadSize(card); size > 0 {
 		address, err := upload(ctx, card, filepath.Join(dir, weightsFile), size)
 		if err != nil {
 			return nil, fmt.Errorf("cannot upload %s of weights: %w", snapshot.FormatSize(size), err)

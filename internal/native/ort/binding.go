@@ -2,6 +2,7 @@ package ort
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"unsafe"
 
@@ -12,7 +13,7 @@ import (
 type Residence struct {
 	// Keeps is asked in each run whether an output should stay there. It may not say so of BYTES.
 	Keeps func(output string) bool
-	// Copy duplicates an input on the card, for a graph that returns one as it is.
+	// Copy duplicates a tensor on the card, from wherever it is, and waits for that.
 	Copy func(*tensor.Tensor) (tensor.Tensor, error)
 }
 
@@ -21,6 +22,8 @@ type binding struct {
 	handle handle
 	memory handle // the card's
 	place  tensor.Place
+	// copies are a run's inputs that moveToCard made.
+	copies []tensor.Tensor
 }
 
 // Bind ties the runner to s, which it may not outlive. Its inputs may then be on that
@@ -35,6 +38,30 @@ func (r *Runner) Bind(s *Session, residence Residence) error {
 	}
 	r.binding = b
 	return nil
+}
+
+// moveToCard returns inputs with copies for those on the host, which last until releaseCopies.
+// Binding a host tensor may only start its copy, on a stream that the session lends and takes
+// back. The run could then get another stream, and read the tensor too soon.
+func (b *binding) moveToCard(inputs []tensor.Tensor) ([]tensor.Tensor, error) {
+	moved := slices.Clone(inputs)
+	for i := range inputs {
+		input := &inputs[i]
+		if input.OnDevice() || input.Type == tensor.Bytes || len(input.Data) == 0 {
+			continue
+		}
+		var err error
+		if moved[i], err = b.Copy(input); err != nil {
+			return nil, fmt.Errorf("input '%s': %w", input.Name, err)
+		}
+		b.copies = append(b.copies, moved[i])
+	}
+	return moved, nil
+}
+
+func (b *binding) releaseCopies() {
+	tensor.ReleaseAll(b.copies)
+	b.copies = b.copies[:0]
 }
 
 // runBound is run through the binding, which alone can say where an output goes.
@@ -57,7 +84,7 @@ func (r *Runner) runBound(ctx context.Context, s *Session, outputs []string) err
 			return err
 		}
 	}
-	if err := r.run(ctx, s); err != nil {
+	if err := r.run(ctx, s, true); err != nil {
 		return err
 	}
 	err := a.call(getBoundOutputValues, b.handle, r.env.allocator, uintptr(unsafe.Pointer(&r.address)), uintptr(unsafe.Pointer(&r.size)))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"neso/internal/tensor"
@@ -65,6 +66,14 @@ func (r *Runner) Close() {
 // hold the library's memory until they are released. The end of ctx stops the run
 // before its next operator.
 func (r *Runner) Run(ctx context.Context, s *Session, inputs []tensor.Tensor, outputs []string) ([]tensor.Tensor, error) {
+	bound := r.binding != nil && slices.ContainsFunc(outputs, r.binding.Keeps)
+	if bound {
+		defer r.binding.releaseCopies()
+		var err error
+		if inputs, err = r.binding.moveToCard(inputs); err != nil {
+			return nil, err
+		}
+	}
 	defer r.releaseValues()
 	for i := range inputs {
 		if err := r.addInput(&inputs[i]); err != nil {
@@ -76,10 +85,10 @@ func (r *Runner) Run(ctx context.Context, s *Session, inputs []tensor.Tensor, ou
 		r.outputs = append(r.outputs, 0)
 	}
 	var err error
-	if r.binding != nil {
+	if bound {
 		err = r.runBound(ctx, s, outputs)
 	} else {
-		err = r.run(ctx, s)
+		err = r.run(ctx, s, false)
 	}
 	if err != nil {
 		return nil, err
@@ -97,12 +106,12 @@ func (r *Runner) Run(ctx context.Context, s *Session, inputs []tensor.Tensor, ou
 	return results, nil
 }
 
-func (r *Runner) run(ctx context.Context, s *Session) error {
+func (r *Runner) run(ctx context.Context, s *Session, bound bool) error {
 	a := r.env.api
 	// Neither setting nor clearing the flag can fail.
 	finish := onCancel(ctx, func() { _ = a.call(runOptionsSetTerminate, r.options) })
 	var err error
-	if r.binding != nil {
+	if bound {
 		err = a.call(runWithBinding, s.handle, r.options, r.binding.handle)
 	} else {
 		err = a.call(run, s.handle, r.options,
