@@ -25,6 +25,7 @@ model: ../../../checkpoint
 backend: "pytorch"
 tensor_parallel_size: 1
 max_seq_len: 64
+sampler_type: TRTLLMSampler
 lora_config: {max_lora_rank: 8}
 logits_post_processors:
   pretty: pprint:pformat
@@ -114,7 +115,7 @@ def test_tritons_layout_and_tensors(server, engine, checkpoint):
     assert (answer["arrival_time_ns"], answer["kv_cache_reused_block"]) == (7000, 3)
     made = engine.wait_for("generate", prompt="one two")
     assert (made["params"]["seed"], made["params"]["max_tokens"]) == (5, 32)
-    assert "temperature" not in made["params"]
+    assert made["params"]["temperature"] is None
     assert "pformat" in made["params"]["logits_processor"]
     assert made["lora"][:2] == ["doll", 1]
     engine.wait_for("abort", prompt="one two")
@@ -130,7 +131,23 @@ def test_a_stream_has_whole_characters_and_no_part_of_a_stop(server, count):
         assert "".join(piece["text_output"] for piece in events(response)) == text
 
 
-def test_each_choice_is_a_request_of_its_own_unless_the_best_are_picked(server, engine, count):
+@pytest.mark.parametrize(
+    ("sampling", "text", "reason"),
+    [
+        ({"stop": " two three"}, "one", " two three"),
+        ({"stop": " two three", "include_stop_str_in_output": True}, "one two three", " two three"),
+        ({"stop": ["o three", "ne t"]}, "o", "ne t"),
+        ({"stop": "one", "min_tokens": 3}, "one two three four", "one"),
+    ],
+)
+def test_a_stop_of_several_tokens(server, sampling, text, reason):
+    sampling |= {"max_tokens": 99}
+    answer = generate(server, "echo", "one two three four", sampling, return_stop_reason=True)
+    assert (answer["text_output"], answer["stop_reason"]) == (text, reason)
+    assert streamed(server, "echo", "one two three four", **sampling) == text
+
+
+def test_each_choice_is_a_request_of_its_own(server, engine, count):
     sampling = {"n": 2, "seed": 7, "max_tokens": count("pair"), "logprobs": 0}
     answer = generate(server, "echo", "pair", sampling, return_logprobs=True)
     assert answer["text_output"] == ["pair", "pair"]
@@ -139,9 +156,34 @@ def test_each_choice_is_a_request_of_its_own_unless_the_best_are_picked(server, 
     ]
     assert "".join(texts) == "pair"
     assert [e["params"]["seed"] for e in engine.events("generate", prompt="pair")] == [7, 8]
-    generate(server, "echo", "best", {"n": 2, "best_of": 3})
-    (made,) = engine.events("generate", prompt="best")
-    assert (made["params"]["n"], made["params"]["best_of"], made["streaming"]) == (2, 3, False)
+
+
+@pytest.mark.parametrize(
+    ("rank", "likeliest", "logprobs"),
+    [(3, 0, [-3]), (3, 2, [-3, -1, -2]), (2, 2, [-2, -1]), (21, 1, [-9999, -1])],
+)
+def test_logprobs_begin_with_the_chosen_tokens(server, rank, likeliest, logprobs):
+    sampling = {"top_k": rank, "logprobs": likeliest, "max_tokens": 2}
+    returns = {"return_logprobs": True, "return_cumulative_logprob": True}
+    answer = generate(server, "echo", "a", sampling, **returns)
+    steps = json.loads(answer["logprobs"])
+    assert [[c["logprob"] for c in step.values()] for step in steps] == [logprobs] * 2
+    assert answer["cumulative_logprob"] == 2 * logprobs[0]
+
+
+def test_the_best_choices_are_the_likeliest(server):
+    sampling = {"n": 2, "best_of": 4, "seed": 1, "max_tokens": 2}  # ranks 2, 3, 4 and 1
+    answer = generate(server, "tritons", "best", sampling, return_cumulative_logprob=True)
+    assert answer["cumulative_logprob"] == [-2, -4]
+
+
+def test_what_the_default_sampler_ignores_draws_a_warning(server):
+    complete(server, "tritons", "hi", min_p=0.5)
+    for _ in range(2):
+        complete(server, "echo", "hi", frequency_penalty=1, repetition_penalty=1)
+    harness.wait_until(lambda: "'frequency_penalty' has no" in server.log(), "the warning")
+    keys = ("frequency_penalty", "repetition_penalty", "min_p")
+    assert [server.log().count(f"'{key}' has no effect") for key in keys] == [1, 0, 0]
 
 
 def test_openai_routes(server, engine, count):
@@ -155,6 +197,7 @@ def test_openai_routes(server, engine, count):
     params = engine.wait_for("generate", prompt="pick")["params"]
     assert params["guided_decoding"] == {"grammar": r'root ::= "\x22" | "b"'}
     assert (params["temperature"], params["max_tokens"]) == (1, 16)
+    assert params["top_p"] == 1
     with pytest.raises(openai.BadRequestError, match=f"has {count('x ' * 99)} tokens") as error:
         client.completions.create(model="tritons", prompt="x " * 99)
     assert error.value.code == "context_length_exceeded"
@@ -164,7 +207,9 @@ def test_openai_routes(server, engine, count):
     ("model", "sampling", "inputs", "words"),
     [
         ("echo", {"logit_bias": {"1": 1}}, {}, "'logit_bias' is not supported"),
-        ("echo", {"top_p": 0}, {}, "TensorRT-LLM: top_p is out of range"),
+        ("echo", {}, {"text_input": "x " * 9000}, "TensorRT-LLM: the prompt is above max_num"),
+        ("echo", {"structured_outputs": {"regex": "("}}, {}, "TensorRT-LLM: the regex does not"),
+        ("echo", {"best_of": 2}, {"stream": True}, "do not stream"),
         ("echo", {}, {"sampling_param_temperature": 1}, "sent in two ways"),
         ("echo", {}, {"stream": True, "streaming": False}, "they differ"),
         ("echo", {}, {"text_input": ["a", "b"]}, "has 2 elements"),
@@ -205,9 +250,12 @@ def test_the_input_stop_cancels_by_id(server, engine):
     engine.wait_for("abort", prompt="by id")
 
 
-def test_a_dead_engine_is_replaced(server, engine):
+def test_a_killed_rank_fails_its_requests_and_is_replaced(server, engine):
     (start,) = (e for e in engine.events("start") if "backend" not in e["arguments"])
-    os.kill(start["core"], signal.SIGKILL)
+    with stream(server, "echo", "doomed", ENDLESS) as pieces:
+        next(pieces)
+        os.kill(start["core"], signal.SIGKILL)
+        assert "error" in list(pieces)[-1]
     harness.wait_until(lambda: has_ended(start["worker"]), "the worker to end")
     harness.wait_until(lambda: ask(server, "echo", **body("hi"))[0] == 200, "a new worker", 120)
 

@@ -12,9 +12,9 @@ def record(event, **details):
         log.write(json.dumps({"event": event, **details}, default=repr) + "\n")
 
 
-def start_core(arguments):
+def start_core(arguments, command=("sleep", "600")):
     """Starts a child, as the real engines do."""
-    core = subprocess.Popen(["sleep", "600"])
+    core = subprocess.Popen(command)
     record("start", arguments=arguments, core=core.pid, worker=os.getpid(), env=dict(_settings()))
     return core
 

@@ -11,8 +11,16 @@ import (
 	"neso/internal/runtimes"
 )
 
-// The backend for TensorRT-LLM shares with this one all that the contract is about.
 func TestVLLMKeepsTheContractOverAStandIn(t *testing.T) {
+	runOverStandIn(t, "model.json", `{"model": ".", "max_model_len": 1000}`)
+}
+
+func TestTensorRTLLMKeepsTheContractOverAStandIn(t *testing.T) {
+	// The contract cuts it in half, which has to be inside the quotes.
+	runOverStandIn(t, "model.yaml", `model: "./././././"`)
+}
+
+func runOverStandIn(t *testing.T, file, content string) {
 	if testing.Short() {
 		t.Skip("needs Python")
 	}
@@ -24,12 +32,12 @@ func TestVLLMKeepsTheContractOverAStandIn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("PYTHONPATH", standIns)
+	t.Setenv("PYTHONPATH", standIns+string(filepath.ListSeparator)+filepath.Join(standIns, "quick"))
 	t.Setenv("STAND_IN_LOG", filepath.Join(t.TempDir(), "log"))
 	b := New(Options{
 		Runtimes: &runtimes.Finder{Python: python, Offline: true}, AutoComplete: true, Threads: 1,
 		Metrics: &observe.Custom{}, Log: slog.New(slog.DiscardHandler),
 	})
 	defer b.Close()
-	backendtest.Run(t, backendtest.Subject{Backend: b, File: "model.json", Content: []byte(`{"model": ".", "max_model_len": 1000}`), Language: true})
+	backendtest.Run(t, backendtest.Subject{Backend: b, File: file, Content: []byte(content), Language: true})
 }

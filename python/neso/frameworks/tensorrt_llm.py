@@ -12,49 +12,31 @@ from neso._request import InferenceRequest
 from neso.frameworks import llm_sampling, llm_setup
 from neso.frameworks import tensorrt_llm_tensors as tensors
 from neso.frameworks._base import BadModelError, BadRequestError, Description, Instance, Model
-from neso.frameworks.llm_answer import Answer, Choice, step
+from neso.frameworks.llm_answer import Answer, Choice
 from neso.frameworks.llm_engine import LanguageEngine
 from neso.frameworks.llm_request import Ask, Inputs, check_tokens, read_ask
 from neso.frameworks.llm_sampling import quote
 from neso.frameworks.tensorrt_llm_arguments import Arguments
+from neso.frameworks.tensorrt_llm_health import Health
+from neso.frameworks.tensorrt_llm_reader import Reader
 
 _SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "context_parallel_size")
-
-
-class _Reader:
-    """Follows one choice. The engine gives all its text so far, and cuts a stop off only later."""
-
-    def __init__(self, choice: Choice, ask: Ask, tokenizer: Any) -> None:
-        self._choice, self._tokenizer = choice, tokenizer
-        self._stops: list[str] = ask.sampling.get("stop", [])
-        self._characters = self._steps = self.tokens = 0
-
-    def read(self, output: Any) -> int:
-        """Returns the number of new tokens."""
-        if output.finish_reason not in (None, "stop", "length"):
-            raise RuntimeError(f"the engine ended the request with '{output.finish_reason}'")
-        choice, text = self._choice, output.text
-        end = len(text) if output.finish_reason else self._settled(text)
-        choice.text += text[self._characters : end]
-        self._characters = max(self._characters, end)
-        new = max(len(output.token_ids) - self.tokens, 0)
-        choice.tokens, self.tokens = choice.tokens + new, self.tokens + new
-        steps = (output.logprobs or [])[self._steps :]
-        for token, candidates in zip(output.token_ids[self._steps :], steps, strict=False):
-            choice.steps.append(step(token, candidates, lambda t: self._tokenizer.decode([t])))
-            self._steps += 1
-        choice.cumulative_logprob = output.cumulative_logprob or 0.0
-        choice.finish_reason, choice.stop_reason = output.finish_reason, output.stop_reason
-        return new
-
-    def _settled(self, text: str) -> int:
-        """Leaves out part of a character, and what may become a stop."""
-        text = text.rstrip("\ufffd")
-        first = max(self._characters, len(text) - max(map(len, self._stops), default=0))
-        for start in range(first, len(text)):
-            if any(stop.startswith(text[start:]) for stop in self._stops):
-                return start
-        return len(text)
+# Before release 1.3, the default sampler takes these and does nothing with them.
+# Each is here with the value that asks for nothing.
+_UNHEEDED: dict[str, Any] = {
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "repetition_penalty": 1,
+    "min_p": 0,
+    "bad_words": [],
+    "seed": None,
+}
+# That sampler gives the chosen token's logprob only if it is among those asked for.
+_LEAST_LISTED = 20
+# Without top_p, TRTLLMSampler is greedy at any temperature.
+_VLLMS_DEFAULTS: dict[str, Any] = {"max_tokens": 16, "temperature": 1.0, "top_p": 1.0}
+# These are Neso's work, and not the engine's.
+_KEPT_BACK = frozenset({"n", "best_of", "stop", "lora_name"})
 
 
 class TritonPythonModel(LanguageEngine):
@@ -101,6 +83,9 @@ class TritonPythonModel(LanguageEngine):
         except (ValueError, OSError) as error:
             problem = f"TensorRT-LLM cannot load what {self.model.file.name} asks for: {error}"
             raise BadModelError(problem) from None
+        self._health = Health(self._engine)
+        self._lean_sampler = self._arguments.has_lean_sampler(tensorrt_llm.__version__)
+        self._unheeded = dict(_UNHEEDED) if self._lean_sampler else {}
 
     def read(self, request: InferenceRequest) -> Ask:
         inputs = Inputs(request)
@@ -114,9 +99,19 @@ class TritonPythonModel(LanguageEngine):
             )
         # The engine's defaults differ from vLLM's: it is greedy, and writes 32 tokens.
         vllms = "sampling_parameters" in inputs.lists
-        defaults = {"max_tokens": 16, "temperature": 1.0} if vllms else {"max_tokens": 32}
+        defaults = _VLLMS_DEFAULTS if vllms else {"max_tokens": 32}
         ask.sampling = defaults | ask.sampling | llm_sampling.read_sampling(values, self.SAMPLING)
+        self._warn_of_unheeded(ask.sampling)
         return ask
+
+    def _warn_of_unheeded(self, sampling: dict[str, Any]) -> None:
+        for key in sampling.keys() & self._unheeded.keys():
+            if sampling[key] != self._unheeded[key]:
+                del self._unheeded[key]
+                self.model.warn(
+                    f"sampling parameter '{key}' has no effect with this release's default"
+                    f" sampler; set sampler_type: TRTLLMSampler in {self.model.file.name}"
+                )
 
     def _stop_others(self, request_id: str) -> None:
         """Triton's input stop cancels the requests that have this one's id, and this one too."""
@@ -136,51 +131,53 @@ class TritonPythonModel(LanguageEngine):
         n, best_of = len(answer.choices), ask.sampling.get("best_of", 1)
         if best_of > n and ask.stream:
             raise BadRequestError("the best of several is known only at the end; do not stream")
-        # In the engine, one choice's stop string ends all the choices of its request.
-        groups = [answer.choices] if best_of > n else [[choice] for choice in answer.choices]
+        # Each is a request of its own, as the engine cannot abort one sequence of several.
+        answer.choices += [Choice(ask.prefix) for _ in range(best_of - n)]
+        sequences = len(answer.choices)
         news: asyncio.Queue[asyncio.Task[None] | None] = asyncio.Queue()
         results, followers = [], []
 
-        async def follow(result: Any, choices: list[Choice]) -> None:
-            readers = [_Reader(choice, ask, self._tokenizer) for choice in choices]
-            last = arrival
+        async def follow(result: Any, choice: Choice) -> None:
+            reader, last = Reader(choice, ask, self._tokenizer), arrival
             async for _ in result:
-                kind = "gaps" if readers[0].tokens else "first_tokens"
-                tokens = sum(r.read(o) for r, o in zip(readers, result.outputs, strict=True))
-                now = time.monotonic()
+                kind = "gaps" if reader.tokens else "first_tokens"
+                tokens, now = reader.read(result.outputs[0]), time.monotonic()
                 self.meter.add(generated_tokens=tokens, **{kind: [now - last]})
                 last = now
-                # A stop string is found outside the engine, which would run on.
-                if result.finished and isinstance(result.outputs[0].stop_reason, str):
-                    result.abort()
+                if result is results[0]:
+                    answer.cached_tokens = result.cached_tokens
+                    if metrics := result.outputs[0].request_perf_metrics:
+                        answer.extras = tensors.performance(metrics)
+                if choice.finish_reason:
+                    if not result.finished:  # at a stop string
+                        result.abort()
+                    return
                 if news.empty():
                     news.put_nowait(None)
+            raise RuntimeError("the engine ended the request before it had finished")
 
         try:
-            self._count(n)
-            for index, choices in enumerate(groups):
-                sampling = self._sampling_params(ask, len(prompt), index, len(choices))
+            self._count(sequences)
+            for index, choice in enumerate(answer.choices):
+                sampling = self._sampling_params(ask, len(prompt), index)
                 result = self._engine.generate_async(
-                    prompt, sampling, lora_request=adapter, streaming=best_of <= n
+                    prompt, sampling, lora_request=adapter, streaming=True
                 )
                 results.append(result)
-                followers.append(asyncio.create_task(follow(result, choices)))
+                followers.append(asyncio.create_task(follow(result, choice)))
                 followers[-1].add_done_callback(news.put_nowait)
             while not answer.finished:
                 if ended := await news.get():
                     ended.result()  # raises its error
-                if news.empty() and all(f.done() for f in followers) and not answer.finished:
-                    raise RuntimeError("the engine ended the request before it had finished")
-                answer.cached_tokens = results[0].cached_tokens
-                if metrics := results[0].outputs[0].request_perf_metrics:
-                    answer.extras = tensors.performance(metrics)
                 yield
+            if best_of > n:
+                answer.choices = sorted(answer.choices, key=lambda c: -c.cumulative_logprob)[:n]
         finally:
             for result, follower in zip(results, followers, strict=True):
                 follower.cancel()
-                if not result.finished:
+                if not result.finished and not result.aborted():
                     result.abort()
-            self._count(-n)
+            self._count(-sequences)
             if results:
                 self.meter.add(prompt_tokens=len(prompt), cached_tokens=answer.cached_tokens)
 
@@ -198,11 +195,11 @@ class TritonPythonModel(LanguageEngine):
         check_tokens(ask, len(tokens), self.context_length)
         return tokens
 
-    def _sampling_params(self, ask: Ask, prompt_tokens: int, index: int, n: int) -> Any:
-        values: dict[str, Any] = ask.sampling | {"n": n, "logprobs": ask.logprobs}
-        values.pop("lora_name", None)
-        if values.get("best_of", 1) <= ask.sampling.get("n", 1):
-            values.pop("best_of", None)
+    def _sampling_params(self, ask: Ask, prompt_tokens: int, index: int) -> Any:
+        values = {key: value for key, value in ask.sampling.items() if key not in _KEPT_BACK}
+        if ask.logprobs is not None or ask.sampling.get("best_of", 1) > ask.sampling.get("n", 1):
+            # To release 1.2, a count of 0 means no logprobs at all.
+            values["logprobs"] = max(ask.logprobs or 0, _LEAST_LISTED if self._lean_sampler else 1)
         room = self.context_length - prompt_tokens if self.context_length else None
         limits = [limit for limit in (values["max_tokens"], room) if limit is not None]
         values["max_tokens"] = min(limits, default=None)
@@ -234,7 +231,7 @@ class TritonPythonModel(LanguageEngine):
         return ErrorCode.INVALID_ARG if refused else ErrorCode.INTERNAL
 
     def is_alive(self) -> bool:
-        return bool(self._engine._check_health())  # what its own server's /health asks
+        return self._health.is_good()
 
     def stop(self) -> None:
         self._engine.shutdown()

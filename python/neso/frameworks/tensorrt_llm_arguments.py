@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import re
 from typing import Any
 
 import yaml
@@ -61,6 +62,11 @@ class Arguments:
             fix = "write true or false, and not the opposite of config.pbtxt"
             raise self._wrong("triton_config.decoupled", written, fix) from None
         return config
+
+    def has_lean_sampler(self, release: str) -> bool:
+        """Tells whether the engine samples with a TorchSampler from before release 1.3."""
+        numbers = [int(number) for number in re.findall(r"\d+", release)[:2]]
+        return numbers < [1, 3] and self.engine.get("sampler_type") != "TRTLLMSampler"
 
     def processors(self) -> dict[str, Any]:
         """Imports the user's logits processors."""
