@@ -149,6 +149,11 @@ def test_a_mistake_is_a_400(server, model, sampling, inputs, words):
     assert f"model '{model}'" in answer["error"]
 
 
+def test_a_failure_that_may_pass_is_a_503(server):
+    status, answer = ask(server, "echo", **body("hi", {"top_k": 503}))
+    assert (status, "could not be fetched" in answer["error"]) == (503, True)
+
+
 def test_a_hang_up_aborts_in_the_engine_and_frees_its_place(server, engine):
     with stream(server, "single", "gone", ENDLESS) as pieces:
         next(pieces)
@@ -203,6 +208,8 @@ def test_cards_come_from_the_instance_group(serve, tmp_path, simulated_gpus):
         "listed": ({}, "instance_group { kind: KIND_GPU gpus: [2, 1] }"),
         "sized": ({"tensor_parallel_size": 2}, "instance_group { kind: KIND_GPU }"),
         "own": ({"tensor_parallel_size": 2}, "instance_group { kind: KIND_MODEL }"),
+        "context": ({"prefill_context_parallel_size": 2}, ""),
+        "picked": ({"device_ids": [2]}, ""),
         "short": ({"tensor_parallel_size": 2}, "instance_group { kind: KIND_GPU gpus: 1 }"),
     }
     for name, (arguments, group) in cases.items():
@@ -219,6 +226,8 @@ def test_cards_come_from_the_instance_group(serve, tmp_path, simulated_gpus):
         "listed": ("2,0", 2),
         "sized": ("3,0", 2),
         "own": ("3,0,2", 2),
+        "context": ("3,0", 1),
+        "picked": ("3,0,2", 1),
     }
     assert "over 2 GPUs, but its instance group has only [1]" in reasons(server)["short"]
 

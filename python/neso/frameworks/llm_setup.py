@@ -116,7 +116,8 @@ def take_cards(
         return
     # Completion lists every card for a group that names none, which asks for no parallelism.
     listed = any(group.get("gpus") == cards for group in model.config.get("instance_group", ()))
-    if listed and not any(key in arguments for key in sizes):
+    picks = bool(arguments.get("device_ids"))  # vLLM's way to choose among the cards that it sees
+    if listed and not picks and not any(key in arguments for key in sizes):
         arguments["tensor_parallel_size"] = len(cards)
     needed = math.prod(arguments.get(key, 1) for key in sizes)
     if needed > len(cards):
@@ -128,7 +129,8 @@ def take_cards(
         model.warn(f"{model.file.name} uses {needed} of the gpus {cards}, so the rest stay idle")
     # The server numbers the cards that it sees itself.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = [visible.split(",")[card].strip() if visible else str(card) for card in cards[:needed]]
+    shown = cards if picks else cards[:needed]
+    names = [visible.split(",")[card].strip() if visible else str(card) for card in shown]
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names)
 
 

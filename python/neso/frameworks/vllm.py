@@ -13,7 +13,7 @@ from contextlib import aclosing
 from typing import Any
 
 from vllm import PoolingParams, SamplingParams
-from vllm.exceptions import GracefulHTTPError, VLLMClientError
+from vllm.exceptions import GracefulHTTPError, RetryableRequestError, VLLMClientError
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
@@ -34,7 +34,12 @@ _INPUTS = (
     *OPTIONAL_INPUTS,
     optional("embedding_request", "BYTES"),
 )
-_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
+_SIZES = (
+    "tensor_parallel_size",
+    "pipeline_parallel_size",
+    "data_parallel_size",
+    "prefill_context_parallel_size",
+)
 # Pillow would hand some other formats to outside programs.
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 
@@ -133,7 +138,7 @@ class TritonPythonModel(LanguageEngine):
         return rendered
 
     def code_of(self, error: Exception) -> ErrorCode:
-        if isinstance(error, GracefulHTTPError):  # such as a full queue
+        if isinstance(error, GracefulHTTPError | RetryableRequestError):  # such as a full queue
             return ErrorCode.UNAVAILABLE
         # vLLM wraps what a request's checks raise, unless it is one of its own errors.
         refused = isinstance(error.__cause__ or error, ValueError)

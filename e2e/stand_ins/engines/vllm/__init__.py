@@ -26,6 +26,10 @@ class GracefulHTTPError(Exception):
     pass
 
 
+class RetryableRequestError(Exception):
+    pass
+
+
 @dataclass
 class AsyncEngineArgs:
     model: str
@@ -33,6 +37,8 @@ class AsyncEngineArgs:
     max_model_len: int = 100_000_000
     gpu_memory_utilization: float = 0.9
     tensor_parallel_size: int = 1
+    prefill_context_parallel_size: int = 1
+    device_ids: list | None = None
     enforce_eager: bool = False
     enable_lora: bool = False
     disable_log_stats: bool = False
@@ -106,6 +112,8 @@ class AsyncLLM:
         record("generate", params=params, lora=lora_request, prompt="".join(map(chr, ids)))
         if params.get("top_p") == 0:
             raise VLLMClientError("top_p must be in (0, 1]")
+        if params.get("top_k") == 503:
+            raise RetryableRequestError("the cache could not be fetched")
         count = params.get("max_tokens", 16) or self.model_config.max_model_len - len(ids)
         try:
             for position, token in enumerate(itertools.islice(itertools.cycle(ids), count), 1):
