@@ -2,8 +2,8 @@
 
 Usage: python tensorrt_builder.py OPTIONS PLAN < MODEL.onnx
 
-OPTIONS is JSON, with version_compatible, and profiles: for each, the least, best and most of
-each input's shape, or of a shape tensor's values.
+OPTIONS is JSON, with version_compatible, stripped, and profiles: for each, the least, best and
+most of each input's shape, or of a shape tensor's values.
 """
 
 import json
@@ -26,6 +26,8 @@ def build(model: bytes, options: dict[str, Any]) -> Any:
     config.clear_flag(trt.BuilderFlag.TF32)  # so that answers can be compared closely
     if options.get("version_compatible"):
         config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+    if options.get("stripped"):
+        config.set_flag(trt.BuilderFlag.STRIP_PLAN)
     inputs = {tensor.name: tensor for tensor in map(network.get_input, range(network.num_inputs))}
     for ranges in options["profiles"]:
         profile = builder.create_optimization_profile()

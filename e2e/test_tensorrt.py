@@ -19,12 +19,18 @@ from onnx import helper
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from e2e import harness, models
+from e2e.stand_ins.tensorrt_engine.stand_in_plan import stand_in_plan
 
 STAND_IN = harness.ROOT / "e2e" / "stand_ins" / "tensorrt_engine"
 EXPLICIT = "--model-control-mode=explicit"
 BATCH_OF_4 = "dynamic_batching { preferred_batch_size: 4 max_queue_delay_microseconds: 30000000 }"
 GRAPHS = "optimization { cuda { graphs: true } }"
 MODEL = models.blocks(2, 16)
+NON_ZERO = models.build(
+    [helper.make_node("NonZero", ["x"], ["found"])],
+    [models.value("x", "FP32", (-1,))],
+    [models.value("found", "INT64", (1, -1))],
+)
 
 
 def rows_of(least, best, most, *dims, names=("INPUT0",)):
@@ -36,12 +42,6 @@ UP_TO_8 = [rows_of(1, 4, 8, 16)]
 
 def noise(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
-
-
-def stand_in_plan(model, profiles=(), **options):
-    data = model.SerializeToString()
-    header = json.dumps({"profiles": profiles, "size": len(data), **options})
-    return b"ftrt" + header.encode() + b"\n" + data
 
 
 class Rig:
@@ -225,15 +225,33 @@ def test_every_type(rig):
 
 
 def test_an_output_whose_shape_depends_on_the_data(rig):
-    model = models.build(
-        [helper.make_node("NonZero", ["x"], ["found"])],
-        [models.value("x", "FP32", (64,))],
-        [models.value("found", "INT64", (1, -1))],
-    )
-    name = rig.add(rig.plan(model), on_card(GRAPHS))
-    for count in (3, 64, 0, 3):
-        rig.check(name, model, x=np.float32(np.arange(64) < count))
+    name = rig.add(rig.plan(NON_ZERO, [rows_of(1, 64, 64, names="x")]), on_card(GRAPHS))
+    for size, count in ((64, 3), (64, 64), (8, 0), (64, 3)):
+        rig.check(name, NON_ZERO, x=np.float32(np.arange(size) < count))
     assert "no more CUDA graphs are recorded" in rig.server.log()
+
+
+def test_an_output_that_the_card_has_no_room_for(simulated):
+    plan = stand_in_plan(NON_ZERO, [rows_of(1, 64, 64, names="x")], headroom=1 << 40)
+    name = simulated.add(plan, on_card())
+    with pytest.raises(InferenceServerException, match=r"OUT_OF_MEMORY; .* lower max_batch_size"):
+        simulated.infer(name, x=np.ones(4, np.float32))
+    simulated.check(name, NON_ZERO, x=np.zeros(4, np.float32))
+
+
+def test_a_card_with_no_room_for_a_context(simulated):
+    message = simulated.refusal(stand_in_plan(MODEL, UP_TO_8, contexts=0), on_card())
+    assert "profile 0 cannot be set up: Error Code 2: OutOfMemory" in message
+    # A graph takes a second one, and the batch that was to be recorded is answered all the same.
+    name = simulated.add(stand_in_plan(MODEL, UP_TO_8, contexts=1), on_card(GRAPHS))
+    simulated.check(name, MODEL, INPUT0=noise(2, 16))
+    assert "no more CUDA graphs are recorded: profile 0 cannot be" in simulated.server.log()
+
+
+def test_an_output_that_is_written_over_an_input(simulated):
+    name = simulated.add(stand_in_plan(MODEL, UP_TO_8, aliases={"OUTPUT0": "INPUT0"}), on_card())
+    for rows in (1, 8, 1):
+        simulated.check(name, MODEL, INPUT0=noise(rows, 16))
 
 
 def test_shape_tensors_gain_the_batch_size(rig):
@@ -302,6 +320,13 @@ def test_wrong_files_and_configs(rig):
     assert "copy it again" in rig.refusal(plan[:-100])
     assert "batches of at most 8" in rig.refusal(plan, on_card("max_batch_size: 16"))
     assert "kind: KIND_GPU" in rig.refusal(plan, "instance_group { kind: KIND_CPU }")
+    stripped = rig.plan(MODEL, UP_TO_8, stripped=True)
+    assert "built without its weights" in rig.refusal(stripped, on_card())
+
+
+def test_a_tensor_that_is_not_row_major(simulated):
+    plan = stand_in_plan(MODEL, UP_TO_8, formats={"OUTPUT0": "HWC8"})
+    assert "'OUTPUT0' is not row-major in the plan (HWC8" in simulated.refusal(plan, on_card())
 
 
 def test_each_card_gets_the_plan_for_its_capability(simulated):
@@ -319,13 +344,15 @@ def test_each_card_gets_the_plan_for_its_capability(simulated):
 
 
 def test_a_plugin_library_beside_the_plan(simulated, tmp_path):
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "ops.so"]
-    subprocess.run(command, input=b"int ourPlugin;", check=True)
     plan = stand_in_plan(MODEL, UP_TO_8, plugin="ourPlugin")
     assert "op_library_filename" in simulated.refusal(plan, on_card())
     config = on_card('model_operations { op_library_filename: "ops.so" }')
-    name = simulated.add(plan, config, ops_so=(tmp_path / "ops.so").read_bytes())
-    simulated.check(name, MODEL, INPUT0=noise(1, 16))
+    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "ops.so"]
+    # One registers itself, and the other waits to be asked.
+    for source in (b"int ourPlugin;", b'char *getCreators() { return "ourPlugin"; }'):
+        subprocess.run(command, input=source, check=True)
+        name = simulated.add(plan, config, ops_so=(tmp_path / "ops.so").read_bytes())
+        simulated.check(name, MODEL, INPUT0=noise(1, 16))
 
 
 def test_no_card_is_an_error_and_installs_nothing(neso, tmp_path):

@@ -1,8 +1,10 @@
 """What the tensorrt backend decides without a card: files, profiles and configurations."""
 
+import importlib
 import itertools
 import json
 import random
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -198,6 +200,21 @@ def test_a_refusal_gets_its_fix(said, fix):
     message = tensorrt_plan.explain(Path("model.plan"), [said], "11.4", "GPU 0")
     assert fix in message
     assert message.endswith(said)
+
+
+def test_a_tensorrt_that_is_too_old():
+    for version in ("10.1.0", "10.13.3.9", "11.0.0.post1"):
+        tensorrt_plan.check_version(version)
+    for version in ("8.6.1", "10.0.1"):
+        with pytest.raises(BadModelError, match=rf"has TensorRT {version}, .* 10\.1 or later"):
+            tensorrt_plan.check_version(version)
+
+
+def test_a_python_without_cuda_bindings(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    monkeypatch.delitem(sys.modules, "neso.frameworks.tensorrt_cuda", raising=False)
+    with pytest.raises(BadModelError, match="pip install cuda-bindings"):
+        importlib.import_module("neso.frameworks.tensorrt_cuda")
 
 
 def test_plugins_are_looked_for_beside_the_model(tmp_path):

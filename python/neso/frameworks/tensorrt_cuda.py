@@ -6,12 +6,19 @@ The process ends with its model, so only what is replaced while it runs is ever 
 from __future__ import annotations
 
 import ctypes
+import sys
 from collections.abc import Callable
 from typing import Any
 
-from cuda.bindings import driver
+from neso.frameworks import Array, BadModelError, BrokenError
 
-from neso.frameworks import Array, BrokenError
+try:
+    from cuda.bindings import driver
+except ModuleNotFoundError:  # TensorRT's own package does not bring it
+    raise BadModelError(
+        f"the tensorrt backend needs NVIDIA's cuda-bindings, which {sys.executable} lacks;"
+        " install it there with 'pip install cuda-bindings'"
+    ) from None
 
 # A large input is sent in pieces, so that the card takes one while the next is being staged.
 _PIECE = 1 << 20

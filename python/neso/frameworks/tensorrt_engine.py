@@ -42,6 +42,7 @@ class Loader:
     """One for the process: TensorRT keeps the first logger that it is given, and all plugins."""
 
     def __init__(self, model: Model) -> None:
+        tensorrt_plan.check_version(trt.__version__)
         self._model = model
         self.log = Log(model)
         trt.init_libnvinfer_plugins(self.log, "")
@@ -58,7 +59,13 @@ class Loader:
         if native is None:
             errors = self.log.take()
             raise BadModelError(tensorrt_plan.explain(path, errors, trt.__version__, str(card)))
-        return Engine(native, runtime, card, self.log)
+        engine = Engine(native, runtime, card, self.log)
+        if engine.is_stripped():
+            raise BadModelError(
+                f"{path} was built without its weights, and would give wrong answers;"
+                " build it without --stripWeights, or refit it and save it with them"
+            )
+        return engine
 
     def _start(self, card: Card) -> Any:
         # A runtime that fails to start says so only in the log, and crashes if used or freed.
@@ -94,6 +101,20 @@ class Engine:
         self.card = card
         self.log = log
         self.signature = _signature(native)
+
+    def is_stripped(self) -> bool:
+        """Such an engine runs without complaint. Most releases of TensorRT 10 cannot tell."""
+        if not hasattr(self.native, "get_engine_stat"):
+            return False
+        self.log.take()
+        size = self.native.get_engine_stat(trt.EngineStat.STRIPPED_WEIGHTS_SIZE)
+        # The runtime within a version-compatible plan may be too old for the question.
+        return not self.log.take() and size >= 0
+
+    def aliased_input(self, output: str) -> str | None:
+        """Names the input that an output is written over, as a key-value cache is."""
+        ask = getattr(self.native, "get_aliased_input_tensor", None)  # absent from early 10.x
+        return ask(output) if ask else None
 
 
 def _signature(engine: Any) -> Signature:

@@ -13,6 +13,7 @@ from neso.frameworks import BadModelError, Model
 MAGIC = b"ftrt"
 _OLD_MAGIC = b"ptrt"
 _REBUILD = "build it again on this card with TensorRT {version}"
+_OLDEST = (10, 1)  # the earliest whose bindings are known to have every call that is needed
 
 # By the words of TensorRT's own message. The first to match is taken.
 _FIXES = (
@@ -39,6 +40,14 @@ _FIXES = (
     (r"header\.size", "It is cut short, or has something after its end; copy it again"),
     (r"OutOfMemory|out of memory", "The card is full; unload a model, or use fewer instances"),
 )
+
+
+def check_version(version: str) -> None:
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        raise BadModelError(
+            f"this Python has TensorRT {version}, and the backend needs {_OLDEST[0]}.{_OLDEST[1]}"
+            " or later; build the plan again with one, and name its Python with --python"
+        )
 
 
 def choose(model: Model, capability: str) -> Path:

@@ -31,11 +31,16 @@ class _LateOutput(trt.IOutputAllocator):  # type: ignore[misc]
         trt.IOutputAllocator.__init__(self)
         self.buffer = Buffer()
         self.shape: Shape = ()
+        self.failure: CudaError | None = None
 
     def reallocate_output_async(
         self, _name: str, _memory: object, size: int, _alignment: int, _stream: object
     ) -> int:
-        self.buffer.reserve(size)
+        try:
+            self.buffer.reserve(size)
+        except CudaError as error:  # which the bindings would only print
+            self.failure = error
+            return 0
         return self.buffer.address
 
     def notify_shape(self, _name: str, shape: Sequence[int]) -> None:
@@ -49,6 +54,7 @@ class _Context:
         self.native = native
         self.extents: tuple[Shape, ...] | None = None
         self.outputs: dict[str, Shape] = {}  # all but the late ones
+        self.late: set[str] = set()  # the outputs that have been given their allocators
         self.graph: Graph | None = None
 
 
@@ -69,7 +75,7 @@ class Runner:
         self._scratch.reserve(engine.native.device_memory_size_v2)
         self._buffers = {port.name: Buffer() for port in self._signature.ports}
         for port in self._signature.outputs:
-            if source := engine.native.get_aliased_input_tensor(port.name):
+            if source := engine.aliased_input(port.name):
                 self._buffers[port.name] = self._buffers[source]
         self._staging = {port.name: Buffer(pinned=True) for port in self._signature.inputs}
         self._on_host: dict[str, Array] = {}  # TensorRT has their addresses
@@ -84,9 +90,11 @@ class Runner:
         native = engine.create_execution_context(
             trt.ExecutionContextAllocationStrategy.USER_MANAGED
         )
-        if native is None or not native.set_optimization_profile_async(
-            profile, self._stream.handle
-        ):
+        try:
+            ready = native and native.set_optimization_profile_async(profile, self._stream.handle)
+        except RuntimeError:  # it is documented to return False, but raises
+            ready = False
+        if not ready:
             raise BadModelError(f"profile {profile} cannot be set up: {self._engine.log.reason()}")
         native.set_device_memory(self._scratch.address, engine.device_memory_size_v2)
         self._stream.wait()
@@ -107,6 +115,11 @@ class Runner:
                 context.graph.launch()
             else:
                 self._enqueue(context)
+        except CudaError as error:
+            raise BadModelError(
+                f"{self._engine.card} could not take the batch: {error}; if it is out of memory,"
+                " lower max_batch_size, use fewer instances or unload a model"
+            ) from None
         finally:
             self._stream.wait()
         results = {
@@ -160,8 +173,10 @@ class Runner:
         for port in self._signature.outputs:
             shape = tuple(context.native.get_tensor_shape(port.name))
             if -1 in shape or port.name in self._late:
-                late = self._late.setdefault(port.name, _LateOutput())
-                context.native.set_output_allocator(port.name, late)
+                if port.name not in context.late:  # the bindings keep a reference for each call
+                    late = self._late.setdefault(port.name, _LateOutput())
+                    context.native.set_output_allocator(port.name, late)
+                    context.late.add(port.name)
                 context.outputs.pop(port.name, None)
             else:
                 self._place(context, port, shape)
@@ -205,8 +220,18 @@ class Runner:
                 self._stream.copy(target, value.pointer, value.nbytes)
 
     def _enqueue(self, context: _Context) -> None:
-        if not context.native.execute_async_v3(self._stream.handle):
+        enqueued = context.native.execute_async_v3(self._stream.handle)
+        if self._late:
+            self._check_late_outputs()
+        if not enqueued:
             raise BadModelError(f"TensorRT could not run the batch: {self._engine.log.reason()}")
+
+    def _check_late_outputs(self) -> None:
+        failure = None
+        for late in self._late.values():
+            failure, late.failure = failure or late.failure, None
+        if failure:
+            raise failure
 
     def _record(self, context: _Context, rows: int, inputs: Mapping[str, Any]) -> None:
         """Sets a context that has just run aside with its graph, and gives its profile another."""
