@@ -18,6 +18,7 @@ PYTHON        ?= python3
 TRITON_PYTHON ?= $(PYTHON)
 TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/neso-dev
 FUZZ_INPUTS   ?= 5000
+E2E_WORKERS   ?= auto
 
 # Each tool's folder is named after its pins, so clones share it and a new pin installs afresh.
 VENV_KEY           := $(firstword $(shell { $(PYTHON) -VV; cat requirements/dev.txt; } 2>&1 | cksum))
@@ -73,7 +74,7 @@ test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS)
 
 test-e2e: runtime $(VENV)/.installed $(TRITON) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
-	NESO_BINARY=bin/neso $(PY) -m pytest $(ARGS)
+	NESO_BINARY=bin/neso $(PY) -m pytest --numprocesses $(E2E_WORKERS) --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.
 test-gpu: build $(VENV)/.installed ## Run the tests and the benchmark that need an NVIDIA card; ARGS go to pytest
