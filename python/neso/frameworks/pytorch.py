@@ -132,12 +132,11 @@ class Backend(Framework):
     def _array(self, name: str, value: Any) -> Any:
         kind = self._instance.outputs[name]
         if not isinstance(value, torch.Tensor):
-            if isinstance(value, list | str) and kind == "BYTES":
-                strings = [value] if isinstance(value, str) else value
-                return self._fit(name, np.array([s.encode() for s in strings], dtype=np.object_))
-            if not isinstance(value, int | float) or kind == "BYTES":
-                raise _wrong_output(name, kind, type(value).__name__)
-            value = torch.tensor(value, dtype=DTYPES[kind])
+            elements = _elements(name, kind, value)
+            if kind == "BYTES":
+                encoded = np.array([text.encode() for text in elements.flat], dtype=np.object_)
+                return self._fit(name, encoded.reshape(elements.shape))
+            value = torch.tensor(self._fit(name, elements).tolist(), dtype=DTYPES[kind])
         if value.dtype is not DTYPES.get(kind):
             raise _wrong_output(name, kind, value.dtype)
         if value.is_cuda and value.ndim:
@@ -150,9 +149,12 @@ class Backend(Framework):
 
     def _fit(self, name: str, array: Array) -> Array:
         """Gives a list or a scalar, which has no shape to speak of, the declared one if it can."""
+        shape = self._shapes.get(name)
+        if shape is None or array.ndim > 1:
+            return array
         try:
-            return array.reshape(self._shapes[name])
-        except (KeyError, ValueError):
+            return array.reshape(shape)
+        except ValueError:
             return array
 
 
@@ -208,6 +210,21 @@ def _output_shapes(config: Mapping[str, Any]) -> dict[str, list[int]]:
         + list(output["reshape"].get("shape", ()) if "reshape" in output else output["dims"])
         for output in config.get("output", ())
     }
+
+
+def _elements(name: str, kind: str, value: Any) -> Array:
+    """Returns a result that is not a tensor as an array of objects, all of which kind can hold."""
+    elements = np.array(value, dtype=np.object_)
+    is_real = kind != "BYTES" and DTYPES[kind].is_floating_point
+    allowed = str if kind == "BYTES" else int | float if is_real else int
+    for element in elements.flat:
+        if isinstance(element, list):
+            raise BadModelError(
+                f"output {name!r} is lists of different lengths; pad them inside the model"
+            )
+        if not isinstance(element, allowed):
+            raise _wrong_output(name, kind, type(element).__name__)
+    return elements
 
 
 def _wrong_output(name: str, kind: str, found: object) -> BadModelError:

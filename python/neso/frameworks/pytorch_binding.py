@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from neso.frameworks import BadModelError
@@ -65,6 +65,29 @@ def bind(
     return bound
 
 
+def bind_in_order(
+    side: str, names: Iterable[str], own_names: Sequence[str], warn: Callable[[str], None]
+) -> dict[str, int]:
+    """Binds as Triton's Python runtime does, for which names mean nothing."""
+    bound = {name: index for index, name in enumerate(names)}
+    warn_of_misleading(side, bound, own_names, warn)
+    return bound
+
+
+def warn_of_misleading(
+    side: str, bound: Mapping[str, int], own_names: Sequence[str], warn: Callable[[str], None]
+) -> None:
+    """Warns of each tensor whose name points to one place, and that is bound to another."""
+    for name, index in bound.items():
+        named = own_names.index(name) if name in own_names else ordinal(name)
+        if named not in (None, index):
+            warn(
+                f"{side} {name!r} is bound to the model's {side} {index}, counting from 0, by its"
+                f" place in the configuration, though its name suggests {named}; list the {side}s"
+                " in the model's order"
+            )
+
+
 def split(
     config: Mapping[str, Any], side: str, names: Collection[str]
 ) -> tuple[list[str], list[str]]:
@@ -87,17 +110,23 @@ def added_names(config: Mapping[str, Any], side: str) -> list[str]:
 Path = tuple[int | str, ...]
 
 
-def leaf_paths(spec: str) -> list[Path]:
-    """Lists the way to each leaf of a serialized pytree, whose classes need not be importable."""
-    return list(_walk(json.loads(spec)[1], ()))
+def leaf_paths(spec: str, fields: Mapping[str, Sequence[str]] | None = None) -> list[Path]:
+    """Lists the way to each leaf of a serialized pytree, whose classes need not be importable.
+
+    A named tuple's leaves go by their numbers, unless fields has the names for its class.
+    """
+    return list(_walk(json.loads(spec)[1], (), fields or {}))
 
 
-def _walk(node: Mapping[str, Any], path: Path) -> Iterator[Path]:
+def _walk(
+    node: Mapping[str, Any], path: Path, fields: Mapping[str, Sequence[str]]
+) -> Iterator[Path]:
     if node["type"] is None:
         yield path
     children = node["children_spec"]
-    for key, child in zip(_keys(node["context"], len(children)), children, strict=True):
-        yield from _walk(child, (*path, key))
+    keys = fields.get(str(node["context"])) or _keys(node["context"], len(children))
+    for key, child in zip(keys, children, strict=True):
+        yield from _walk(child, (*path, key), fields)
 
 
 def _keys(context: object, count: int) -> Sequence[int | str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import json
 import pickle
 import sys
@@ -14,6 +15,7 @@ import torch
 
 from neso.frameworks import BadModelError, Description, Instance
 from neso.frameworks.pytorch_archive import Format, identify, open_copy
+from neso.frameworks.pytorch_binding import bind_in_order
 from neso.frameworks.pytorch_program import Call, Program, needs_declaring, pick_results
 
 COMPILE_OPTIONS = "TORCH_COMPILE_OPTIONAL_PARAMETERS"
@@ -30,9 +32,15 @@ class Eager(Program):
         self._load_weights(module)
         device = device or next((p.device for p in module.parameters()), torch.device("cpu"))
         forward = self._compile(module.to(device).eval())
-        names = list(instance.inputs)
-        results = {name: index for index, name in enumerate(instance.outputs)}
-        return lambda inputs: pick_results(forward(*map(inputs.get, names)), results), device
+        arguments = inspect.signature(module.forward).parameters
+        indexes = bind_in_order("input", instance.inputs, list(arguments), self.model.warn)
+        results = bind_in_order("output", instance.outputs, (), self.model.warn)
+        defaults = dict.fromkeys(indexes) | {
+            name: argument.default
+            for name, argument in zip(indexes, arguments.values(), strict=False)
+            if argument.default is not argument.empty
+        }
+        return lambda inputs: pick_results(forward(*(defaults | inputs).values()), results), device
 
     def _class(self) -> Any:
         file = self.model.file

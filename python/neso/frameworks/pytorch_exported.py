@@ -19,7 +19,7 @@ from neso.frameworks import BadModelError, Description, Instance, Model
 from neso.frameworks.pytorch_archive import Archive, choose_model, open_copy
 from neso.frameworks.pytorch_binding import input_names, leaf_paths, output_names
 from neso.frameworks.pytorch_graph import load_graph
-from neso.frameworks.pytorch_program import Call, Program, cannot_load, upload
+from neso.frameworks.pytorch_program import Call, Program, cannot_load, upload, warn_of_training
 from neso.frameworks.pytorch_signature import Dynamic, Port, Signature
 
 Json = Mapping[str, Any]
@@ -45,7 +45,10 @@ class Exported(Program):
         self._name = choose_model(model.file, [found[1] for found in graphs if found])
         try:
             self._graph = self._archive.read(f"models/{self._name}.json")
-            self._read_signature(json.loads(self._graph))
+            program = json.loads(self._graph)
+            self._read_signature(program)
+            if any(map(_is_training, program["graph_module"]["graph"]["nodes"])):
+                warn_of_training(model)
         except (KeyError, IndexError, ValueError, TypeError) as error:
             raise cannot_load(model, error) from None
 
@@ -69,9 +72,14 @@ class Exported(Program):
         results = [
             s["user_output"] for s in module["signature"]["output_specs"] if "user_output" in s
         ]
+        tuples = module.get("treespec_namedtuple_fields", {})
+        fields = {kind: entry["field_names"] for kind, entry in tuples.items()}
+        # A named tuple's results answer to their fields too, though auto-complete numbers them.
+        by_number = output_names(leaf_paths(call["out_spec"]))
+        by_field = output_names(leaf_paths(call["out_spec"], fields))
         outputs = [
-            self._port(program, own, result["arg"])
-            for own, result in zip(output_names(leaf_paths(call["out_spec"])), results, strict=True)
+            self._port(program, list(dict.fromkeys(own + more)), result["arg"])
+            for own, more, result in zip(by_number, by_field, results, strict=True)
         ]
         self._signature = Signature(inputs, outputs)
 
@@ -174,6 +182,14 @@ class Relocation:
 
 def _is_variable(leaf: Json) -> bool:
     return bool(leaf.get("arg", {}).keys() & {"as_tensor", *_NUMBERS})
+
+
+def _is_training(node: Json) -> bool:
+    if not re.search(r"dropout|batch_norm(?!\w*\.no_stats)", node["target"]):
+        return False
+    given = {argument["name"]: argument["arg"] for argument in node["inputs"]}
+    is_on = given.get("train", given.get("training")) == {"as_bool": True}
+    return is_on and given.get("p") != {"as_float": 0}
 
 
 def _dtype(number: int) -> torch.dtype:

@@ -111,13 +111,25 @@ def _pick_entry(returned: Mapping[str, Any], name: str) -> Any:
 
 
 def _flatten(value: Any) -> Iterator[Any]:
-    """A list of strings is one result."""
-    is_strings = isinstance(value, list) and (not value or isinstance(value[0], str))
-    if isinstance(value, tuple | list) and not is_strings:
+    if isinstance(value, tuple | list) and not _is_array(value):
         for element in value:
             yield from _flatten(element)
     else:
         yield value
+
+
+def _is_array(value: Any) -> bool:
+    """A list of strings or numbers, or of such lists, is one result."""
+    return isinstance(value, list) and (
+        not value or isinstance(value[0], str | int | float) or _is_array(value[0])
+    )
+
+
+def warn_of_training(model: Model) -> None:
+    model.warn(
+        f"{model.file.name} was saved in training mode, so dropout is on and batch norm mixes the"
+        " requests of a batch; call eval() before tracing, exporting or saving it"
+    )
 
 
 def upload(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

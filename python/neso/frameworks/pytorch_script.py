@@ -7,6 +7,7 @@ import importlib
 import io
 import pickle
 import pickletools
+import re
 import struct
 import zipfile
 from typing import Any
@@ -15,13 +16,14 @@ import torch
 
 from neso.frameworks import BadModelError, Description, Instance, Model
 from neso.frameworks.pytorch_archive import Archive, open_copy
-from neso.frameworks.pytorch_binding import bind, ordinal, split
+from neso.frameworks.pytorch_binding import bind, bind_in_order, ordinal, split, warn_of_misleading
 from neso.frameworks.pytorch_program import (
     Call,
     Program,
     cannot_load,
     needs_declaring,
     pick_results,
+    warn_of_training,
 )
 
 _native: Any = torch._C
@@ -31,6 +33,10 @@ _TAKES = {
     "List[str]": True,
     "Optional[List[str]]": True,
 }
+# A trace has its mode written into these calls.
+_TRACED_IN_TRAINING = re.compile(
+    rb"dropout_?\(.*, 0\.\d+, True\)|batch_norm\(.*, True, [\d.e-]+, [\d.e-]+, \w+\)"
+)
 
 
 class Script(Program):
@@ -61,16 +67,17 @@ class Script(Program):
         module = self._module(device)
         if self._in_order:
             torch.jit._recursive.wrap_cpp_module(module).eval()  # type: ignore[no-untyped-call]
-        elif b"self.training" in self._code and module.hasattr("training") and module.training:
-            self.model.warn(
-                f"{self.model.file.name} was saved in training mode, so dropout is on and batch"
-                " norm mixes the requests of a batch; call eval() before saving it"
-            )
+        is_training = module.hasattr("training") and module.training
+        if (is_training and b"self.training" in self._code) or _TRACED_IN_TRAINING.search(
+            self._code
+        ):
+            warn_of_training(self.model)
         forward, arguments = module.forward, _arguments(module)
         results = self._bind_outputs(instance, forward.schema.returns[0].type)
         # With KIND_MODEL the model moves its inputs itself.
         device = device or torch.device("cpu")
         if len(arguments) == 1 and arguments[0].type.kind() == "DictType":
+            _check_dict(instance, arguments[0])
             return lambda inputs: pick_results(forward(inputs), results), device
 
         indexes = self._bind_inputs(instance, arguments)
@@ -97,11 +104,11 @@ class Script(Program):
 
     def _bind_inputs(self, instance: Instance, arguments: list[Any]) -> dict[str, int]:
         declared, added = split(instance.config, "input", instance.inputs)
+        names = [argument.name for argument in arguments]
         if self._in_order and len(instance.inputs) <= len(arguments):
-            indexes = {name: index for index, name in enumerate(instance.inputs)}
+            indexes = bind_in_order("input", instance.inputs, names, self.model.warn)
         else:
-            names = [[argument.name] for argument in arguments]
-            indexes = bind("input", declared, added, names, self.model.warn)
+            indexes = bind("input", declared, added, [[name] for name in names], self.model.warn)
         given = {index: name for name, index in indexes.items()}
         optional = {t["name"] for t in instance.config.get("input", ()) if t.get("optional")}
         for index, argument in enumerate(arguments):
@@ -120,14 +127,14 @@ class Script(Program):
                     f"input {name!r} is optional, but {what} has no default; remove optional"
                 )
             if name is not None and _TAKES[kind] != (instance.inputs[name] == "BYTES"):
-                wanted = "TYPE_STRING" if _TAKES[kind] else "a numeric data_type"
-                raise BadModelError(f"input {name!r} does not fit {what}; give it {wanted}")
+                raise _misfit(name, what, _TAKES[kind])
         return indexes
 
     def _bind_outputs(self, instance: Instance, returns: Any) -> dict[str, int]:
         declared, added = split(instance.config, "output", instance.outputs)
+        fields = self._fields(returns)
         if self._in_order:
-            return {name: index for index, name in enumerate(instance.outputs)}
+            return bind_in_order("output", instance.outputs, fields, self.model.warn)
         if returns.kind() == "DictType":
             return dict.fromkeys(instance.outputs, 0)  # picked by key
         count = _count(returns)
@@ -135,7 +142,32 @@ class Script(Program):
             count = max(len(instance.outputs), *((ordinal(n) or 0) + 1 for n in instance.outputs))
         # A list's length shows only when it is returned, so this bound is just against a slip.
         names = [[f"OUTPUT__{index}"] for index in range(min(count, 1 << 16))]
-        return bind("output", declared, added, names, self.model.warn)
+        indexes = bind("output", declared, added, names, self.model.warn)
+        # Triton pays no heed to a named tuple's fields, so a repository may depend on the order.
+        named = {name: index for name, index in indexes.items() if name in fields}
+        warn_of_misleading("output", named, fields, self.model.warn)
+        return indexes
+
+    def _fields(self, returns: Any) -> list[str]:
+        """Returns the fields of a flat named tuple, which only the source records."""
+        if returns.kind() != "TupleType" or _count(returns) != len(returns.elements()):
+            return []
+        name = re.escape(returns.annotation_str.rpartition(".")[2])
+        found = re.search(rf"class {name}\(NamedTuple\):\n((?:  .*\n)+)".encode(), self._code)
+        return re.findall(r"(?m)^  (\w+) ?:", found[1].decode()) if found else []
+
+
+def _check_dict(instance: Instance, argument: Any) -> None:
+    kind = argument.type.annotation_str
+    takes_strings = _TAKES.get(kind.removeprefix("Dict[str, ").removesuffix("]"))
+    for name, own in instance.inputs.items():
+        if takes_strings is not None and takes_strings != (own == "BYTES"):
+            raise _misfit(name, f"forward()'s argument {argument.name}: {kind}", takes_strings)
+
+
+def _misfit(name: str, what: str, takes_strings: bool) -> BadModelError:
+    wanted = "TYPE_STRING" if takes_strings else "a numeric data_type"
+    return BadModelError(f"input {name!r} does not fit {what}; give it {wanted}")
 
 
 def _arguments(module: Any) -> list[Any]:
@@ -147,7 +179,8 @@ def _count(returns: Any) -> int | None:
     if returns.kind() == "TupleType":
         counts = [_count(element) for element in returns.elements()]
         return None if None in counts else sum(filter(None, counts))
-    is_one = returns.annotation_str in (*_TAKES, "int", "float", "bool", "str")
+    kind = returns.annotation_str
+    is_one = kind in _TAKES or re.fullmatch(r"(List\[)*(int|float|bool|str)\]*", kind)
     return 1 if is_one else None
 
 

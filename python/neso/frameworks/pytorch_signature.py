@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ _LARGEST_LIKELY_BATCH = 1024
 
 @dataclass(frozen=True)
 class Dynamic:
-    """A dimension that varies. Those with one symbol are equal."""
+    """A dimension that varies. Those with one symbol are equal, and "" is an unknown one."""
 
     symbol: str
     least: int = 0
@@ -53,12 +53,18 @@ class Signature:
         return bind(side, declared, added, [port.names for port in ports], model.warn)
 
     def describe(self, model: Model, why_no_gpu: str = "") -> Description:
-        return Description(
-            inputs=self._specs(model, "input", self.inputs),
-            outputs=self._specs(model, "output", self.outputs),
-            why_no_gpu=why_no_gpu,
-            amended=self._fit_batch_size(model),
-        )
+        inputs = self._specs(model, "input", self.inputs)
+        outputs = self._specs(model, "output", self.outputs)
+        amended = self._fit_batch_size(model)
+        if _is_open(model.config) and self._only_seems_to_batch():
+            amended = _unbatched(model, inputs, outputs)
+        return Description(inputs, outputs, why_no_gpu=why_no_gpu, amended=amended)
+
+    def _only_seems_to_batch(self) -> bool:
+        """Whether all first sizes vary, but an output's is no input's, as after a filter."""
+        given = _first_symbols(self.inputs)
+        returned = _first_symbols(port for port in self.outputs if port.dtype in TYPE_NAMES)
+        return None not in given | returned and bool(returned - given - {""})
 
     def _specs(self, model: Model, side: str, ports: Sequence[Port]) -> list[TensorSpec]:
         """The server checks the configuration against these, so they take its names."""
@@ -94,9 +100,7 @@ class Signature:
                 f"{model.file.name} refuses a batch of fewer than {least} rows; to serve smaller"
                 " ones, export it with min=1 on that dimension"
             )
-        is_open = not written and not any(
-            tensor.get("dims") for side in ("input", "output") for tensor in config.get(side, ())
-        )
+        is_open = _is_open(config)
         returns_rows = all(
             port.shape and isinstance(port.shape[0], Dynamic) for port in self.outputs if port.dtype
         )
@@ -105,3 +109,35 @@ class Signature:
         amended = model.amendable()
         amended.set_max_batch_size(int(most))
         return amended
+
+
+def _first_symbols(ports: Iterable[Port]) -> set[str | None]:
+    firsts = (port.shape[0] if port.shape else None for port in ports)
+    return {first.symbol if isinstance(first, Dynamic) else None for first in firsts}
+
+
+def _is_open(config: Mapping[str, Any]) -> bool:
+    """Whether nothing that is written says if the model batches."""
+    return not config.get("max_batch_size") and not any(
+        tensor.get("dims") for side in ("input", "output") for tensor in config.get(side, ())
+    )
+
+
+def _unbatched(
+    model: Model, inputs: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
+) -> ModelConfig:
+    """Declares the tensors in full, after which the server infers no batching."""
+    amended = model.amendable()
+    sides = ("input", inputs, amended.add_input), ("output", outputs, amended.add_output)
+    for side, specs, add in sides:
+        written = {tensor["name"]: tensor for tensor in model.config.get(side, ())}
+        for spec in specs:
+            if spec.name in added_names(model.config, side) or (
+                written and spec.name not in written
+            ):
+                continue
+            # A wrong type stays, for the server to report.
+            kind = written.get(spec.name, {}).get("data_type", "TYPE_INVALID")
+            kind = f"TYPE_{spec.type}" if kind == "TYPE_INVALID" else kind
+            add({"name": spec.name, "data_type": kind, "dims": spec.shape})
+    return amended
