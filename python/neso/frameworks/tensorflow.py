@@ -80,8 +80,10 @@ class Backend(Framework):
             except (tf.errors.OpError, ValueError, TypeError) as error:
                 raise BadModelError(f"TF_INIT_OPS_FILE: {name!r}: {brief(error)}") from error
         self._bf16_inputs = [name for name, kind in instance.inputs.items() if kind == "BF16"]
+        ports = self._source.inputs.items()
+        self._defaults = {name: port.default for name, port in ports if port.default is not None}
         try:
-            self._callable(tuple(instance.inputs), tuple(instance.outputs))
+            self._callable(tuple({**self._defaults, **instance.inputs}), tuple(instance.outputs))
         except tf.errors.OpError as error:
             raise BadModelError(f"'{self.model.file}' cannot be run: {brief(error)}") from error
         with suppress(AttributeError):  # loading has left copies of the graph in glibc's heap
@@ -105,12 +107,17 @@ class Backend(Framework):
         for name in self._bf16_inputs:
             if name in inputs:
                 inputs[name] = inputs[name].view(_BFLOAT16)
+        if self._defaults:
+            inputs = self._defaults | inputs
         call, places = self._callable(tuple(inputs), tuple(outputs))
         values = list(inputs.values())
         try:
             values += call(*values)
         except (tf.errors.InvalidArgumentError, tf.errors.OutOfRangeError) as error:
             raise BadRequestError(brief(error)) from None
+        except UnicodeDecodeError as error:  # TensorFlow's message quotes the caller's bytes
+            quoted = ValueError(error.object.decode(errors="backslashreplace"))
+            raise BadRequestError(brief(quoted)) from None
         except tf.errors.OpError as error:
             if "CUDA_ERROR_ILLEGAL" in error.message or "CUDA_ERROR_LAUNCH_FAILED" in error.message:
                 raise BrokenError(error.message) from None

@@ -34,6 +34,7 @@ class Port(NamedTuple):
 
     spec: TensorSpec
     tensor: str  # its name in the graph
+    default: Any = None  # what is fed in place of an absent input, if the graph has none of its own
 
 
 def brief(error: Exception) -> str:
@@ -121,6 +122,7 @@ class SavedModel:
         graph = self._find_graph()
         signature = self._find_signature(model, graph.signature_def)
         defaulted = {n.name for n in graph.graph_def.node if n.op == "PlaceholderWithDefault"}
+        stated = getattr(signature, "defaults", ())  # a tf.function's, from TensorFlow 2.14 on
 
         def port(key: str, info: Any, optional: bool) -> Port:
             if not info.name:
@@ -130,10 +132,13 @@ class SavedModel:
 
         # Auto-complete leaves out an optional input, but a signature lists it to be sent.
         has_defaults = bool(_named_inputs(model))
-        self.inputs = {
-            key: port(key, info, has_defaults and info.name.partition(":")[0] in defaulted)
-            for key, info in sorted(signature.inputs.items())
-        }
+        self.inputs: dict[str, Port] = {}
+        for key, info in sorted(signature.inputs.items()):
+            default = tf.make_ndarray(signature.defaults[key]) if key in stated else None
+            is_optional = key in stated or info.name.partition(":")[0] in defaulted
+            self.inputs[key] = port(key, info, has_defaults and is_optional)._replace(
+                default=default
+            )
         self.outputs = _servable(
             model, (port(key, info, False) for key, info in sorted(signature.outputs.items()))
         )

@@ -72,6 +72,11 @@ def _optimize(config: Any, model: Model, instance: Instance) -> None:
         jit = {1: OptimizerOptions.ON_1}.get(level, OptimizerOptions.ON_2)
         optimizer = config.graph_options.optimizer_options
         optimizer.global_jit_level = jit if level > 0 else OptimizerOptions.OFF
+        if level > 0 and instance.kind == "CPU":
+            model.warn(
+                "optimization.graph.level has no effect on the CPU; to use XLA there, save the"
+                " model with tf.function(jit_compile=True)"
+            )
     accelerators = optimization.get("execution_accelerators", {})
     for side in ("cpu", "gpu"):
         for accelerator in accelerators.get(f"{side}_execution_accelerator", ()):
@@ -81,7 +86,9 @@ def _optimize(config: Any, model: Model, instance: Instance) -> None:
                     f"the {side.upper()} accelerator {name!r} has no effect:"
                     " TensorFlow has only auto_mixed_precision, on a GPU"
                 )
-            elif instance.kind != "CPU":
+            elif instance.kind == "CPU":
+                model.warn("the GPU accelerator 'auto_mixed_precision' has no effect on the CPU")
+            else:
                 config.graph_options.rewrite_options.auto_mixed_precision = RewriterConfig.ON
 
 
