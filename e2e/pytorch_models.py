@@ -1,5 +1,7 @@
 """PyTorch modules, and the ways in which torch saves them."""
 
+import fcntl
+import functools
 import hashlib
 import inspect
 import io
@@ -9,13 +11,29 @@ import warnings
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 # torch 2.16 keeps TorchScript's front end only under private names.
 _jit: Any = torch.jit
+
+# A model.py that also reports the settings that it runs under.
+MODULE = b"""
+import torch
+from torch.nn import Linear
+
+class Net(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.dropout = Linear(4, 2), torch.nn.Dropout()
+
+    def forward(self, x, y):
+        settings = [torch.get_num_threads(), torch.is_inference_mode_enabled()]
+        settings += [torch.get_num_interop_threads(), torch.backends.cudnn.enabled]
+        return self.dropout(self.linear(x - y)), x.new_tensor(settings).expand(len(x), 4)
+"""
 
 
 class Residual(nn.Module):
@@ -73,6 +91,23 @@ class Transformer(nn.Module):
 class AddSub(nn.Module):
     def forward(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return a + b, a - b
+
+
+class Found(NamedTuple):
+    kept: Tensor
+    doubled: Tensor
+
+
+class Positives(nn.Module):
+    """How many rows it returns depends on the data."""
+
+    def forward(self, x: Tensor) -> Found:
+        kept = x[x > 0]
+        return Found(kept, 2 * kept)
+
+
+# An export can be saved only with a name for the class of its result.
+torch.utils._pytree._register_namedtuple(Found, serialized_type_name="Found")
 
 
 class Heavy(nn.Module):
@@ -164,9 +199,32 @@ def compiled() -> Path:
     """Returns the package for the CPU, which is kept in the tests' environment between runs."""
     cache = Path(sys.prefix) / "neso-test-models"
     cache.mkdir(parents=True, exist_ok=True)
-    if not (path := compiled_path(cache)).exists():
-        compile_package(path)
+    with (cache / "lock").open("w") as lock:  # or tests that run side by side each compile it
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (path := compiled_path(cache)).exists():
+            compile_package(path)
     return path
+
+
+@functools.cache
+def add_sub() -> bytes:
+    return scripted(AddSub())
+
+
+@functools.cache
+def keyworded(form: str) -> tuple[bytes, Callable[[Tensor, Tensor], Any]]:
+    """Returns Keyworded as "exported" or "compiled", with torch's own runner for it."""
+    if form == "compiled":
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(compiled()), "model", False, 1, -1)
+        return compiled().read_bytes(), lambda x, k: loader.run([x, k])
+    net, rows = Keyworded(), {0: torch.export.Dim("rows")}
+    content = exported(
+        net,
+        torch.ones(2, 512),
+        kwargs={"k": torch.ones(2, 512)},
+        dynamic_shapes={"x": rows, "k": rows},
+    )
+    return content, lambda x, k: torch.utils._pytree.tree_leaves(net(x, k=k))
 
 
 def edited(archive: bytes, ending: str, edit: Callable[[bytes], bytes]) -> bytes:

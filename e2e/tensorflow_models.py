@@ -11,6 +11,9 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from google.protobuf.json_format import MessageToDict
+
+from neso.frameworks import Instance, Model, tensorflow_options
 
 v1 = tf.compat.v1
 DTYPES = [
@@ -147,12 +150,55 @@ def noise(repository: Path) -> None:
     )
 
 
+def defaulted(repository: Path) -> None:
+    three = tf.constant([3.0])
+
+    def scaled(x: Any, scale: Any = three) -> dict[str, Any]:
+        return {"y": x * scale}
+
+    specs = [tf.TensorSpec([1, 2], name="x"), tf.TensorSpec([1], name="scale")]
+    function = tf.function(scaled, input_signature=specs, autograph=False)
+    tf.saved_model.save(tf.Module(), folder(repository, "defaulted"), signatures=function)
+
+
+def previous(repository: Path) -> None:
+    """Returns the input of the call before."""
+    last = tf.Variable(tf.zeros([1 << 16]))
+
+    def swap(x: Any) -> dict[str, Any]:
+        before = last + 0.0 * x
+        last.assign(x)
+        return {"before": before}
+
+    specs = [tf.TensorSpec(last.shape, name="x")]
+    save_module(folder(repository, "previous"), last, serving_default=(swap, specs))
+
+
+class Unheard(Model):
+    def warn(self, message: str) -> None:
+        """There is no server to tell."""
+
+
+def session_options() -> list[Any]:
+    """Returns what Neso makes of the settings for a card, here where TensorFlow is imported."""
+    accelerators = {"gpu_execution_accelerator": [{"name": "auto_mixed_precision"}]}
+    config = {"optimization": {"graph": {"level": 1}, "execution_accelerators": accelerators}}
+    fixed = {"gpu-memory-fraction": "0.25", "allow-soft-placement": "false"}
+    options = []
+    for kind, settings in ("GPU", {}), ("GPU", fixed), ("MODEL", {}), ("CPU", {}):
+        model = Unheard("m", 1, Path(), Path(), Path(), config, settings, True)
+        instance = Instance("m_0", config, {}, kind, 2, 1, {}, {})
+        options.append(MessageToDict(tensorflow_options.session_config(model, instance)))
+    return options
+
+
 def main(repository: Path) -> None:
     np.savez(repository.parent / "expected.npz", **from_keras(repository))
     for save in (every_type, with_vocabulary, versions, from_version_1, frozen):
         save(repository)
-    for save in (summing, scalars, noise):
+    for save in (summing, scalars, defaulted, previous, noise):
         save(repository)
+    (repository.parent / "options.json").write_text(json.dumps(session_options()))
 
 
 if __name__ == "__main__":

@@ -2,11 +2,12 @@
 
 import importlib.util
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -15,55 +16,11 @@ import tritonclient.grpc as grpcclient
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from e2e import harness, traffic
+from e2e.harness import descendants
 from e2e.python_probe import OWN_PYTHON
 
 EXPLICIT = "--model-control-mode=explicit"
 MB = 1 << 20
-# Odd(a, b) adds one element.
-ODD_OP = b"""
-#include "tensorflow/c/kernels.h"
-#include "tensorflow/c/ops.h"
-
-static void compute(void *kernel, TF_OpKernelContext *context) {
-    TF_Status *status = TF_NewStatus();
-    TF_Tensor *a, *b;
-    TF_GetInput(context, 0, &a, status);
-    TF_GetInput(context, 1, &b, status);
-    int64_t dims[] = {1, 1};
-    TF_Tensor *sum = TF_AllocateOutput(context, 0, TF_FLOAT, dims, 2, 4, status);
-    *(float *)TF_TensorData(sum) = *(float *)TF_TensorData(a) + *(float *)TF_TensorData(b);
-}
-
-static void shape(TF_ShapeInferenceContext *context, TF_Status *status) {
-    TF_ShapeHandle *first = TF_NewShapeHandle();
-    TF_ShapeInferenceContextGetInput(context, 0, first, status);
-    TF_ShapeInferenceContextSetOutput(context, 0, first, status);
-}
-
-__attribute__((constructor)) static void enrol(void) {
-    TF_Status *status = TF_NewStatus();
-    TF_OpDefinitionBuilder *op = TF_NewOpDefinitionBuilder("Odd");
-    TF_OpDefinitionBuilderAddAttr(op, "T: type");
-    TF_OpDefinitionBuilderAddInput(op, "a: T");
-    TF_OpDefinitionBuilderAddInput(op, "b: T");
-    TF_OpDefinitionBuilderAddOutput(op, "sum: T");
-    TF_OpDefinitionBuilderSetShapeInferenceFunction(op, shape);
-    TF_RegisterOpDefinition(op, status);
-    TF_RegisterKernelBuilder("Odd", TF_NewKernelBuilder("Odd", "CPU", 0, compute, 0), status);
-}
-"""
-SESSION_OPTIONS = """
-from google.protobuf.json_format import MessageToJson
-from neso.frameworks import Instance, Model, tensorflow_options
-
-accelerators = {"gpu_execution_accelerator": [{"name": "auto_mixed_precision"}]}
-config = {"optimization": {"graph": {"level": 1}, "execution_accelerators": accelerators}}
-fixed = {"gpu-memory-fraction": "0.25", "allow-soft-placement": "false"}
-for kind, settings in ("GPU", {}), ("GPU", fixed), ("MODEL", {}), ("CPU", {}):
-    model = Model("m", 1, None, None, None, config, settings, True)
-    instance = Instance("m_0", config, {}, kind, 2, 1, {}, {})
-    print(MessageToJson(tensorflow_options.session_config(model, instance), indent=None))
-"""
 
 
 def parameters(**values):
@@ -77,7 +34,8 @@ def parameters(**values):
 def saved(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tensorflow") / "saved"
     script = Path(__file__).with_name("tensorflow_models.py")
-    subprocess.run([sys.executable, "-P", script, folder], check=True, timeout=300)
+    env = {**os.environ, "PYTHONPATH": str(harness.ROOT / "python")}
+    subprocess.run([sys.executable, "-P", script, folder], env=env, check=True, timeout=300)
     return folder
 
 
@@ -161,14 +119,6 @@ def send_many(server, count, callers=20):
                 assert response.rstrip().endswith(b'"data":[1.0]}]}'), response
 
 
-def descendants(pid):
-    children = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):  # the thread has ended
-            children += map(int, listing.read_text().split())
-    return [found for child in children for found in (child, *descendants(child))]
-
-
 def unload(server, client):
     """Leaves only the process that workers are forked from."""
     client.unload_model("m")
@@ -237,6 +187,12 @@ def test_a_callers_mistake_spares_the_rest_of_its_batch(load, client):
     )
 
 
+def test_a_mistake_that_is_not_utf8_is_still_the_callers(load, client):
+    load("words", parameters(TF_SIGNATURE_DEF="number"))
+    with pytest.raises(InferenceServerException, match=r"INVALID_ARGUMENT.*convert string"):
+        client.infer("m", tensors(text=np.array([[b"\xff"]], np.object_)))
+
+
 @pytest.mark.parametrize(("tag", "want"), [("serve", [2.5, 4.5]), ("big,serve", [100.5, 200.5])])
 def test_a_version_1_model_is_chosen_by_its_tags(load, client, tag, want):
     load("tagged", parameters(TF_GRAPH_TAG=tag))
@@ -261,6 +217,29 @@ def test_a_graphdef_completes_its_config(load, client):
     load("frozen", parameters(TF_INIT_OPS_FILE="init.json"))
     config = client.get_model_config("m").config
     assert [t.name for t in (*config.input, *config.output)] == ["key", "head/value"]
+
+
+def test_a_functions_default_fills_an_optional_input(load, client):
+    config = 'input { name: "x" } input { name: "scale" optional: true }'
+    load("defaulted", config)
+    x, scale = np.array([[1, 2]], np.float32), np.array([5], np.float32)
+    assert client.infer("m", tensors(x=x)).as_numpy("y").tolist() == [[3, 6]]
+    assert client.infer("m", tensors(x=x, scale=scale)).as_numpy("y").tolist() == [[5, 10]]
+
+
+def test_a_variable_keeps_an_input_after_its_request(load, client):
+    load("previous")
+    for value in range(1, 6):
+        x = tensors(x=np.full(1 << 16, value, np.float32))
+        assert set(client.infer("m", x).as_numpy("before")) == {value - 1}
+
+
+def test_settings_for_a_card_are_warned_of_on_the_cpu(load, server):
+    accelerator = 'gpu_execution_accelerator { name: "auto_mixed_precision" }'
+    optimization = f"graph {{ level: 1 }} execution_accelerators {{ {accelerator} }}"
+    load("tagged", f"instance_group {{ kind: KIND_CPU }} optimization {{ {optimization} }}")
+    assert "optimization.graph.level has no effect on the CPU" in server.log()
+    assert "'auto_mixed_precision' has no effect on the CPU" in server.log()
 
 
 def test_a_sequence_carries_its_state(load, client):
@@ -357,20 +336,18 @@ def test_a_custom_op_needs_its_library(place, client):
     assert "op_library_filename" in message
 
     package = Path(importlib.util.find_spec("tensorflow").origin).parent
-    compiler = ["c++", "-shared", "-fPIC", "-x", "c++", "-", f"-I{package}/include", f"-L{package}"]
+    source = Path(__file__).with_name("tensorflow_op.cc")
+    compiler = ["c++", "-shared", "-fPIC", source, f"-I{package}/include", f"-L{package}"]
     libraries = ["-l:libtensorflow_framework.so.2", "-l:libtensorflow_cc.so.2"]
-    subprocess.run([*compiler, *libraries, "-o", folder / "odd.so"], input=ODD_OP, check=True)
+    subprocess.run([*compiler, *libraries, "-o", folder / "odd.so"], check=True)
     with (folder / "config.pbtxt").open("a") as config:
         config.write('model_operations { op_library_filename: "odd.so" }')
     client.load_model("m")
     assert client.infer("m", tensors(key=strings("b"))).as_numpy("head/value").item() == 12
 
 
-def test_gpu_settings_become_a_sessions_options():
-    root = Path(__file__).parents[1]
-    command = [sys.executable, "-c", SESSION_OPTIONS]
-    printed = subprocess.check_output(command, cwd=root / "python", text=True, timeout=120)
-    card, part, placed, cpu = map(json.loads, printed.splitlines()[-4:])
+def test_gpu_settings_become_a_sessions_options(saved):
+    card, part, placed, cpu = json.loads((saved.parent / "options.json").read_text())
     assert card["gpuOptions"] == {"allowGrowth": True, "visibleDeviceList": "2"}
     assert card["allowSoftPlacement"]
     assert card["graphOptions"] == {
