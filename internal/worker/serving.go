@@ -140,12 +140,15 @@ func (d *delivery) send(frame []byte, final bool) {
 
 // execute runs the requests as a batch, and then tells the other side that there is room.
 func (d *delivery) execute(run func(*infer.Batch)) {
-	d.holding = true
+	buffer, _ := buffers.Get().(*[]byte)
+	d.holding, d.held = true, *buffer
 	if len(d.requests) > 0 {
 		run(infer.NewBatch(d.requests))
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.link.socket.send(appendNumbers(d.held, frameDone, d.batch), nil)
+	frames := appendNumbers(d.held, frameDone, d.batch)
+	d.link.socket.send(frames, nil)
+	recycle(buffer, frames)
 	d.holding, d.held = false, nil
 }
