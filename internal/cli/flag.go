@@ -14,6 +14,8 @@ import (
 type flag struct {
 	name  string
 	alias string
+	// short is a letter that may stand for the name, after one dash.
+	short string
 	// arg stands for the value in the help. A boolean has none.
 	arg string
 	// help is empty for a flag that is only there for Triton's command lines.
@@ -48,6 +50,8 @@ func variable(name string) string {
 type flagSet struct {
 	groups []group
 	flags  []*givenFlag
+	// footer ends the help.
+	footer string
 }
 
 // A givenFlag is a pflag.Value that only collects. Values are read later, in the
@@ -79,7 +83,7 @@ func (g *givenFlag) Type() string {
 
 // addFlags gives cmd its flags, with the defaults replaced by any in overrides.
 func (p *program) addFlags(cmd *cobra.Command, groups []group, overrides map[string]string) *flagSet {
-	set := &flagSet{groups: groups}
+	set := &flagSet{groups: groups, footer: "Each flag has a variable, such as NESO_RUNTIME_DIR. A boolean takes true, false or no value."}
 	for _, g := range groups {
 		for i := range g.flags {
 			f := &g.flags[i]
@@ -95,7 +99,7 @@ func (p *program) addFlags(cmd *cobra.Command, groups []group, overrides map[str
 }
 
 func (g *givenFlag) register(cmd *cobra.Command) {
-	added := cmd.Flags().VarPF(g, g.name, "", g.help)
+	added := cmd.Flags().VarPF(g, g.name, g.short, g.help)
 	added.Hidden = g.help == ""
 	// These fail only for a flag that is missing or already registered.
 	switch g.arg {

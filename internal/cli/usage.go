@@ -26,6 +26,9 @@ func (s *flagSet) usage(cmd *cobra.Command) error {
 				continue
 			}
 			spelling := strings.TrimSpace("--" + f.name + " " + f.arg)
+			if f.short != "" {
+				spelling = "-" + f.short + ", " + spelling
+			}
 			if len(spelling) > column {
 				fmt.Fprintf(&out, "  %s\n", spelling)
 				spelling = ""
@@ -33,7 +36,7 @@ func (s *flagSet) usage(cmd *cobra.Command) error {
 			fmt.Fprintf(&out, "  %-*s  %s%s\n", column, spelling, f.help, f.notes())
 		}
 	}
-	out.WriteString("\nEach flag has a variable, such as NESO_RUNTIME_DIR. A boolean takes true, false or no value.\n")
+	fmt.Fprintf(&out, "\n%s\n", s.footer)
 	_, err := io.WriteString(cmd.OutOrStderr(), out.String())
 	return err
 }
