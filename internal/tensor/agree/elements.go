@@ -1,0 +1,64 @@
+package agree
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"strconv"
+
+	"neso/internal/tensor"
+)
+
+func isFloat(t tensor.DataType) bool {
+	return t == tensor.FP16 || t == tensor.BF16 || t == tensor.FP32 || t == tensor.FP64
+}
+
+func isFinite(v float64) bool { return !math.IsNaN(v) && !math.IsInf(v, 0) }
+
+func floatCount(t *tensor.Tensor) int {
+	if !isFloat(t.Type) {
+		return 0
+	}
+	return len(t.Data) / t.Type.Size()
+}
+
+// floatAt does not need the data to be aligned.
+func floatAt(t *tensor.Tensor, i int) float64 {
+	data := t.Data[i*t.Type.Size():]
+	switch t.Type {
+	case tensor.FP16:
+		return float64(tensor.FromFP16(binary.LittleEndian.Uint16(data)))
+	case tensor.BF16:
+		return float64(tensor.FromBF16(binary.LittleEndian.Uint16(data)))
+	case tensor.FP32:
+		return float64(math.Float32frombits(binary.LittleEndian.Uint32(data)))
+	default:
+		return math.Float64frombits(binary.LittleEndian.Uint64(data))
+	}
+}
+
+func cutElement(t tensor.DataType, data []byte) (element, rest []byte) {
+	if t == tensor.Bytes {
+		element, rest, _ = tensor.CutString(data)
+		return element, rest
+	}
+	return data[:t.Size()], data[t.Size():]
+}
+
+// show formats an element that is no float.
+func show(t tensor.DataType, element []byte) string {
+	var wide [8]byte
+	copy(wide[:], element)
+	bits := binary.LittleEndian.Uint64(wide[:])
+	switch t {
+	case tensor.Bytes:
+		return fmt.Sprintf("%.40q", element)
+	case tensor.Bool:
+		return strconv.FormatBool(bits != 0)
+	case tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int64:
+		unused := 64 - 8*len(element)
+		return strconv.FormatInt(int64(bits)<<unused>>unused, 10)
+	default:
+		return strconv.FormatUint(bits, 10)
+	}
+}
