@@ -138,17 +138,27 @@ func (d *delivery) send(frame []byte, final bool) {
 	}
 }
 
+// doneLeadsFrom is the size of batch from which done goes ahead of the responses, so that
+// the server forms the next batch while it hands them out. A few callers would only wake twice.
+const doneLeadsFrom = 8
+
 // execute runs the requests as a batch, and then tells the other side that there is room.
 func (d *delivery) execute(run func(*infer.Batch)) {
 	buffer, _ := buffers.Get().(*[]byte)
 	d.holding, d.held = true, *buffer
+	doneLeads := len(d.requests) >= doneLeadsFrom
+	if doneLeads {
+		d.held = appendNumbers(d.held, frameDone, d.batch)
+	}
 	if len(d.requests) > 0 {
 		run(infer.NewBatch(d.requests))
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	frames := appendNumbers(d.held, frameDone, d.batch)
-	d.link.socket.send(frames, nil)
-	recycle(buffer, frames)
+	if !doneLeads {
+		d.held = appendNumbers(d.held, frameDone, d.batch)
+	}
+	d.link.socket.send(d.held, nil)
+	recycle(buffer, d.held)
 	d.holding, d.held = false, nil
 }
