@@ -177,6 +177,13 @@ def test_a_list_of_numbers_or_of_lists_is_one_result(rig):
     assert "INT32, but the model returned float" in rig.rejection(name, request(b"a"), "INTERNAL")
 
 
+def test_a_list_of_numbers_may_have_an_output_for_each(rig):
+    source = "def forward(self, x: Tensor): return [float(x.min()), float(x.max())]"
+    name = rig.add(saved.from_source(source), declare("x", "LOW:FP32:1 HIGH:FP32:1"))
+    answer = rig.infer(name, {"x": torch.arange(2.0, 8.0)[None]})
+    assert (answer["LOW"].item(), answer["HIGH"].item()) == (2, 7)
+
+
 def test_strings_do_not_fit_a_dict_of_tensors(rig):
     content = saved.from_source("def forward(self, given: Dict[str, Tensor]): return given")
     assert "input 'p' does not fit" in rig.refusal(content, declare("p:STRING", "p"))

@@ -90,6 +90,9 @@ def pick_results(returned: Any, indexes: Mapping[str, int]) -> dict[str, Any]:
     if isinstance(returned, Mapping):
         return {name: _pick_entry(returned, name) for name in indexes}
     results = [returned] if isinstance(returned, torch.Tensor) else list(_flatten(returned))
+    if max(indexes.values(), default=0) >= len(results):
+        # A configuration may have an output for each element of a list.
+        results = list(_flatten(returned, whole_arrays=False))
     for name, index in indexes.items():
         if index >= len(results):
             raise BadModelError(
@@ -110,10 +113,11 @@ def _pick_entry(returned: Mapping[str, Any], name: str) -> Any:
     )
 
 
-def _flatten(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list) and not _is_array(value):
+def _flatten(value: Any, whole_arrays: bool = True) -> Iterator[Any]:
+    is_whole = _is_array(value) and (whole_arrays or not value or isinstance(value[0], str))
+    if isinstance(value, tuple | list) and not is_whole:
         for element in value:
-            yield from _flatten(element)
+            yield from _flatten(element, whole_arrays)
     else:
         yield value
 

@@ -179,8 +179,7 @@ def _count(returns: Any) -> int | None:
     if returns.kind() == "TupleType":
         counts = [_count(element) for element in returns.elements()]
         return None if None in counts else sum(filter(None, counts))
-    kind = returns.annotation_str
-    is_one = kind in _TAKES or re.fullmatch(r"(List\[)*(int|float|bool|str)\]*", kind)
+    is_one = returns.annotation_str in (*_TAKES, "int", "float", "bool", "str")
     return 1 if is_one else None
 
 
