@@ -110,6 +110,9 @@ type Trial struct {
 	Measurement
 	// Failed means that the server did not start, or that requests failed.
 	Failed bool
+	// Differs means that its answers were not the original's. That rules out any variant
+	// that it used, or else batching for the models in which it turned batching on.
+	Differs bool
 	// Took is the trial's cost, with any start of a server.
 	Took time.Duration
 }

@@ -1,0 +1,134 @@
+package search
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+)
+
+// Loads and batches lie on the ladder 1, 2, 3, 4, 6, 8, 12, 16..., whose rungs are
+// further apart than noise, so that trials can be pooled.
+func rungAbove(n int) int {
+	for power := 1; ; power *= 2 {
+		if power > n {
+			return power
+		}
+		if power > 1 && power*3/2 > n {
+			return power * 3 / 2
+		}
+	}
+}
+
+// rungAtMost is never below 1.
+func rungAtMost(x float64) int {
+	n := 1
+	for float64(rungAbove(n)) <= min(x, 1<<20) {
+		n = rungAbove(n)
+	}
+	return n
+}
+
+func rungBelow(n int) int { return rungAtMost(float64(n - 1)) }
+
+func (t Target) models() []string {
+	if len(t.Members) == 0 {
+		return []string{t.Name}
+	}
+	return t.Members
+}
+
+func (p Problem) clampLoad(n int) int { return max(1, min(n, cmp.Or(p.MaxConcurrency, 1024))) }
+
+// fullLoad is the concurrency that gives each instance a full batch, and has another waiting.
+func fullLoad(t Target, settings map[string]Settings) int {
+	most := 1
+	for _, name := range t.models() {
+		most = max(most, max(settings[name].Batch, 1)*settings[name].Instances)
+	}
+	return rungAbove(2*most - 1)
+}
+
+// headroom is the factor by which a target's load could grow within the limits. By
+// Little's law, latency grows at most in step with concurrency.
+func (e *evidence) headroom(pt *point, t Target) float64 {
+	room := math.Inf(1)
+	if e.Limits.P99 > 0 {
+		room = float64(e.Limits.P99) / float64(pt.Targets[t.Name].P99)
+	}
+	if e.Limits.Watts > 0 && pt.Watts > e.Limits.Watts {
+		room = min(room, e.Limits.Watts/pt.Watts)
+	}
+	return room
+}
+
+// isStarved reports whether requests spend so little time in the queue that more of them would be served.
+func isStarved(pt *point, t Target) bool {
+	var queue, compute float64
+	for _, name := range t.models() {
+		queue += pt.Models[name].Queue.Seconds()
+		compute += pt.Models[name].Compute.Seconds()
+	}
+	return queue < compute/2
+}
+
+// loadFor estimates the best concurrency for some settings from a point, which may have others.
+func (e *evidence) loadFor(settings map[string]Settings, from *point) map[string]int {
+	loads := map[string]int{}
+	for _, t := range e.Targets {
+		now, service := from.Concurrency[t.Name], from.Targets[t.Name]
+		enough, room := fullLoad(t, settings), e.headroom(from, t)
+		if maps.Equal(settings, from.Settings) && isStarved(from, t) {
+			enough = max(enough, 2*now)
+		}
+		load := min(enough, rungAtMost(float64(now)*room))
+		if need := e.Limits.MinThroughput / service.Throughput; !e.wantsThroughput() {
+			// Any more load than the least throughput calls for only costs.
+			load = min(enough, rungAbove(int(float64(now)*need)))
+		}
+		loads[t.Name] = e.clampLoad(load)
+	}
+	return loads
+}
+
+// betterLoad names an untried load for the settings of c, if it could put them ahead.
+func (e *evidence) betterLoad(c Candidate, leader *point) (Candidate, bool) {
+	from := e.find(c)
+	if !slices.Contains(e.points, from) {
+		return e.lighterLoad(c)
+	}
+	next := Candidate{Settings: c.Settings, Concurrency: e.loadFor(c.Settings, from), Reason: "fit the load to the limits"}
+	if e.find(next) != nil {
+		return Candidate{}, false
+	}
+	// At best, throughput grows in step with more load, and latency falls in step with less.
+	rise, fall := 0.0, 0.0
+	for _, t := range e.Targets {
+		change := math.Log(float64(next.Concurrency[t.Name]) / float64(c.Concurrency[t.Name]))
+		rise += max(change, 0) / float64(len(e.Targets))
+		fall = max(fall, -change)
+	}
+	switch {
+	case e.isOriginal(from), from == leader:
+		return next, true // the original deserves its best load, for a fair comparison
+	case !leader.feasible():
+		return next, from.excess-max(rise, fall) < leader.excess
+	case !e.wantsThroughput():
+		return next, from.value+fall > leader.value
+	default:
+		return next, (rise > 0 || !from.feasible()) && from.value+rise/2 > leader.value
+	}
+}
+
+// lighterLoad follows a failure of settings that work under less load, as with a bounded queue.
+func (e *evidence) lighterLoad(failed Candidate) (Candidate, bool) {
+	works := e.best(0, func(pt *point) bool { return pt.SameSettings(failed) })
+	if works == nil {
+		return Candidate{}, false
+	}
+	next := Candidate{Settings: failed.Settings, Concurrency: map[string]int{}, Reason: "more load failed"}
+	for name, load := range failed.Concurrency {
+		next.Concurrency[name] = rungAtMost(math.Sqrt(float64(load * works.Concurrency[name])))
+	}
+	return next, e.find(next) == nil
+}
