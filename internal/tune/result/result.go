@@ -40,6 +40,9 @@ type Run struct {
 	Variants []Variant `json:"variants,omitempty"`
 	// Notes are what else the user should know, a sentence each.
 	Notes []string `json:"notes,omitempty"`
+	// OutputStamp is the state in which the run left its folder of models, so that a
+	// later run does not replace what the user has changed there.
+	OutputStamp string `json:"output_stamp,omitempty"`
 }
 
 // An Outcome is how a run ended.
@@ -68,7 +71,8 @@ const (
 	Power      Objective = "power"
 )
 
-// A Goal is an objective and its constraints. A constraint of zero is none.
+// A Goal is an objective and its constraints. A constraint of zero is none. Those on
+// latency and throughput hold for each model under load.
 type Goal struct {
 	Objective Objective `json:"objective"`
 	// Percentile is the one that "latency" means throughout: 50, 90, 95 or 99.
@@ -90,7 +94,7 @@ func (g Goal) Excess(m *Measurement) float64 {
 		{m.Latency.At(g.Percentile), g.LatencyBudgetMS},
 		{float64(m.MemoryBytes), float64(g.MemoryBudgetBytes)},
 		{m.PowerWatts, g.PowerBudgetWatts},
-		{g.MinThroughput, m.Throughput},
+		{g.MinThroughput, m.LeastThroughput()},
 	} {
 		if c[1] > 0 {
 			worst = max(worst, c[0]/c[1])
@@ -117,8 +121,11 @@ type Trial struct {
 	Original bool `json:"original,omitempty"`
 	// Settings has an entry for each tuned model.
 	Settings []Settings `json:"settings"`
-	// Concurrency is the number of requests in flight for each model under load.
-	Concurrency int `json:"concurrency"`
+	// Concurrency is the number of requests in flight, which Load divides among the models.
+	Concurrency int            `json:"concurrency"`
+	Load        map[string]int `json:"load"`
+	// Reason says in a few words why it was tried.
+	Reason string `json:"reason,omitempty"`
 	// Measurement is nil if the trial failed, and then Error says why.
 	Measurement *Measurement `json:"measurement,omitempty"`
 	Error       string       `json:"error,omitempty"`
@@ -130,11 +137,12 @@ type Trial struct {
 type Settings struct {
 	Model string `json:"model"`
 	// Variant names a [Variant]. Empty is the model's own format.
-	Variant         string `json:"variant,omitempty"`
-	MaxBatchSize    int    `json:"max_batch_size"`
-	DynamicBatching bool   `json:"dynamic_batching"`
-	QueueDelayUS    int64  `json:"queue_delay_us"`
-	Instances       int    `json:"instances"`
+	Variant string `json:"variant,omitempty"`
+	// MaxBatchSize is the most rows that the batcher joins, and zero without one.
+	MaxBatchSize    int   `json:"batch_size"`
+	DynamicBatching bool  `json:"dynamic_batching"`
+	QueueDelayUS    int64 `json:"queue_delay_us"`
+	Instances       int   `json:"instances"`
 	// Threads is for each instance. Zero leaves it to the server.
 	Threads int `json:"threads"`
 }
@@ -155,6 +163,17 @@ type Measurement struct {
 	PowerWatts float64 `json:"power_watts,omitempty"`
 	// Models are those under load, then the members of their ensembles.
 	Models []ModelMeasurement `json:"models,omitempty"`
+}
+
+// LeastThroughput is that of the slowest model under load.
+func (m *Measurement) LeastThroughput() float64 {
+	least := m.Throughput
+	for _, model := range m.Models {
+		if model.Latency != nil {
+			least = min(least, model.Throughput)
+		}
+	}
+	return least
 }
 
 // Percentiles are latencies in milliseconds.
@@ -183,6 +202,8 @@ func (p Percentiles) At(percentile int) float64 {
 type ModelMeasurement struct {
 	Model      string  `json:"model"`
 	Throughput float64 `json:"throughput"`
+	// RequestsPerSecond differs from Throughput if a request has several rows.
+	RequestsPerSecond float64 `json:"requests_per_second"`
 	// Latency is nil for a model that only other models call.
 	Latency   *Percentiles `json:"latency_ms,omitempty"`
 	QueueMS   float64      `json:"queue_ms"`
