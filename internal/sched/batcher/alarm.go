@@ -3,6 +3,8 @@ package batcher
 import (
 	"math"
 	"time"
+
+	"neso/internal/wake"
 )
 
 // Never is later than any time on a scheduler's clock.
@@ -17,7 +19,7 @@ type Alarm struct {
 	ring  func()
 	at    time.Duration // Never while stopped
 	timer *time.Timer
-	waker waker
+	waker wake.Waker
 }
 
 // NewAlarm returns an alarm that is stopped.
@@ -40,7 +42,7 @@ func (a *Alarm) Set(at, now time.Duration) {
 		a.timer.Reset(wait)
 	}
 	if wait <= shortWait {
-		a.waker.wakeAfter(wait)
+		a.waker.After(wait)
 	}
 }
 
@@ -49,7 +51,7 @@ func (a *Alarm) Stop() {
 	if a.at != Never {
 		a.at = Never
 		a.timer.Stop()
-		a.waker.release()
+		a.waker.Release()
 	}
 }
 

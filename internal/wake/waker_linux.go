@@ -1,4 +1,4 @@
-package batcher
+package wake
 
 import (
 	"os"
@@ -7,11 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A waker makes a Go timer punctual. An idle Go process sleeps in epoll_wait,
+// A Waker makes a Go timer punctual. An idle Go process sleeps in epoll_wait,
 // which counts whole milliseconds, so a queue delay of 100 µs would last 1.1 ms.
 // A timerfd in the runtime's poller ends that sleep on time. Nothing reads it:
 // once awake, the runtime runs the timers that are due.
-type waker struct {
+type Waker struct {
 	held timerFD // zero between waits
 }
 
@@ -23,8 +23,9 @@ type timerFD struct {
 // spareTimerFDs is shared, so that descriptors do not grow with idle models.
 var spareTimerFDs = make(chan timerFD, 8)
 
-// wakeAfter ignores failures, which leave the timer as late as it would have been.
-func (w *waker) wakeAfter(wait time.Duration) {
+// After wakes the process when wait has passed. It ignores failures, which leave the timer as
+// late as it would have been.
+func (w *Waker) After(wait time.Duration) {
 	if w.held.file == nil {
 		select {
 		case w.held = <-spareTimerFDs:
@@ -39,7 +40,8 @@ func (w *waker) wakeAfter(wait time.Duration) {
 	_ = unix.TimerfdSettime(w.held.fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil)
 }
 
-func (w *waker) release() {
+// Release gives up what After took. The Waker may be used again.
+func (w *Waker) Release() {
 	if w.held.file == nil {
 		return
 	}

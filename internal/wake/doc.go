@@ -1,0 +1,2 @@
+// Package wake makes timers of less than a millisecond fire on time.
+package wake
