@@ -3,48 +3,158 @@ package perf
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
 // ErrNoSuccess is returned when every request failed or went unanswered.
 var ErrNoSuccess = errors.New("no request succeeded")
 
-// Measure puts target under load.
+const (
+	progressEvery = 200 * time.Millisecond
+	stopGrace     = time.Second
+)
+
+// Measure puts target under load and reports how it did. Failed requests are part of the Result,
+// and an error only if none succeeded. If ctx ends, Measure returns what it has measured together
+// with ctx's error.
 func Measure(ctx context.Context, target Target, load Load, options Options) (Result, error) {
-	return Result{}, errors.ErrUnsupported
+	if err := errors.Join(load.Check(), options.Check()); err != nil {
+		return Result{}, err
+	}
+	if !load.open() {
+		load.Arrivals = ""
+	} else if load.Arrivals == "" {
+		load.Arrivals = Constant
+	}
+	options = options.withDefaults(load)
+	if options.RequestCount > 0 {
+		if result, err := warmUpApart(ctx, target, load, options); err != nil {
+			return result, err
+		}
+		options.Warmup, options.WarmupRequests = 0, 0
+	}
+
+	setup, cancel := context.WithTimeout(ctx, options.Timeout)
+	connections, err := connectAll(setup, target, max(load.Concurrency, 1))
+	cancel()
+	if err != nil {
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return Result{Load: load, Windows: []Window{}}, err
+	}
+	statistics := statisticsLog{target: target}
+	statistics.read(ctx, 0)
+
+	r := newRun(load, options)
+	callers := startCallers(ctx, r, target, connections)
+	ending := r.watch(ctx, &statistics)
+	if ending == finished && r.unanswered == 0 {
+		callers.stop(stopGrace)
+	} else {
+		callers.stop(0)
+	}
+	if ending == interrupted {
+		statistics.readLast(ctx, r.last.at)
+	}
+
+	result, failure := r.result(ending, &statistics)
+	switch {
+	case ending == interrupted:
+		return result, ctx.Err()
+	case failure != nil:
+		return result, fmt.Errorf("%w at %v: %w", ErrNoSuccess, load, failure)
+	}
+	return result, nil
 }
 
-// A Range is a series of load levels.
-type Range struct {
-	Start, End, Step float64
-	Rates            bool
-	Arrivals         Arrivals
-	Threshold        time.Duration
-	Binary           bool
+// warmUpApart finishes the warm-up before a RequestCount begins, so that exactly the counted
+// requests are in the server's statistics.
+func warmUpApart(ctx context.Context, target Target, load Load, options Options) (Result, error) {
+	if options.Warmup == 0 && options.WarmupRequests == 0 {
+		return Result{}, nil
+	}
+	warmup := Options{Warmup: -1, MaxInFlight: options.MaxInFlight, Timeout: options.Timeout, Seed: options.Seed}
+	if options.Warmup > 0 {
+		warmup.Duration, warmup.WindowRequests = options.Warmup, options.WarmupRequests
+	} else {
+		warmup.RequestCount = options.WarmupRequests
+	}
+	if options.Progress != nil {
+		warmup.Progress = func(p Progress) {
+			p.Window = 0
+			options.Progress(p)
+		}
+	}
+	return Measure(ctx, target, load, warmup)
 }
 
-// Check says why Sweep would refuse r.
-func (r Range) Check() error { return nil }
+type ending int
 
-// Sweep measures the levels of a Range.
-func Sweep(ctx context.Context, target Target, levels Range, options Options, each func(Result)) ([]Result, error) {
-	return nil, errors.ErrUnsupported
+const (
+	finished ending = iota
+	timedOut
+	interrupted
+)
+
+// watch returns when the run has stopped. Meanwhile it does what is too slow for the callers to do.
+func (r *run) watch(ctx context.Context, statistics *statisticsLog) ending {
+	ticker := time.NewTicker(min(progressEvery, r.options.Timeout))
+	defer ticker.Stop()
+	var edge time.Duration
+	var cooled <-chan time.Time
+	for {
+		var how ending
+		var expired, tick bool
+		select {
+		case <-r.changed:
+		case <-ticker.C:
+			tick = true
+		case <-cooled:
+			expired = true
+		case <-ctx.Done():
+			how = interrupted
+		}
+
+		r.mu.Lock()
+		now := r.now()
+		switch {
+		case how == interrupted:
+			// A request no older than an ordinary one says nothing by being cut short.
+			r.giveUp(r.slowest())
+		case expired:
+			r.giveUp(0)
+		case r.phase < cooling && now-r.lastAnswer >= r.options.Timeout && r.longestWait(now) >= r.options.Timeout:
+			how = timedOut
+			r.giveUp(0)
+		case r.phase == cooling && cooled == nil:
+			cooled = time.After(r.patience())
+		}
+		phase, latestEdge, progress := r.phase, r.current.from.at, r.progress(now)
+		r.mu.Unlock()
+
+		if latestEdge > edge && how == finished {
+			edge = latestEdge
+			statistics.read(ctx, edge)
+		}
+		if phase == stopped {
+			return how
+		}
+		if tick && phase < cooling && r.options.Progress != nil {
+			r.options.Progress(progress)
+		}
+	}
 }
 
-// A Scenario is the outcome of one of MLPerf's scenarios.
-type Scenario struct {
-	Name    string   `json:"name"`
-	Best    *Result  `json:"best"`
-	Summary string   `json:"summary"`
-	Results []Result `json:"-"`
-}
-
-// Offline is MLPerf's Offline scenario.
-func Offline(ctx context.Context, target Target, concurrency int, options Options, each func(Result)) (Scenario, error) {
-	return Scenario{}, errors.ErrUnsupported
-}
-
-// Server is MLPerf's Server scenario.
-func Server(ctx context.Context, target Target, options Options, each func(Result)) (Scenario, error) {
-	return Scenario{}, errors.ErrUnsupported
+func (r *run) progress(now time.Duration) Progress {
+	w := r.current
+	progress := Progress{
+		Load: r.load, Elapsed: now, Requests: w.requests, Errors: w.failures.count,
+		Throughput: ratio(float64(w.rows), (now - w.from.at).Seconds()), MeanLatency: w.latency.mean(),
+	}
+	if r.phase != warming {
+		progress.Window = len(r.windows) + 1
+	}
+	return progress
 }

@@ -154,6 +154,9 @@ func (o Options) withDefaults(load Load) Options {
 		o.Warmup = cmp.Or(o.Warmup, min(DefaultWarmup, cmp.Or(o.Duration/4, DefaultWarmup)))
 		o.WarmupRequests = cmp.Or(o.WarmupRequests, load.Concurrency, 1)
 	}
+	if o.RequestCount > 0 {
+		o.MaxTrials = 1
+	}
 	if o.Duration > 0 {
 		o.Interval, o.MaxTrials = o.Duration, 1
 		o.WindowRequests = cmp.Or(o.WindowRequests, 1)

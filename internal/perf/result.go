@@ -32,7 +32,7 @@ type Result struct {
 	// Stable says that the last three windows agreed. A fixed count or duration is not judged: it
 	// is not Stable, and has no Unstable warning either.
 	Stable bool `json:"stable"`
-	// Windows has every window measured. The figures above are of the last three.
+	// Windows has every window measured. The figures above are of those that are Reported.
 	Windows  []Window  `json:"windows"`
 	Warnings []Warning `json:"warnings,omitempty"`
 }
@@ -123,6 +123,9 @@ type Window struct {
 	Errors          int64   `json:"errors"`
 	Throughput      float64 `json:"throughput"`
 	JudgedLatencyMS float64 `json:"judged_latency_ms"`
+	MaxLatencyMS    float64 `json:"max_latency_ms"`
+	// Reported is false for the first windows of a stable result, if they were unlike the last.
+	Reported bool `json:"reported"`
 }
 
 // A Warning is a reason to doubt a Result. Message is a sentence for the user.
@@ -139,9 +142,11 @@ const (
 	Unstable     WarningKind = "unstable"
 	Overloaded   WarningKind = "overloaded"   // the server did not keep up with the rate
 	ClientBound  WarningKind = "client_bound" // the generator was the bottleneck
-	TimedOut     WarningKind = "timed_out"    // the server stopped answering
+	TimedOut     WarningKind = "timed_out"    // requests went unanswered
 	Interrupted  WarningKind = "interrupted"
 	NoStatistics WarningKind = "no_statistics"
+	LeftOut      WarningKind = "left_out" // errors or a stall came before the reported windows
+	UnusedLimit  WarningKind = "unused_limit"
 )
 
 // Warned says whether r has a warning of that kind.
