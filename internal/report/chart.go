@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -29,7 +30,8 @@ const (
 	Marked         // large dots, named on the plot
 )
 
-// A Series has an entry in the legend, unless it has no name or no points.
+// A Series has an entry in the legend, unless it has no name or no points. Series of the same
+// name share that entry, and their colour.
 type Series struct {
 	Name   string
 	Style  Style
@@ -51,7 +53,8 @@ type Limit struct {
 }
 
 func (c Chart) render(m *markup) {
-	series, limits := c.plottable()
+	series := c.drawn()
+	limits := slices.DeleteFunc(slices.Clone(c.Limits), func(l Limit) bool { return !plottable(l.Value) })
 	if len(series) == 0 {
 		return
 	}
@@ -62,95 +65,93 @@ func (c Chart) render(m *markup) {
 	}
 	m.printf("<figure class=\"%s\">\n", class)
 	m.optional("<figcaption>%s</figcaption>\n", c.Title)
-	looks := assignLooks(series)
-	legend(m, series, looks, limits)
+	legend(m, series, limits)
 	m.printf("<div class=\"axis\">%s</div>\n", p.y.title(c.Y))
 	m.printf("<div class=\"plot\"><svg role=\"img\" aria-label=\"%s against %s\">\n", c.Y.Label, c.X.Label)
 	for _, limit := range limits {
 		p.limit(limit)
 	}
 	p.grid()
-	for i, s := range series {
-		p.line(s, looks[i])
-		p.dots(s, looks[i])
+	for _, s := range series {
+		p.line(s)
+		p.dots(s)
 	}
 	p.names(series)
 	m.printf("</svg></div>\n<div class=\"axis x\">%s</div>\n</figure>\n", p.x.title(c.X))
 }
 
-// plottable returns the series and limits that have something to draw.
-func (c Chart) plottable() ([]Series, []Limit) {
-	var series []Series
+// colours is how many the style sheet defines, as c0 and up.
+const colours = 7
+
+// A drawing is a series with only the points that can be drawn.
+type drawing struct {
+	Series
+	look int // indexes the colours and the shapes
+}
+
+// drawn leaves out empty series. They still use up a look, so that charts of the same series match.
+func (c Chart) drawn() []drawing {
+	var drawings []drawing
+	var names []string // by look
 	for _, s := range c.Series {
+		look := 0
+		if s.Style != Faint && s.Style != Frontier {
+			if look = slices.Index(names, s.Name); look < 0 || s.Name == "" {
+				look, names = len(names), append(names, s.Name)
+			}
+		}
 		s.Points = slices.DeleteFunc(slices.Clone(s.Points), func(p Point) bool {
 			return !plottable(p.X) || !plottable(p.Y)
 		})
 		if len(s.Points) > 0 {
-			series = append(series, s)
+			drawings = append(drawings, drawing{s, look})
 		}
 	}
-	return series, slices.DeleteFunc(slices.Clone(c.Limits), func(l Limit) bool { return !plottable(l.Value) })
+	return drawings
 }
 
-// colours is how many the style sheet defines, as c0 and up.
-const colours = 7
-
-// A look indexes the colours and the shapes.
-type look int
-
-func assignLooks(series []Series) []look {
-	looks := make([]look, len(series))
-	var next look
-	for i, s := range series {
-		if s.Style != Faint && s.Style != Frontier {
-			looks[i] = next
-			next++
-		}
-	}
-	return looks
-}
-
-func (l look) class(m *markup, style Style) {
-	m.printf(`class="%s c%d"`, [...]source{"dots", "line", "faint", "frontier", "marked"}[style], l%colours)
+func (d drawing) class() source {
+	style := [...]source{"dots", "line", "faint", "frontier", "marked"}[d.Style]
+	return style + " c" + source(strconv.Itoa(d.look%colours))
 }
 
 // shape is a path around the origin: a circle, square, diamond, or triangle pointing up or down.
-func (l look) shape() source {
+func (d drawing) shape() source {
 	shapes := [...]source{
-		"M-4 0a4 4 0 108 0a4 4 0 10-8 0", "M-3.6-3.6h7.2v7.2h-7.2z", "M0-5 5 0 0 5-5 0z",
+		"M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0", "M-3.6-3.6h7.2v7.2h-7.2z", "M0-5 5 0 0 5-5 0z",
 		"M0-5 4.8 3.6h-9.6z", "M0 5 4.8-3.6h-9.6z",
 	}
-	return shapes[int(l)%len(shapes)]
+	return shapes[d.look%len(shapes)]
 }
 
-func legend(m *markup, series []Series, looks []look, limits []Limit) {
+func legend(m *markup, series []drawing, limits []Limit) {
 	if len(series)+len(limits) < 2 {
 		return
 	}
-	const entry, stroke = `<li><svg viewBox="-10 -8 20 16" aria-hidden="true"><g `, `<path class="stroke" d="M-10 0h20"/>`
+	const entry, stroke = `<li><svg viewBox="-10 -8 20 16" aria-hidden="true"><g class="%s">`, `<path class="stroke" d="M-10 0h20"/>`
 	m.raw("<ul class=\"legend\">\n")
 	for i, s := range series {
-		if s.Name == "" {
+		if s.Name == "" || slices.ContainsFunc(series[:i], func(d drawing) bool { return d.Name == s.Name }) {
 			continue
 		}
-		m.raw(entry)
-		looks[i].class(m, s.Style)
-		m.raw(">")
+		m.printf(entry, s.class())
 		if s.Style == Line || s.Style == Frontier {
 			m.raw(stroke)
 		}
 		if s.Style != Frontier {
-			m.printf(`<path class="dot" d="%s"/>`, looks[i].shape())
+			m.printf(`<path class="dot" d="%s"/>`, s.shape())
 		}
 		m.printf("</g></svg>%s</li>\n", s.Name)
 	}
 	for _, limit := range limits {
-		m.optional(entry+`class="limit">`+stroke+"</g></svg>%s</li>\n", limit.Label)
+		if limit.Label != "" {
+			m.printf(entry+stroke+"</g></svg>%s</li>\n", "limit", limit.Label)
+		}
 	}
 	m.raw("</ul>\n")
 }
 
-func (c Chart) hover(s Series, p Point) string {
+func (c Chart) hover(s drawing, p Point) string {
 	title := p.Title
 	if title == "" {
 		title = s.Name

@@ -9,7 +9,7 @@ type plot struct {
 	x, y  ruler
 }
 
-func newPlot(m *markup, c Chart, series []Series, limits []Limit) plot {
+func newPlot(m *markup, c Chart, series []drawing, limits []Limit) plot {
 	var xs, ys []float64
 	for _, s := range series {
 		for _, point := range s.Points {
@@ -61,14 +61,12 @@ func (p plot) limit(l Limit) {
 	p.raw("</g>\n")
 }
 
-func (p plot) line(s Series, l look) {
+func (p plot) line(s drawing) {
 	if s.Style != Line && s.Style != Frontier {
 		return
 	}
 	// A path cannot be given in percent, so it is drawn in a box of 100 by 100 that is stretched.
-	p.raw(`<svg viewBox="0 0 100 100" preserveAspectRatio="none" `)
-	l.class(p.markup, s.Style)
-	p.raw(`><path class="stroke" d="`)
+	p.printf(`<svg viewBox="0 0 100 100" preserveAspectRatio="none" class="%s"><path class="stroke" d="`, s.class())
 	for i, point := range s.Points {
 		step := source("L%.2f %.2f")
 		if i == 0 {
@@ -82,23 +80,21 @@ func (p plot) line(s Series, l look) {
 	p.raw("\"/></svg>\n")
 }
 
-func (p plot) dots(s Series, l look) {
+func (p plot) dots(s drawing) {
 	if s.Style == Frontier {
 		return
 	}
-	p.raw("<g ")
-	l.class(p.markup, s.Style)
-	p.raw(">\n")
+	p.printf("<g class=\"%s\">\n", s.class())
 	for _, point := range s.Points {
 		x, y := p.place(point)
 		p.printf(`<svg x="%.2f%%" y="%.2f%%"><path class="dot" d="%s"><title>%s</title></path></svg>`+"\n",
-			x, y, l.shape(), p.chart.hover(s, point))
+			x, y, s.shape(), p.chart.hover(s, point))
 	}
 	p.raw("</g>\n")
 }
 
 // names writes the name of each marked point above it, or below if that place is taken.
-func (p plot) names(series []Series) {
+func (p plot) names(series []drawing) {
 	var taken [][2]float64
 	for _, s := range series {
 		if s.Style != Marked {

@@ -1,5 +1,7 @@
 package report
 
+import "strings"
+
 // A Table scrolls sideways where the page is too narrow for it.
 type Table struct {
 	Title   string
@@ -14,11 +16,14 @@ type Column struct {
 	Numeric bool // aligned to the right
 }
 
-// A Row has a cell for each column; those missing at its end are empty.
+// A Row has a cell for each column; those missing at its end are empty. A cell of several
+// lines is not wrapped, so that they stay level with those beside it.
 type Row struct {
 	Cells []string
 	Tone  Tone
 	Note  string // long text, such as an error, set under the cells across the whole table
+	// Heading marks a row that names those after it.
+	Heading bool
 }
 
 func (r Row) cell(column int) string {
@@ -63,10 +68,18 @@ func (t Table) render(m *markup) {
 	}
 	m.raw("</tr></thead>\n")
 	for _, row := range t.Rows {
+		style := row.Tone.class()
+		if row.Heading {
+			style = "heading"
+		}
 		// A body of its own keeps a row with its note, in print too.
-		m.printf("<tbody class=\"%s\"><tr>", row.Tone.class())
+		m.printf("<tbody class=\"%s\"><tr>", style)
 		for _, i := range columns {
-			m.printf("<td%s>%s</td>", t.Columns[i].class(), row.cell(i))
+			class := t.Columns[i].class()
+			if class == "" && strings.Contains(row.cell(i), "\n") {
+				class = ` class="lines"`
+			}
+			m.printf("<td%s>%s</td>", class, row.cell(i))
 		}
 		m.raw("</tr>")
 		if row.Note != "" {

@@ -1,0 +1,168 @@
+package page
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"neso/internal/report"
+	"neso/internal/tune/result"
+)
+
+// A setting is one thing that the search chooses for a model.
+type setting struct {
+	report.Column
+	of func(result.Settings) string
+}
+
+func (p page) settings() []setting {
+	searched := slices.ContainsFunc(p.Variants, func(v result.Variant) bool { return v.Rejected == "" })
+	return []setting{
+		{report.Column{Title: "Format"}, func(s result.Settings) string {
+			if s.Variant == "" && searched {
+				return "original"
+			}
+			return s.Variant
+		}},
+		{report.Column{Title: "Max batch", Numeric: true}, func(s result.Settings) string {
+			return report.Count(s.MaxBatchSize)
+		}},
+		{report.Column{Title: "Queue delay", Unit: "µs", Numeric: true}, func(s result.Settings) string {
+			if !s.DynamicBatching {
+				return "no batcher"
+			}
+			return report.Count(s.QueueDelayUS)
+		}},
+		{report.Column{Title: "Instances", Numeric: true}, func(s result.Settings) string {
+			return report.Count(s.Instances)
+		}},
+		{report.Column{Title: "Threads", Numeric: true}, func(s result.Settings) string {
+			if s.Threads == 0 {
+				return "auto"
+			}
+			return report.Count(s.Threads)
+		}},
+	}
+}
+
+func (s setting) forModel(t *result.Trial, model string) string {
+	for _, settings := range t.Settings {
+		if settings.Model == model {
+			return s.of(settings)
+		}
+	}
+	return ""
+}
+
+// forAll has a line for each model.
+func (s setting) forAll(t *result.Trial) string {
+	var lines []string
+	for _, settings := range t.Settings {
+		lines = append(lines, s.of(settings))
+	}
+	return strings.TrimRight(strings.Join(lines, "\n"), "\n")
+}
+
+// tunedModels differ from those under load if one of these is an ensemble.
+func (p page) tunedModels() []string {
+	var models []string
+	for _, t := range p.Trials {
+		for _, s := range t.Settings {
+			if !slices.Contains(models, s.Model) {
+				models = append(models, s.Model)
+			}
+		}
+	}
+	return models
+}
+
+func (p page) trials() report.Block {
+	settings := p.settings()
+	if !slices.Equal(p.tunedModels(), p.Models) || len(p.Models) > 1 {
+		model := setting{report.Column{Title: "Model"}, func(s result.Settings) string { return s.Model }}
+		settings = slices.Insert(settings, 0, model)
+	}
+	table := report.Table{Columns: []report.Column{{Title: "Trial", Numeric: true}, {Title: "Result"}}}
+	for _, s := range settings {
+		table.Columns = append(table.Columns, s.Column)
+	}
+	table.Columns = append(table.Columns, report.Column{Title: "Concurrency", Numeric: true})
+	for _, m := range p.metrics() {
+		table.Columns = append(table.Columns, m.column())
+	}
+	var failed int
+	for _, t := range p.Trials {
+		word, tone := p.standing(&t)
+		cells := []string{strconv.Itoa(t.Number), word}
+		for _, s := range settings {
+			cells = append(cells, s.forAll(&t))
+		}
+		cells = append(cells, report.Count(t.Concurrency))
+		for _, m := range p.metrics() {
+			cells = append(cells, m.cell(&t))
+		}
+		table.Rows = append(table.Rows, report.Row{Cells: cells, Tone: tone, Note: t.Error})
+		if t.Measurement == nil {
+			failed++
+		}
+	}
+	intro := counted(len(p.Trials), "trial") + ", in the order run."
+	if failed > 0 {
+		intro += fmt.Sprintf(" %d failed.", failed)
+	}
+	return report.Section{Title: "Every trial", Intro: intro, Blocks: []report.Block{table}}
+}
+
+// standing says in a word or two how a trial did.
+func (p page) standing(t *result.Trial) (string, report.Tone) {
+	word, tone := "meets", report.Plain
+	switch {
+	case t.Measurement == nil:
+		word, tone = "failed", report.Bad
+	case p.Winner != nil && t.Number == p.Winner.Number && p.Outcome == result.Impossible:
+		word, tone = "nearest", report.Warning
+	case p.Winner != nil && t.Number == p.Winner.Number:
+		word, tone = "winner", report.Good
+	case p.Rejected != nil && t.Number == p.Rejected.Number:
+		word, tone = "rejected", report.Warning
+	case !p.Goal.Meets(t.Measurement):
+		word, tone = "misses", report.Muted
+	}
+	if t.Original {
+		word += ", original"
+	}
+	return word, tone
+}
+
+func (p page) formats() report.Block {
+	table := report.Table{Columns: []report.Column{
+		{Title: "Model"},
+		{Title: "Format"},
+		{Title: "Result"},
+		{Title: "Deviation", Numeric: true},
+		{Title: "Tolerance", Numeric: true},
+	}}
+	for _, v := range p.Variants {
+		name, word, tone, deviation := v.Name, "searched", report.Plain, report.Number(v.Deviation)
+		if v.Lossy {
+			name += " (lossy)"
+		}
+		switch {
+		case v.Rejected != "":
+			// A format that could not be made has no deviation, which is not one of zero.
+			word, tone, deviation = "not used", report.Warning, positive(v.Deviation)
+		case p.Winner != nil && slices.ContainsFunc(p.Winner.Settings, func(s result.Settings) bool {
+			return s.Model == v.Model && s.Variant == v.Name
+		}):
+			word, tone = "chosen", report.Good
+		}
+		table.Rows = append(table.Rows, report.Row{
+			Cells: []string{v.Model, name, word, deviation, positive(v.Tolerance)}, Tone: tone, Note: v.Rejected,
+		})
+	}
+	return report.Section{
+		Title: "Formats", Intro: "A format is searched only if its outputs stay within the tolerance of the original's.",
+		Blocks: []report.Block{table},
+	}
+}
