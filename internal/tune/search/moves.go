@@ -241,7 +241,7 @@ func (m Model) fit(s Settings) Settings {
 		return max(least, min(n, most))
 	}
 	s.Batch = within(s.Batch, 1, m.MaxBatch, m.Original.Batch)
-	s.Instances = within(s.Instances, 1, m.MaxInstances, m.Original.Instances)
+	s.Instances = within(s.Instances, max(m.MinInstances, 1), m.MaxInstances, m.Original.Instances)
 	s.Threads = within(s.Threads, 0, m.MaxThreads, m.Original.Threads)
 	if m.MaxBatch == 0 {
 		s.QueueDelay = m.Original.QueueDelay

@@ -26,6 +26,7 @@ type Model struct {
 	MaxBatch     int
 	MaxInstances int
 	MaxThreads   int
+	MinInstances int
 	// Variants are the other formats, the most promising first.
 	Variants []string
 }
