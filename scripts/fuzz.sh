@@ -1,12 +1,26 @@
 #!/bin/sh
-# Runs every fuzz target on the given number of inputs. Go fuzzes one target at a time.
+# Runs every fuzz target on the given number of inputs, a package on each processor.
 set -eu
-inputs=${1:?usage: scripts/fuzz.sh INPUTS}
+inputs=${1:?usage: scripts/fuzz.sh INPUTS [DIRECTORY]}
 
-directories=$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.Dir}}{{end}}' ./...)
-printf '%s\n' "$directories" | while read -r directory; do
-	for target in $(sed -n 's/^func \(Fuzz[[:alnum:]_]*\)(.*/\1/p' "$directory"/*_test.go); do
-		echo "$target"
-		go test -run '^$' -fuzz "^$target\$" -fuzztime "${inputs}x" -fuzzminimizetime 100x "$directory"
-	done
+if [ $# -eq 1 ]; then
+	grep -rl --include='*_test.go' '^func Fuzz' . | xargs dirname | sort -u |
+		xargs -P "$(nproc)" -n 1 "$0" "$inputs"
+	exit
+fi
+
+# Go fuzzes one target at a time, and would link the package's tests again for each.
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+go test -c -fuzz . -o "$scratch/tests" "$2"
+corpus="$(go env GOCACHE)/fuzz/$(go list "$2")"
+cd "$2"
+for target in $("$scratch/tests" -test.list '^Fuzz'); do
+	if ! "$scratch/tests" -test.run '^$' -test.fuzz "^$target\$" -test.fuzztime "${inputs}x" -test.parallel 1 \
+		-test.fuzzminimizetime 100x -test.fuzzcachedir "$corpus" >"$scratch/log" 2>&1; then
+		cat "$scratch/log"
+		echo "FAIL $2 $target"
+		exit 1
+	fi
+	echo "ok   $2 $target"
 done
