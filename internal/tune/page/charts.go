@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"neso/internal/report"
 	"neso/internal/tune/result"
@@ -16,7 +17,7 @@ func (p page) tradeOff() report.Block {
 	var points []report.Point
 	for _, t := range p.Trials {
 		if x.value(&t) > 0 && y.value(&t) > 0 {
-			points = append(points, p.point(&t, x, y))
+			points = append(points, point(&t, x, y))
 		}
 	}
 	if steps := frontier(points); len(steps) > 1 {
@@ -33,9 +34,9 @@ func (p page) tradeOff() report.Block {
 func frontier(points []report.Point) []report.Point {
 	slices.SortFunc(points, func(a, b report.Point) int { return cmp.Or(cmp.Compare(a.X, b.X), cmp.Compare(b.Y, a.Y)) })
 	var best []report.Point
-	for _, point := range points {
-		if len(best) == 0 || point.Y > best[len(best)-1].Y {
-			best = append(best, point)
+	for _, next := range points {
+		if len(best) == 0 || next.Y > best[len(best)-1].Y {
+			best = append(best, next)
 		}
 	}
 	return best
@@ -65,7 +66,7 @@ func (p page) chart(x, y metric) report.Chart {
 		} else if p.Goal.Meets(t.Measurement) {
 			series = &meets
 		}
-		series.Points = append(series.Points, p.point(&t, x, y))
+		series.Points = append(series.Points, point(&t, x, y))
 	}
 	chart := report.Chart{
 		X: x.axis(), Y: y.axis(),
@@ -73,13 +74,14 @@ func (p page) chart(x, y metric) report.Chart {
 		Limits: append(x.limits(false), y.limits(true)...),
 	}
 	for _, f := range p.finalists() {
-		point := p.point(f.Trial, x, y)
-		point.Title = f.name + ", measured again\n" + point.Title
-		chart.Series = append(chart.Series, report.Series{Name: f.name, Style: report.Marked, Points: []report.Point{point}})
+		final := point(f.Trial, x, y)
+		final.Title = f.name + ", measured again\n" + final.Title
+		chart.Series = append(chart.Series, report.Series{Name: f.name, Style: report.Marked, Points: []report.Point{final}})
 	}
 	return chart
 }
 
-func (p page) point(t *result.Trial, x, y metric) report.Point {
-	return report.Point{X: x.value(t), Y: y.value(t), Title: fmt.Sprintf("Trial %d: %v", t.Number, t)}
+func point(t *result.Trial, x, y metric) report.Point {
+	title := fmt.Sprintf("Trial %d, concurrency %d\n%v\n%s", t.Number, t.Concurrency, t, t.Reason)
+	return report.Point{X: x.value(t), Y: y.value(t), Title: strings.TrimSpace(title)}
 }

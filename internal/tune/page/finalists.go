@@ -1,6 +1,7 @@
 package page
 
 import (
+	"slices"
 	"strings"
 
 	"neso/internal/report"
@@ -74,6 +75,9 @@ func (p page) finalSettings() report.Block {
 	for _, model := range models {
 		if len(models) > 1 {
 			table.Rows = append(table.Rows, report.Row{Cells: []string{model}, Heading: true})
+		}
+		if len(p.Models) > 1 && slices.Contains(p.Models, model) {
+			table.Rows = append(table.Rows, p.finalRow("Concurrency", func(t *result.Trial) string { return report.Count(t.Load[model]) })...)
 		}
 		for _, s := range p.settings() {
 			name := s.Title

@@ -15,12 +15,14 @@ type metric struct {
 	name, title, unit string
 	of                func(*result.Measurement) float64 // zero if it was not measured
 	limit             float64                           // zero for none
-	higherIsBetter    bool
+	higherIsBetter    bool                              // as only throughput is
+	limitIsPerModel   bool                              // so it cannot be drawn beside the total
 }
 
 func (p page) throughput() metric {
 	return metric{
-		name: "throughput", title: "Throughput", unit: "infer/s", limit: p.Goal.MinThroughput, higherIsBetter: true,
+		name: "throughput", title: "Throughput", unit: "infer/s", limit: p.Goal.MinThroughput,
+		higherIsBetter: true, limitIsPerModel: len(p.Models) > 1,
 		of: func(m *result.Measurement) float64 { return m.Throughput },
 	}
 }
@@ -91,7 +93,7 @@ func (m metric) axis() report.Axis { return report.Axis{Label: m.title, Unit: m.
 // missedBy reports whether t, which was measured, is beyond the limit.
 func (m metric) missedBy(t *result.Trial) bool {
 	if m.higherIsBetter {
-		return m.of(t.Measurement) < m.limit
+		return t.Measurement.LeastThroughput() < m.limit
 	}
 	return m.limit > 0 && m.of(t.Measurement) > m.limit
 }
@@ -107,11 +109,14 @@ func (m metric) bound() string {
 		// As the user typed it, not 50.0.
 		limit = strconv.FormatFloat(m.limit, 'g', 6, 64)
 	}
+	if m.limitIsPerModel {
+		return side + limit + " " + m.unit + " for each model"
+	}
 	return side + limit + " " + m.unit
 }
 
 func (m metric) limits(onY bool) []report.Limit {
-	if m.limit == 0 {
+	if m.limit == 0 || m.limitIsPerModel {
 		return nil
 	}
 	return []report.Limit{{Label: m.title + " " + m.bound(), Value: m.limit, OnY: onY, Floor: m.higherIsBetter}}

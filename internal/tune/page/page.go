@@ -72,7 +72,7 @@ func (p page) method() report.Block {
 	}
 	return report.Section{Title: "Machine and method", Blocks: []report.Block{
 		report.Facts{
-			{Name: "Processor", Value: strings.TrimPrefix(p.Machine.CPU+", "+counted(p.Machine.Threads, "thread"), ", ")},
+			{Name: "Processor", Value: strings.TrimPrefix(p.Machine.CPU+", "+result.Counted(p.Machine.Threads, "thread"), ", ")},
 			{Name: "Memory", Value: report.Number(float64(p.Machine.MemoryBytes)/(1<<30)) + " GiB"},
 			{Name: "GPUs", Value: strings.Join(p.Machine.GPUs, ", ")},
 			{Name: "Power", Value: power},
@@ -81,7 +81,7 @@ func (p page) method() report.Block {
 			{Name: "Time", Value: fmt.Sprintf("%v of a budget of %v", rounded(p.Seconds), rounded(p.Goal.TimeBudgetSeconds))},
 		},
 		report.Paragraph("Each trial ran a real server on a copy of the models, and kept a fixed number of requests " +
-			"in flight for each model under load: its concurrency. The load came from the same machine. " +
+			"in flight: its concurrency. The load came from the same machine. " +
 			"Throughput counts inferences over all models under load, and latency is that of the slowest of them. " +
 			"Memory is the peak proportional set size of the server and its workers, and CPU use is theirs too. " +
 			"Power is the whole machine's."),
@@ -91,11 +91,4 @@ func (p page) method() report.Block {
 
 func rounded(seconds float64) time.Duration {
 	return time.Duration(seconds * float64(time.Second)).Round(time.Second)
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return report.Count(n) + " " + noun
 }

@@ -25,12 +25,15 @@ func (p page) settings() []setting {
 			}
 			return s.Variant
 		}},
-		{report.Column{Title: "Max batch", Numeric: true}, func(s result.Settings) string {
+		{report.Column{Title: "Batch", Numeric: true}, func(s result.Settings) string {
+			if !s.DynamicBatching {
+				return "off"
+			}
 			return report.Count(s.MaxBatchSize)
 		}},
 		{report.Column{Title: "Queue delay", Unit: "µs", Numeric: true}, func(s result.Settings) string {
 			if !s.DynamicBatching {
-				return "no batcher"
+				return "–"
 			}
 			return report.Count(s.QueueDelayUS)
 		}},
@@ -107,7 +110,7 @@ func (p page) trials() report.Block {
 			failed++
 		}
 	}
-	intro := counted(len(p.Trials), "trial") + ", in the order run."
+	intro := result.Counted(len(p.Trials), "trial") + ", in the order run."
 	if failed > 0 {
 		intro += fmt.Sprintf(" %d failed.", failed)
 	}

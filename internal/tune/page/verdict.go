@@ -17,7 +17,7 @@ func (p page) verdict() report.Block {
 	default:
 		notice.Tone, notice.Title = report.Warning, "The run did not finish"
 		if notice.Text == "" {
-			notice.Text = "It stopped after " + counted(len(p.Trials), "trial") + ", and has no winner. Run the same command again to resume."
+			notice.Text = "It stopped after " + result.Counted(len(p.Trials), "trial") + ", and has no winner. Run the same command again to resume."
 		}
 	}
 	return notice
