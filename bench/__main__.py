@@ -9,6 +9,7 @@ from bench import (
     forest,
     frameworks,
     llm,
+    loadgen,
     python_models,
     report,
     serving,
@@ -28,6 +29,7 @@ ROWS: dict[str, Row] = {
     **swapping.ROWS,
     **waking.ROWS,
     **llm.ROWS,
+    **loadgen.ROWS,
     **starting.ROWS,
 }
 

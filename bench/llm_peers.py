@@ -135,15 +135,18 @@ class Bare:
         return [text.split() for text in result["texts"]], result["tokens_per_second"]
 
 
-@contextmanager
-def bare(run: Run, file: Path) -> Iterator[Bare]:
-    """Runs bench/llamabare on the library that Neso uses."""
+def bare_command(run: Run, file: Path) -> list[str]:
+    """Builds bench/llamabare, and says how to run it on the library that Neso uses."""
     install = "runtime", "install", "llamacpp"
     done = harness.run(run.binary, run.scratch, *install, timeout=BAKE_TIMEOUT)
     if done.returncode != 0:
         raise BenchError(done.stderr)
     binary = harness.go_build("./bench/llamabare", run.scratch / "llamabare")
-    flags = f"-library={done.stdout.strip()}", f"-model={file}", f"-threads={THREADS}", "-stdin"
-    pipe = subprocess.PIPE
-    with subprocess.Popen([binary, *flags], stdin=pipe, stdout=pipe, text=True) as process:
+    return [str(binary), f"-library={done.stdout.strip()}", f"-model={file}", f"-threads={THREADS}"]
+
+
+@contextmanager
+def bare(run: Run, file: Path) -> Iterator[Bare]:
+    command, pipe = [*bare_command(run, file), "-stdin"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
         yield Bare(process)

@@ -3,6 +3,7 @@
 //
 // With -stdin it stays loaded, and makes one run for each line that it reads, such as
 // {"prompts": ["Once", "Twice"], "new_tokens": 64}. A prompt is text or a list of tokens.
+// With -queue it answers prompts as they come, in the format of package frames.
 package main
 
 import (
@@ -29,6 +30,7 @@ var (
 	newTokens    = flag.Int("new-tokens", 64, "tokens to generate for each stream")
 	repack       = flag.Bool("repack", true, "repack the weights while loading")
 	fromStdin    = flag.Bool("stdin", false, "make a run for each line of JSON on standard input")
+	asQueue      = flag.Bool("queue", false, "answer each frame on standard input, up to -streams at once")
 )
 
 const batchTokens = 512
@@ -67,6 +69,9 @@ func serve() error {
 	model, err := lib.LoadModel(context.Background(), []string{*modelPath}, llama.ModelOptions{Repack: *repack})
 	if err != nil {
 		return err
+	}
+	if *asQueue {
+		return serveQueue(model)
 	}
 	load := time.Since(start).Seconds()
 
