@@ -34,7 +34,18 @@ func (b Build) Exists() bool { return b.Size > 0 }
 
 // tools are environments for Neso's own commands, which are runtimes but not backends.
 // Each needs only Name, Package, Version and a build. Finder.Library returns its Python.
-var tools []Framework
+var tools = []Framework{
+	{Name: ONNXTools, Package: "onnx", Version: "1.24.0", CPU: Build{Size: 350e6}},
+	{Name: TF2ONNX, Package: "tf2onnx", Version: "1.17.0", CPU: Build{Size: 1700e6}},
+	{Name: Torch2ONNX, Package: "onnxscript", Version: "0.7.2", CPU: Build{Size: 5700e6}},
+}
+
+// The environments of the converters.
+const (
+	ONNXTools  = "onnxtools"
+	TF2ONNX    = "tf2onnx"
+	Torch2ONNX = "torch2onnx"
+)
 
 // Frameworks are the built-in backends that run in a Python worker.
 var Frameworks = []Framework{{

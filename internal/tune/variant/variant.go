@@ -88,6 +88,6 @@ type Variant struct {
 	// Difference is the worst over all checks, if it is kept or rejected.
 	Difference agree.Difference
 	Tolerance  agree.Tolerance
-	// Checked says on what, as in "16 of your samples, alone and in mixed batches".
+	// Checked says on what, as in "your samples (16), alone and in mixed batches".
 	Checked string
 }

@@ -1,0 +1,1 @@
+"""The converters of `neso tune`, each of which writes an ONNX file. See internal/tune/variant."""
