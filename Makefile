@@ -36,12 +36,17 @@ PY                 := $(VENV)/bin/python
 ON_X86_64           = $(if $(filter x86_64,$(shell uname -m)),$1)
 TRITON             := $(call ON_X86_64,$(TOOLS)/triton-$(TRITON_KEY)/.installed)
 OLLAMA             := $(call ON_X86_64,$(TOOLS)/ollama-$(OLLAMA_VERSION)/.installed)
+# The reports' tests use a browser on PATH, or else fetch Debian's.
+BROWSERS           := chromium google-chrome chromium-browser chromium-headless-shell
+FETCHED_CHROMIUM   := $(TOOLS)/chromium/chromium
+CHROMIUM           ?= $(firstword $(foreach name,$(BROWSERS),$(shell command -v $(name))) $(FETCHED_CHROMIUM))
 
 export ONNXRUNTIME_INCLUDE := $(HEADERS)
 export CUDA_INCLUDE        := $(CUDA_HEADERS)/nvidia/cu13/include
 export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
 export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
+export CHROMIUM            := $(CHROMIUM)
 
 .PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
@@ -73,7 +78,7 @@ test-go: runtime $(VENV)/.installed $(HEADERS)/.installed $(CUDA_HEADERS)/.insta
 test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS)
 
-test-e2e: runtime $(VENV)/.installed $(TRITON) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest --numprocesses $(E2E_WORKERS) --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.
@@ -146,6 +151,9 @@ $(BENCH_OLLAMA)/.installed: | $(VENV)/.installed
 	$(PY) scripts/fetch_conda_package.py ollama $(OLLAMA_VERSION) $(OLLAMA_SHA256) $(@D)
 	$(PY) scripts/fetch_conda_package.py libstdcxx $(LIBSTDCXX_VERSION) $(LIBSTDCXX_SHA256) $(@D)
 	touch $@
+
+$(FETCHED_CHROMIUM):
+	scripts/fetch_chromium.sh $(@D)
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
