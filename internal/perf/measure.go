@@ -41,6 +41,8 @@ func Measure(ctx context.Context, target Target, load Load, options Options) (Re
 	if err != nil {
 		if ctx.Err() != nil {
 			err = ctx.Err()
+		} else if errors.Is(setup.Err(), context.DeadlineExceeded) {
+			err = fmt.Errorf("could not connect within %v", options.Timeout)
 		}
 		return Result{Load: load, Windows: []Window{}}, err
 	}
@@ -75,7 +77,8 @@ func warmUpApart(ctx context.Context, target Target, load Load, options Options)
 	if options.Warmup == 0 && options.WarmupRequests == 0 {
 		return Result{}, nil
 	}
-	warmup := Options{Warmup: -1, MaxInFlight: options.MaxInFlight, Timeout: options.Timeout, Seed: options.Seed}
+	warmup := options
+	warmup.Warmup, warmup.WarmupRequests, warmup.RequestCount = -1, 0, 0
 	if options.Warmup > 0 {
 		warmup.Duration, warmup.WindowRequests = options.Warmup, options.WarmupRequests
 	} else {

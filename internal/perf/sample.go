@@ -104,7 +104,8 @@ func (f *failures) add(err error, message string, times int64) {
 	if len(message) > longestMessage {
 		message = strings.ToValidUTF8(message[:longestMessage], "") + "…"
 	}
-	if _, known := f.messages[message]; !known && len(f.messages) >= mostMessages {
+	distinct := len(f.messages) - int(min(f.messages[otherMessages], 1))
+	if f.messages[message] == 0 && distinct >= mostMessages {
 		message = otherMessages
 	}
 	f.count += times

@@ -130,7 +130,7 @@ func (s *series) highestRate(ctx context.Context, serial, peak float64) (best *R
 		if err != nil && !errors.Is(err, ErrNoSuccess) {
 			return best, err
 		}
-		if 100*result.Goodput.Fraction >= s.options.Percentile && !result.Warned(Overloaded) {
+		if result.Goodput.Fraction >= s.options.Percentile/100 && !result.Warned(Overloaded) {
 			low, best = rate, result
 			if !bounded && low > peak && high < MaxRate {
 				high = min(1.25*low, MaxRate) // the short measurements fell short

@@ -92,16 +92,23 @@ func (r *run) overloaded(all *window) bool {
 	case r.options.RequestCount > 0:
 		return r.allDue.due > 0 && fellBehind(r.halfDue, r.allDue)
 	}
+	// Without a warm-up the run starts empty, and filling up is not falling behind.
+	from := all.from
+	from.waiting = max(from.waiting, int64(r.load.Rate*all.latency.least.Seconds()))
 	// A queue that shrank again in the cool-down was left by a stall.
-	return swamped(r.windows) || fellBehind(all.from, all.to) && 10*r.last.waiting >= 9*r.end.waiting
+	return swamped(r.windows) || fellBehind(from, all.to) && 10*r.last.waiting >= 9*r.end.waiting
 }
 
 func (r *run) warnOfEnding(result *Result, how ending, all *window) {
 	fixed := r.options.RequestCount > 0 || r.options.Duration > 0
 	overloaded := how != timedOut && r.overloaded(all)
 	if overloaded {
-		result.warn(Overloaded, "The server did not keep up: it answered %.4g of %v. Latency grows for as long as the run lasts.",
-			ratio(float64(result.Requests+result.Errors), result.Seconds), r.load)
+		var bound string
+		if r.lastFull > 0 {
+			bound = fmt.Sprintf(", with the limit of %d in flight reached", r.options.MaxInFlight)
+		}
+		result.warn(Overloaded, "The server did not keep up: it answered %.1f of %v%s. Latency grows for as long as the run lasts.",
+			ratio(float64(result.Requests+result.Errors), result.Seconds), r.load, bound)
 	}
 	switch {
 	case how == interrupted && r.warmup == nil && r.options.Warmup > 0:
