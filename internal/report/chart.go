@@ -27,7 +27,7 @@ const (
 	Line           // dots, joined in the order given
 	Faint          // hollow grey dots, for points that matter less
 	Frontier       // a staircase through points ordered by X, with no dots
-	Marked         // large dots, named on the plot
+	Marked         // large dots, named on the plot and not in the legend
 )
 
 // A Series has an entry in the legend, unless it has no name or no points. Series of the same
@@ -131,7 +131,7 @@ func legend(m *markup, series []drawing, limits []Limit) {
 	const entry, stroke = `<li><svg viewBox="-10 -8 20 16" aria-hidden="true"><g class="%s">`, `<path class="stroke" d="M-10 0h20"/>`
 	m.raw("<ul class=\"legend\">\n")
 	for i, s := range series {
-		if s.Name == "" || slices.ContainsFunc(series[:i], func(d drawing) bool { return d.Name == s.Name }) {
+		if s.Name == "" || s.Style == Marked || slices.ContainsFunc(series[:i], func(d drawing) bool { return d.Name == s.Name }) {
 			continue
 		}
 		m.printf(entry, s.class())

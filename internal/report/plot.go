@@ -31,6 +31,12 @@ func (p plot) place(point Point) (x, y float64) { return p.x.at(point.X), 100 - 
 
 func (p plot) grid() {
 	p.raw("<g class=\"ticks\">\n")
+	for _, tick := range p.x.minorTicks() {
+		p.printf(`<line class="minor" x1="%.2f%%" x2="%.2[1]f%%" y2="100%%"/>`, p.x.at(tick))
+	}
+	for _, tick := range p.y.minorTicks() {
+		p.printf(`<line class="minor" y1="%.2f%%" y2="%.2[1]f%%" x2="100%%"/>`, 100-p.y.at(tick))
+	}
 	for _, tick := range p.x.ticks {
 		p.printf(`<line x1="%.2f%%" x2="%.2[1]f%%" y2="100%%"/><text x="%.2[1]f%%" y="100%%" dy="18" text-anchor="middle">%s</text>`+"\n",
 			p.x.at(tick), tickLabel(tick))

@@ -83,6 +83,20 @@ func logTicks(low, high float64) []float64 {
 	}
 }
 
+// minorTicks are the unlabelled multiples between ticks that are each ten times the last.
+func (r ruler) minorTicks() []float64 {
+	if !r.log || math.Round(r.ticks[1]/r.ticks[0]) != 10 {
+		return nil
+	}
+	var minor []float64
+	for _, tick := range r.ticks[:len(r.ticks)-1] {
+		for multiple := 2.0; multiple < 10; multiple++ {
+			minor = append(minor, multiple*tick)
+		}
+	}
+	return minor
+}
+
 // roundNumber is the nth of 1, 2, 5, 10, 20..., a series that goes on below zero with 0.5.
 func roundNumber(n int) float64 {
 	i := (n%3 + 3) % 3

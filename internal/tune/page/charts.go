@@ -21,7 +21,7 @@ func (p page) tradeOff() report.Block {
 		}
 	}
 	if steps := frontier(points); len(steps) > 1 {
-		chart.Series = slices.Insert(chart.Series, 0, report.Series{Name: "Frontier", Style: report.Frontier, Points: steps})
+		chart.Series = slices.Insert(chart.Series, 1, report.Series{Name: "Frontier", Style: report.Frontier, Points: steps})
 	}
 	intro := "Each point is a trial, and better ones lie up and to the left. The frontier is the most throughput found within each latency."
 	if len(p.finalists()) > 0 {

@@ -48,8 +48,8 @@ func TestWhatEachRunSays(t *testing.T) {
 				"Goal: the highest throughput, with p99 latency at most 10 ms.", "Found a better configuration", "Batches of 20 share",
 				"4,900 infer/s 10.3×, from 476", "Frontier", "ranker/config.pbtxt", "+max_batch_size: 20",
 				"Throughput (infer/s) 476 4,900 10.3×", "p99 latency (ms) 3.15 6.00 +90%", "Batch off 20",
-				"openvino searched 2e-07", "int8 (lossy) not used 0.0400 0.0100 its outputs differ", "tensorrt not used 0.000100 there is no GPU",
-				"6 trials, in the order run. 1 failed.", "1 meets, original", "2 misses, original", "4 winner original 20 0 1 auto 20 5,000 6.00 120",
+				"openvino searched 2e-07", "int8 (lossy) not used 0.04 0.01 its outputs differ", "tensorrt not used 0.0001 there is no GPU",
+				"6 trials, in the order run. 1 failed.", "1 meets, original", "2 misses, original", "4 winner 5,000 6.00 20 original 20 0 1 auto 120",
 				"5 misses", "6 failed", "the server ran out of memory", "A processor, 8 threads", "1m41s of a budget of 2m0s",
 			},
 			absent: []string{"Power (W)", "GPU memory", "Nearest"},
@@ -57,7 +57,7 @@ func TestWhatEachRunSays(t *testing.T) {
 		{
 			name: "impossible", run: improvedRun("ranker"),
 			change:  func(r *result.Run) { r.Outcome, r.Goal.LatencyBudgetMS = result.Impossible, 0.25 },
-			inOrder: []string{"No configuration met the goal", "6.00 ms misses at most 0.25 ms", "Original Nearest", "4 nearest"},
+			inOrder: []string{"No configuration met the goal", "6.00 ms should be at most 0.25 ms", "Original Nearest", "4 nearest"},
 			absent:  []string{"Winner", "winner", "Meets the goal"},
 		},
 		{
@@ -89,7 +89,7 @@ func TestWhatEachRunSays(t *testing.T) {
 		{
 			name: "ensemble", run: improvedRun("embed", "rank"),
 			change:  func(r *result.Run) { r.Models = []string{"pipeline"} },
-			inOrder: []string{"Tuning pipeline", "embed Format", "rank Format", "embed, original", "rank, winner", "4 winner embed rank original original 20 20"},
+			inOrder: []string{"Tuning pipeline", "embed Format", "rank Format", "embed, original", "rank, winner", "4 winner 5,000 6.00 20 embed rank original original 20 20"},
 		},
 		{
 			name: "several models", run: improvedRun("embed", "rank"),
@@ -97,7 +97,7 @@ func TestWhatEachRunSays(t *testing.T) {
 				r.Goal.MinThroughput, r.Winner.Load = 3000, map[string]int{"embed": 15, "rank": 5}
 				r.Winner.Measurement.Models[1].Throughput = 900
 			},
-			inOrder: []string{"Tuning embed, rank", "4,900 infer/s misses at least 3,000 infer/s for each model", "embed Concurrency 0 15", "rank Winner 900"},
+			inOrder: []string{"Tuning embed, rank", "4,900 infer/s should be at least 3,000 infer/s for each model", "embed Concurrency 0 15", "rank Winner 900"},
 			absent:  []string{"Throughput at least"},
 		},
 		{

@@ -80,30 +80,44 @@ func (p page) tunedModels() []string {
 	return models
 }
 
-func (p page) trials() report.Block {
-	settings := p.settings()
-	if !slices.Equal(p.tunedModels(), p.Models) || len(p.Models) > 1 {
+// A trialColumn is a column of the table of trials.
+type trialColumn struct {
+	report.Column
+	of func(*result.Trial) string
+}
+
+// trialColumns begin with the results, which a narrow page then shows without scrolling.
+func (p page) trialColumns() []trialColumn {
+	columns := []trialColumn{
+		{p.throughput().column(), p.throughput().cell},
+		{p.latency().column(), p.latency().cell},
+		{report.Column{Title: "Concurrency", Numeric: true}, func(t *result.Trial) string { return report.Count(t.Concurrency) }},
+	}
+	if len(p.Models) > 1 || !slices.Equal(p.tunedModels(), p.Models) {
 		model := setting{report.Column{Title: "Model"}, func(s result.Settings) string { return s.Model }}
-		settings = slices.Insert(settings, 0, model)
+		columns = append(columns, trialColumn{model.Column, model.forAll})
 	}
+	for _, s := range p.settings() {
+		columns = append(columns, trialColumn{s.Column, s.forAll})
+	}
+	for _, cost := range p.costs() {
+		columns = append(columns, trialColumn{cost.column(), cost.cell})
+	}
+	return columns
+}
+
+func (p page) trials() report.Block {
 	table := report.Table{Columns: []report.Column{{Title: "Trial", Numeric: true}, {Title: "Result"}}}
-	for _, s := range settings {
-		table.Columns = append(table.Columns, s.Column)
-	}
-	table.Columns = append(table.Columns, report.Column{Title: "Concurrency", Numeric: true})
-	for _, m := range p.metrics() {
-		table.Columns = append(table.Columns, m.column())
+	columns := p.trialColumns()
+	for _, c := range columns {
+		table.Columns = append(table.Columns, c.Column)
 	}
 	var failed int
 	for _, t := range p.Trials {
 		word, tone := p.standing(&t)
 		cells := []string{strconv.Itoa(t.Number), word}
-		for _, s := range settings {
-			cells = append(cells, s.forAll(&t))
-		}
-		cells = append(cells, report.Count(t.Concurrency))
-		for _, m := range p.metrics() {
-			cells = append(cells, m.cell(&t))
+		for _, c := range columns {
+			cells = append(cells, c.of(&t))
 		}
 		table.Rows = append(table.Rows, report.Row{Cells: cells, Tone: tone, Note: t.Error})
 		if t.Measurement == nil {
@@ -147,21 +161,23 @@ func (p page) formats() report.Block {
 		{Title: "Tolerance", Numeric: true},
 	}}
 	for _, v := range p.Variants {
-		name, word, tone, deviation := v.Name, "searched", report.Plain, report.Number(v.Deviation)
+		name, word, tone, deviation := v.Name, "searched", report.Plain, fmt.Sprintf("%.3g", v.Deviation)
 		if v.Lossy {
 			name += " (lossy)"
 		}
 		switch {
 		case v.Rejected != "":
-			// A format that could not be made has no deviation, which is not one of zero.
-			word, tone, deviation = "not used", report.Warning, positive(v.Deviation)
+			word, tone = "not used", report.Muted
+			if v.Deviation == 0 {
+				deviation = "" // it was never compared
+			}
 		case p.Winner != nil && slices.ContainsFunc(p.Winner.Settings, func(s result.Settings) bool {
 			return s.Model == v.Model && s.Variant == v.Name
 		}):
 			word, tone = "chosen", report.Good
 		}
 		table.Rows = append(table.Rows, report.Row{
-			Cells: []string{v.Model, name, word, deviation, positive(v.Tolerance)}, Tone: tone, Note: v.Rejected,
+			Cells: []string{v.Model, name, word, deviation, fmt.Sprintf("%.3g", v.Tolerance)}, Tone: tone, Note: v.Rejected,
 		})
 	}
 	return report.Section{

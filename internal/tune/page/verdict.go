@@ -60,7 +60,7 @@ func (p page) figures() report.Block {
 			continue
 		}
 		if was := m.cell(p.Original); m.missedBy(best) {
-			figure.Tone, figure.Note = report.Bad, "misses "+m.bound()
+			figure.Tone, figure.Note = report.Bad, "should be "+m.bound()
 		} else if best != p.Original && was != "" {
 			figure.Note = change(m.value(p.Original), m.value(best)) + ", from " + was
 		}
