@@ -76,13 +76,20 @@ func TestWindowsStretchForASlowModel(t *testing.T) {
 
 func TestSettlingIsLeftOutButALaterStallIsNot(t *testing.T) {
 	simulate(t, func(t *testing.T) {
-		r := measure(t, stalling(800*milli, 1300*milli), Load{Concurrency: 1}, Options{}, LeftOut)
-		if !r.Stable || r.Windows[0].Reported || r.Latency.Max != 1 || r.Windows[0].MaxLatencyMS != 501 {
-			t.Errorf("stall in the first window: %+v", r)
+		cold := delayed(func(_ int, at time.Duration) time.Duration {
+			if at < time.Second {
+				return 20 * milli
+			}
+			return milli
+		})
+		r := measure(t, cold, Load{Concurrency: 1}, Options{}, LeftOut)
+		if !r.Stable || r.Windows[0].Reported || r.Latency.Max != 1 || r.Windows[0].MaxLatencyMS != 20 {
+			t.Errorf("cold server: %+v", r)
 		}
-		r = measure(t, stalling(1800*milli, 2300*milli), Load{Concurrency: 1}, Options{})
-		if !r.Stable || len(r.Windows) != 5 || r.Latency.Max != 501 {
-			t.Errorf("stall in the second window: %+v", r)
+		for _, at := range []time.Duration{800 * milli, 1800 * milli} {
+			if r := measure(t, stalling(at, at+500*milli), Load{Concurrency: 1}, Options{}); !r.Stable || r.Latency.Max != 501 {
+				t.Errorf("stall at %v: %+v", at, r)
+			}
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -122,22 +123,20 @@ func Server(ctx context.Context, target Target, options Options, each func(Resul
 }
 
 // highestRate bisects, given the requests a second of a lone caller and of the saturated server.
+// It never tries more than the latter: a short run could pass at a rate that cannot be kept up.
 func (s *series) highestRate(ctx context.Context, serial, peak float64) (best *Result, err error) {
-	low, high, bounded := 0.0, 1.1*peak, false
+	low, high := 0.0, min(peak, MaxRate)
 	for high-low > serverPrecision*high {
-		rate := min(max((low+high)/2, MinRate), MaxRate)
+		rate := max(threeDigits((low+high)/2), MinRate)
 		result, err := s.measure(ctx, Load{Rate: rate, Arrivals: Poisson})
 		if err != nil && !errors.Is(err, ErrNoSuccess) {
 			return best, err
 		}
 		if result.Goodput.Fraction >= s.options.Percentile/100 && !result.Warned(Overloaded) {
 			low, best = rate, result
-			if !bounded && low > peak && high < MaxRate {
-				high = min(1.25*low, MaxRate) // the short measurements fell short
-			}
 			continue
 		}
-		high, bounded = rate, true
+		high = rate
 		// Far below a lone caller's rate requests hardly meet, so a lower one would do no better.
 		hopeless := rate < serial/32 || rate < serial && result.Goodput.Fraction == 0 || rate == MinRate
 		if best == nil && hopeless {
@@ -145,6 +144,11 @@ func (s *series) highestRate(ctx context.Context, serial, peak float64) (best *R
 		}
 	}
 	return best, nil
+}
+
+func threeDigits(x float64) float64 {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(x, 'g', 3, 64), 64)
+	return rounded
 }
 
 func (l Limits) String() string {

@@ -13,7 +13,7 @@ func (r *run) result(how ending, statistics *statisticsLog) (result Result, fail
 	result.Stable = how == finished && stable(r.windows, r.options.Stability)
 	first := 0
 	if result.Stable {
-		first = settledFrom(r.windows, r.options.Stability)
+		first = settledFrom(r.warmup, r.windows, r.options.Stability)
 	}
 	all := window{from: r.windows[first].from, to: r.end}
 	for i, w := range r.windows {

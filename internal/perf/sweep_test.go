@@ -98,7 +98,9 @@ func TestServerStaysWithinCapacityWhateverTheLimit(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		near(t, "rate", scenario.Best.Rate, 200, 10)
+		if rate := scenario.Best.Rate; rate < 190 || rate > 200 {
+			t.Errorf("rate is %v, and the capacity 200", rate)
+		}
 	})
 }
 

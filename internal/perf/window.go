@@ -92,10 +92,14 @@ func stable(windows []*window, percent float64) bool {
 }
 
 // settledFrom returns the first window that is like the last. Those before it were still warming
-// up, but one that differs after it is a stall, which belongs in the result.
-func settledFrom(windows []*window, percent float64) int {
-	first := 0
-	for !agree(percent, windows[first], windows[len(windows)-1]) {
+// up, but one that differs after it is a stall, which belongs in the result. The median tells if
+// the server had settled in the warm-up already, because the first requests are always slow.
+func settledFrom(warmup *window, windows []*window, percent float64) int {
+	first, last := 0, windows[len(windows)-1]
+	if warmup != nil && float64(warmup.latency.at(50)) <= (1+percent/100)*float64(last.latency.at(50)) {
+		return 0
+	}
+	for !agree(percent, windows[first], last) {
 		first++
 	}
 	return first
