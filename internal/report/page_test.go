@@ -77,7 +77,7 @@ func TestChartGeometry(t *testing.T) {
 	})
 	wantIn(t, got, "Rate (log scale)", `class="line c1"><path class="stroke" d="M20.00 100.00L80.00 0.00"`, `d="M20.00 100.00H80.00V0.00"`,
 		"<g class=\"marked c1\">\n<svg x=\"100.00%\" y=\"50.00%\">", "<title>a\nLatency: 50.0 ms\nRate: 100</title>",
-		`class="minor" y1="84.95%"`, `<rect x="60.00%" width="40.00%"`, `<rect y="50.00%" height="50.00%"`)
+		`<rect x="60.00%" width="40.00%"`, `<rect y="50.00%" height="50.00%"`)
 	if entries := strings.Count(got, "<li>"); entries != 2 {
 		t.Errorf("the legend has %d entries, want a and b", entries)
 	}

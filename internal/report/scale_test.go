@@ -38,6 +38,15 @@ func TestTicks(t *testing.T) {
 	}
 }
 
+func TestMinorTicksLieOnlyBetweenPowersOfTen(t *testing.T) {
+	if got := fit(Log, []float64{1, 1000}).minorTicks(); len(got) != 24 || got[0] != 2 || got[8] != 20 || got[23] != 900 {
+		t.Errorf("from 1 to 1000: got %v", got)
+	}
+	if got := fit(Log, []float64{1, 100}).minorTicks(); got != nil {
+		t.Errorf("between 1, 2, 5 and so on: got %v", got)
+	}
+}
+
 func TestAnyValuesFitBetweenFewDistinctTicks(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 3000 {

@@ -101,6 +101,15 @@ func TestWhatEachRunSays(t *testing.T) {
 			absent:  []string{"Throughput at least"},
 		},
 		{
+			name: "extremes", run: improvedRun(strings.Repeat("long_name_", 20), "b"),
+			change: func(r *result.Run) {
+				r.Goal.MemoryBudgetBytes, r.Goal.PowerBudgetWatts, r.Trials[5].Error = 1<<40, 300, strings.Repeat("trace", 200)
+				r.Trials[1].Measurement.Latency.P99, r.Trials[2].Measurement.Throughput = 6e7, 1e-3
+				r.Winner.Measurement.Throughput, r.Winner.Measurement.GPUMemoryBytes, r.Winner.Measurement.PowerWatts = 2e9, 80<<30, 250
+			},
+			inOrder: []string{"memory at most 1,048,576 MiB and power at most 300 W", "2,000,000,000 infer/s", "81,920 MiB", "log scale", "60,000,000"},
+		},
+		{
 			name: "crowded", run: crowdedRun(),
 			inOrder: []string{"Power (W)", "500 trials"},
 		},
