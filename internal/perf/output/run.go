@@ -30,6 +30,8 @@ type Run struct {
 	Percentile float64 `json:"percentile,omitempty"`
 	// LatencyLimitMS is what the judged latency was held to. Zero is no limit.
 	LatencyLimitMS float64 `json:"latency_limit_ms,omitempty"`
+	// NeedsGoodput says that a level passes only if Percentile percent of its requests were good.
+	NeedsGoodput bool `json:"-"`
 	// Stopped says why the run ended early, if it did.
 	Stopped  string         `json:"stopped,omitempty"`
 	Scenario *perf.Scenario `json:"scenario,omitempty"`
@@ -69,6 +71,9 @@ func (run *Run) hasOwnPercentile() bool {
 }
 
 func (run *Run) overLimit(r *perf.Result) bool {
+	if run.NeedsGoodput && r.Goodput != nil {
+		return 100*r.Goodput.Fraction < run.Percentile
+	}
 	return run.LatencyLimitMS > 0 && r.JudgedLatencyMS > run.LatencyLimitMS
 }
 
@@ -81,10 +86,9 @@ func (run *Run) verdict(r *perf.Result) string {
 	}
 	for _, w := range r.Warnings {
 		switch w.Kind {
-		case perf.NoStatistics:
 		case perf.ClientBound:
 			words = append(words, "generator-bound")
-		default:
+		case perf.Unstable, perf.Overloaded, perf.TimedOut, perf.Interrupted:
 			words = append(words, strings.ReplaceAll(string(w.Kind), "_", " "))
 		}
 	}
@@ -128,14 +132,15 @@ func (run *Run) doubts() []string {
 	return sentences
 }
 
-// best is the level with the most throughput of those within the limit and without errors, or nil.
+// best is the level with the most throughput of those that were served in full and within the
+// limit, or nil.
 func (run *Run) best() (best *perf.Result) {
 	if run.Scenario != nil {
 		return run.Scenario.Best
 	}
 	for i := range run.Results {
 		r := &run.Results[i]
-		usable := r.Requests > 0 && r.Errors == 0 && !run.overLimit(r) && !r.Warned(perf.Interrupted) && !r.Warned(perf.TimedOut)
+		usable := r.Requests > 0 && r.Errors+r.Unanswered == 0 && !run.overLimit(r) && !r.Warned(perf.Interrupted) && !r.Warned(perf.Overloaded)
 		if usable && (best == nil || r.Throughput > best.Throughput) {
 			best = r
 		}
@@ -153,11 +158,11 @@ func (run *Run) conclusion() string {
 		within = fmt.Sprintf(" with a %s latency within %g ms", run.judged(), run.LatencyLimitMS)
 	}
 	switch {
-	case within == "" && (best == nil || len(run.Results) == 1), len(run.Results) == 0:
+	case within == "" && len(run.Results) == 1, best == nil && (within == "" || run.Stopped != ""):
 		return ""
 	case best == nil:
-		return "No level ran without errors and" + within + "."
+		return "No level was served in full" + within + "."
 	default:
-		return fmt.Sprintf("The most throughput%s was %s inferences/s, at %s.", within, report.Number(best.Throughput), best.Load)
+		return fmt.Sprintf("The most throughput%s was %s infer/s, at %s.", within, report.Number(best.Throughput), best.Load)
 	}
 }
