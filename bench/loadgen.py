@@ -21,7 +21,7 @@ from bench.loadgen_systems import System, answers_to, bare_onnx, piped
 from bench.workload import MAX_BATCH, Workload
 from e2e import harness, models
 
-LIBRARY_SIZE = 1024
+LIBRARY_SIZE = 4096
 # A tenth of the other rows' model, or a test of seconds would hold a handful of queries.
 LLAMA = Llama(8000, bpe=False, layers=8, width=1024, hidden=2816)
 PROMPT_TOKENS, NEW_TOKENS, SEQUENCES = 8, 8, 16
@@ -184,7 +184,7 @@ def language_model(run: Run) -> Iterator[Contest]:
 
     def draw() -> tuple[Sequence[bytes], Callable[[Answers], int | None]]:
         """New prompts each time, so that Neso finds none of them in its cache."""
-        prompts = [LLAMA.prompt(PROMPT_TOKENS, dice) for _ in range(16 * LIBRARY_SIZE)]
+        prompts = [LLAMA.prompt(PROMPT_TOKENS, dice) for _ in range(LIBRARY_SIZE)]
 
         def find_wrong(answers: Answers) -> int | None:
             for index, text in answers:
