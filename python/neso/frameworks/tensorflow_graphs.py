@@ -116,11 +116,13 @@ class SavedModel:
 
     def __init__(self, model: Model) -> None:
         self._folder = model.file
-        self._tags = [
+        self.tags = [
             tag.strip() for tag in (model.parameters.get("TF_GRAPH_TAG") or "serve").split(",")
         ]
         graph = self._find_graph()
-        signature = self._find_signature(model, graph.signature_def)
+        self.is_from_version_1 = not graph.HasField("object_graph_def")
+        self.signature_name = self._choose_signature(model, graph.signature_def)
+        signature = graph.signature_def[self.signature_name]
         defaulted = {n.name for n in graph.graph_def.node if n.op == "PlaceholderWithDefault"}
         stated = getattr(signature, "defaults", ())  # a tf.function's, from TensorFlow 2.14 on
 
@@ -157,15 +159,15 @@ class SavedModel:
         if not graphs:
             raise BadModelError(f"'{file}' holds no graph; export or copy it again")
         for graph in graphs:
-            if set(graph.meta_info_def.tags) == set(self._tags):
+            if set(graph.meta_info_def.tags) == set(self.tags):
                 return graph
         known = [",".join(sorted(graph.meta_info_def.tags)) for graph in graphs]
         raise BadModelError(
-            f"'{self._folder}' has no graph tagged {','.join(self._tags)!r};"
+            f"'{self._folder}' has no graph tagged {','.join(self.tags)!r};"
             f" set the parameter TF_GRAPH_TAG to {_either(known)}"
         )
 
-    def _find_signature(self, model: Model, signatures: Any) -> Any:
+    def _choose_signature(self, model: Model, signatures: Iterable[str]) -> str:
         ordinary = sorted(name for name in signatures if not name.startswith("__saved_model_"))
         if not ordinary:
             raise BadModelError(
@@ -173,7 +175,7 @@ class SavedModel:
             )
         name = model.parameters.get("TF_SIGNATURE_DEF") or _DEFAULT_SIGNATURE
         if name in ordinary:
-            return signatures[name]
+            return name
         if name != _DEFAULT_SIGNATURE:
             raise BadModelError(
                 f"'{self._folder}' has no signature {name!r};"
@@ -184,12 +186,12 @@ class SavedModel:
                 f"there is no signature {name!r}, so {ordinary[0]!r} is served;"
                 f" set the parameter TF_SIGNATURE_DEF to {_either(ordinary)}"
             )
-        return signatures[ordinary[0]]
+        return ordinary[0]
 
     def start(self, config: Any) -> Any:
         with _loading(self._folder), tf.Graph().as_default():
             session = tf.compat.v1.Session(config=config)
-            tf.compat.v1.saved_model.load(session, self._tags, str(self._folder))
+            tf.compat.v1.saved_model.load(session, self.tags, str(self._folder))
         return session
 
 
