@@ -17,7 +17,7 @@ type Column struct {
 }
 
 // A Row has a cell for each column; those missing at its end are empty. A cell of several
-// lines is not wrapped, so that they stay level with those beside it.
+// lines is cut short and not wrapped, so that they stay level with those beside it.
 type Row struct {
 	Cells []string
 	Tone  Tone
@@ -38,6 +38,20 @@ func (c Column) class() source {
 		return ` class="number"`
 	}
 	return ""
+}
+
+// longText is the length from which a cell may break inside a word.
+const longText = 24
+
+func (c Column) cell(m *markup, text string) {
+	switch {
+	case !c.Numeric && strings.Contains(text, "\n"):
+		m.printf(`<td><div class="lines" title="%s">%[1]s</div></td>`, text)
+	case !c.Numeric && len(text) >= longText:
+		m.printf(`<td class="long">%s</td>`, text)
+	default:
+		m.printf("<td%s>%s</td>", c.class(), text)
+	}
 }
 
 func (t Table) filledColumns() []int {
@@ -75,11 +89,7 @@ func (t Table) render(m *markup) {
 		// A body of its own keeps a row with its note, in print too.
 		m.printf("<tbody class=\"%s\"><tr>", style)
 		for _, i := range columns {
-			class := t.Columns[i].class()
-			if class == "" && strings.Contains(row.cell(i), "\n") {
-				class = ` class="lines"`
-			}
-			m.printf("<td%s>%s</td>", class, row.cell(i))
+			t.Columns[i].cell(m, row.cell(i))
 		}
 		m.raw("</tr>")
 		if row.Note != "" {
