@@ -40,13 +40,19 @@ func (t Target) models() []string {
 
 func (p Problem) clampLoad(n int) int { return max(1, min(n, cmp.Or(p.MaxConcurrency, 1024))) }
 
-// fullLoad is the concurrency that gives each instance a full batch, and has another waiting.
+// fullLoad is the concurrency that gives each instance a full batch, and has another
+// waiting unless a queue delay gathers the callers.
 func fullLoad(t Target, settings map[string]Settings) int {
 	most := 1
 	for _, name := range t.models() {
-		most = max(most, max(settings[name].Batch, 1)*settings[name].Instances)
+		s := settings[name]
+		if rows := max(s.Batch, 1) * s.Instances; s.QueueDelay > 0 && len(t.Members) == 0 {
+			most = max(most, rows)
+		} else {
+			most = max(most, rungAbove(2*rows-1))
+		}
 	}
-	return rungAbove(2*most - 1)
+	return most
 }
 
 // headroom is the factor by which a target's load could grow within the limits. By
@@ -72,16 +78,21 @@ func isStarved(pt *point, t Target) bool {
 	return queue < compute/2
 }
 
+func (e *evidence) hasIdleCPUs(pt *point) bool { return pt.CPU < 0.8*float64(max(e.CPUs, 1)) }
+
 // loadFor estimates the best concurrency for some settings from a point, which may have others.
 func (e *evidence) loadFor(settings map[string]Settings, from *point) map[string]int {
 	loads := map[string]int{}
 	for _, t := range e.Targets {
 		now, service := from.Concurrency[t.Name], from.Targets[t.Name]
 		enough, room := fullLoad(t, settings), e.headroom(from, t)
-		if maps.Equal(settings, from.Settings) && isStarved(from, t) {
+		if maps.Equal(settings, from.Settings) && isStarved(from, t) && e.hasIdleCPUs(from) {
 			enough = max(enough, 2*now)
 		}
-		load := min(enough, rungAtMost(float64(now)*room))
+		load := enough
+		if fits := float64(now) * room; fits < float64(enough) {
+			load = rungAtMost(fits)
+		}
 		if need := e.Limits.MinThroughput / service.Throughput; !e.wantsThroughput() {
 			// Any more load than the least throughput calls for only costs.
 			load = min(enough, rungAbove(int(float64(now)*need)))
@@ -95,7 +106,7 @@ func (e *evidence) loadFor(settings map[string]Settings, from *point) map[string
 func (e *evidence) betterLoad(c Candidate, leader *point) (Candidate, bool) {
 	from := e.find(c)
 	if !slices.Contains(e.points, from) {
-		return e.lighterLoad(c)
+		return e.lighterLoad(c, leader)
 	}
 	next := Candidate{Settings: c.Settings, Concurrency: e.loadFor(c.Settings, from), Reason: "fit the load to the limits"}
 	if e.find(next) != nil {
@@ -120,11 +131,15 @@ func (e *evidence) betterLoad(c Candidate, leader *point) (Candidate, bool) {
 	}
 }
 
-// lighterLoad follows a failure of settings that work under less load, as with a bounded queue.
-func (e *evidence) lighterLoad(failed Candidate) (Candidate, bool) {
+// lighterLoad follows a failure that the load may have caused, as with a bounded queue.
+func (e *evidence) lighterLoad(failed Candidate, leader *point) (Candidate, bool) {
 	works := e.best(0, func(pt *point) bool { return pt.SameSettings(failed) })
 	if works == nil {
-		return Candidate{}, false
+		next := Candidate{failed.Settings, leader.Concurrency, "more load failed"}
+		wasBorne := slices.ContainsFunc(e.points, func(pt *point) bool {
+			return !slices.ContainsFunc(e.Targets, func(t Target) bool { return pt.Concurrency[t.Name] < failed.Concurrency[t.Name] })
+		})
+		return next, !wasBorne && e.allows(next) && e.find(next) == nil
 	}
 	next := Candidate{Settings: failed.Settings, Concurrency: map[string]int{}, Reason: "more load failed"}
 	for name, load := range failed.Concurrency {

@@ -22,12 +22,11 @@ type change struct {
 	Settings
 	promise float64
 	reason  string
-	// load, unless 0, is the concurrency that the settings are made for.
-	load int
 }
 
 // bestMove returns the most promising move from a point that has not been tried.
-func (e *evidence) bestMove(from *point) (Candidate, bool) {
+// Its promise is 0 if there is none.
+func (e *evidence) bestMove(from *point) move {
 	var best move
 	for _, m := range e.moves(from) {
 		isTried := slices.ContainsFunc(e.tried, func(pt *point) bool {
@@ -37,16 +36,21 @@ func (e *evidence) bestMove(from *point) (Candidate, bool) {
 			best = m
 		}
 	}
-	return best.Candidate, best.promise > 0
+	return best
 }
 
 func (e *evidence) moves(from *point) []move {
 	moves := e.loadMoves(from)
-	allBatched := maps.Clone(from.Settings)
+	allBatched, allWider := maps.Clone(from.Settings), maps.Clone(from.Settings)
 	for _, m := range e.Models {
 		now := from.Settings[m.Name]
 		if now.Batch == 0 {
 			allBatched[m.Name] = m.fit(now.withBatch(firstBatch))
+		}
+		if allWider[m.Name] = allBatched[m.Name]; m.MaxBatch == 0 && e.share(m, from) > 0.1 {
+			wider := now
+			wider.Instances *= 4
+			allWider[m.Name] = m.fit(wider)
 		}
 		for _, c := range slices.Concat(e.batchChanges(m, from), e.computeChanges(m, from), variantChanges(m, now)) {
 			if c.Settings = m.fit(c.Settings); c.Settings != now {
@@ -58,6 +62,9 @@ func (e *evidence) moves(from *point) []move {
 	if !maps.Equal(allBatched, from.Settings) {
 		moves = append(moves, move{Candidate: Candidate{allBatched, e.loadFor(allBatched, from), "join waiting requests into batches"}, promise: 10})
 	}
+	if len(e.Models) > 1 && e.hasIdleCPUs(from) && !maps.Equal(allWider, from.Settings) {
+		moves = append(moves, move{Candidate: Candidate{allWider, e.loadFor(allWider, from), "relieve every slow model at once"}, promise: 5})
+	}
 	return moves
 }
 
@@ -65,16 +72,18 @@ func (e *evidence) moveOf(m Model, c change, from *point) move {
 	settings := maps.Clone(from.Settings)
 	settings[m.Name] = c.Settings
 	loads := e.loadFor(settings, from)
+	// A delay pays only if the callers fill every batch.
+	gathers := c.QueueDelay > 0 && m.MaxBatch > 0 && e.wantsThroughput()
 	for _, t := range e.Targets {
-		if c.load > 0 && slices.Contains(t.models(), m.Name) {
-			loads[t.Name] = e.clampLoad(c.load)
+		if gathers && t.Name == m.Name {
+			loads[t.Name] = e.clampLoad(c.Batch * c.Instances)
 		}
 	}
 	if len(e.Models) > 1 {
 		c.reason = m.Name + ": " + c.reason
 	}
 	promise := c.promise * e.share(m, from) / float64(1+e.timesTried(m, from.Settings[m.Name], c.Settings))
-	return move{Candidate{settings, loads, c.reason}, promise, c.load > 0}
+	return move{Candidate{settings, loads, c.reason}, promise, gathers}
 }
 
 // timesTried counts the points that had what a change brings. As none of them leads,
@@ -147,10 +156,16 @@ func (e *evidence) batchChanges(m Model, from *point) []change {
 		}
 	}
 	isFull := work.MeanBatch == 0 || work.MeanBatch > 0.6*float64(now.Batch)
+	// Waiting to fill a larger batch adds latency in step with it.
+	mayGrow := isFull && (now.QueueDelay == 0 || from.excess < -0.3)
+	smaller := func(factor float64) Settings {
+		return now.withBatch(rungAtMost(max(work.MeanBatch, float64(now.Batch)/4) / factor))
+	}
 	changes := []change{
-		{Settings: now.withBatch(2 * now.Batch), promise: when(isFull, 2, 0), reason: "batches are full"},
-		{Settings: now.withBatch(4 * now.Batch), promise: when(isFull, 0.6, 0), reason: "batches are full"},
-		{Settings: now.withBatch(rungAtMost(min(float64(now.Batch)/2, max(work.MeanBatch, float64(now.Batch)/8)))), promise: 0.7, reason: "smaller batches"},
+		{Settings: now.withBatch(2 * now.Batch), promise: when(mayGrow, 2, 0), reason: "batches are full"},
+		{Settings: now.withBatch(4 * now.Batch), promise: when(mayGrow && now.QueueDelay == 0, 0.6, 0), reason: "batches are full"},
+		{Settings: smaller(2), promise: 0.7, reason: "smaller batches"},
+		{Settings: smaller(4), promise: when(work.MeanBatch >= 16, 1.1, 0), reason: "large batches may not fit the cache"},
 	}
 	// Callers that each wait for their answer split into a batch that runs and one that
 	// waits. A short delay gathers them into one of twice the size, at the same latency.
@@ -161,7 +176,7 @@ func (e *evidence) batchChanges(m Model, from *point) []change {
 			s.QueueDelay = roundDelay(delay)
 		}
 		if s.Batch > 1 {
-			changes = append(changes, change{s, promise, reason, s.Batch * s.Instances})
+			changes = append(changes, change{s, promise, reason})
 		}
 	}
 	each := rungAtMost(float64(load) / float64(max(now.Instances, 1)))
@@ -192,21 +207,22 @@ func (e *evidence) computeChanges(m Model, from *point) []change {
 	add := func(instances, threads int, promise float64, reason string) {
 		s := now
 		s.Instances, s.Threads = instances, threads
-		c := change{Settings: m.fit(s), promise: promise, reason: reason}
-		if s.QueueDelay > 0 && m.MaxBatch > 0 {
-			c.load = c.Batch * c.Instances
+		if s = m.fit(s); s.QueueDelay > 0 && now.Instances > 0 {
+			// The same callers are divided between the instances.
+			s.Batch = rungAtMost(float64(now.Batch*now.Instances) / float64(s.Instances))
 		}
-		changes = append(changes, c)
+		changes = append(changes, change{s, promise, reason})
 	}
-	hasIdleCPUs := from.CPU < 0.75*float64(cpus)
+	hasIdleCPUs := e.hasIdleCPUs(from)
 	needsLess := e.Objective == Memory || e.Objective == Power || slices.Contains(from.Unmet, "memory") || slices.Contains(from.Unmet, "power")
 	needsSpeed := e.Objective == Latency || slices.Contains(from.Unmet, "p99")
 	if m.MaxThreads > 0 {
 		add(cpus, 1, 2.5, "an instance on each processor")
 		add(1, cpus, when(needsSpeed, 4, 1.2), "all processors on one batch")
-		add(2*now.Instances, threads/2, 1, "more instances with fewer threads")
+		add(2*now.Instances, max(threads/2, 1), when(threads > 1, 1, 0), "more instances with fewer threads")
 		add(now.Instances/2, 2*threads, 1, "fewer instances with more threads")
 		add(now.Instances, max(threads/2, 1), when(needsLess, 2, 0.5), "fewer threads")
+		add(now.Instances, 1, when(len(e.Models) > 1, 2, 0.2), "one thread")
 		add(now.Instances, 2*threads, when(hasIdleCPUs, 1.5, 0.2), "more threads")
 		add(now.Instances, 0, 0.4, "the backend's own threads")
 	}

@@ -47,13 +47,32 @@ func (p Problem) Next(trials []Trial, left time.Duration) (Candidate, bool) {
 	if e.isInDoubt(leader) {
 		return again(leader, "confirm a narrow lead"), true
 	}
-	if c, ok := e.bestMove(leader); ok {
+	if m := e.bestMove(leader); m.promise > 0 {
+		return m.Candidate, true
+	}
+	if c, ok := e.retry(leader); ok {
 		return c, true
 	}
-	if c, ok := e.race(); ok {
+	if c, ok := e.detour(leader); ok {
 		return c, true
 	}
-	return e.retry(leader)
+	return e.race()
+}
+
+// detour moves from a point that noise cannot tell from the leader, as two changes may
+// help together where neither does alone.
+func (e *evidence) detour(leader *point) (Candidate, bool) {
+	const leastPromise = 0.9
+	var best move
+	for _, pt := range e.points {
+		if e.merit(pt, 1) < e.merit(leader, -1) {
+			continue
+		}
+		if m := e.bestMove(pt); m.promise > best.promise {
+			best = m
+		}
+	}
+	return best.Candidate, best.promise >= leastPromise
 }
 
 func (p Problem) original() Candidate {
