@@ -23,9 +23,7 @@ type answer struct {
 	prompt, cached, output int
 	finish                 string
 	finishedAt             time.Time
-	// unfinished says that the last word on the matter was that more would come.
-	unfinished bool
-	gaps       []time.Duration
+	gaps                   []time.Duration
 }
 
 func (a *answer) reset() {

@@ -102,7 +102,6 @@ func (r *response) tell(a *answer) {
 	}
 	a.add(r.Text.value, tokens)
 	a.end(r.Finish.value)
-	a.unfinished = a.unfinished && !r.Finish.set || r.Finish.value == llm.Unfinished
 	if r.Prompt.value > 0 {
 		a.prompt = r.Prompt.value
 	}
@@ -119,16 +118,19 @@ func (g *generate) ask(ctx context.Context, r request, a *answer) error {
 	if err != nil {
 		return err
 	}
+	// No marker follows the last event, so only its finish reason can tell that it is the last.
+	unfinished := g.signature.has(llm.ReturnFinishReason)
 	_, err = g.post(ctx, values, func(data []byte) error {
 		var part response
 		if err := decode(data, &part); err != nil {
 			return err
 		}
 		part.tell(a)
+		unfinished = part.Finish.value == llm.Unfinished
 		return nil
 	})
-	if err == nil && a.unfinished {
-		return errCut // no marker follows the last event, so only its finish reason can tell
+	if err == nil && unfinished {
+		return errCut
 	}
 	return err
 }

@@ -35,7 +35,8 @@ func TestEachModelGetsTheInputsThatItHas(t *testing.T) {
 	}{
 		{
 			decoupled("stream:BOOL", "sampling_parameters:BYTES", "return_num_output_tokens:BOOL"),
-			body{"stream": true, "sampling_parameters": `{"ignore_eos":true,"max_tokens":8}`, "return_num_output_tokens": true}, "",
+			body{"stream": true, "sampling_parameters": `{"ignore_eos":true,"max_tokens":8}`, "return_num_output_tokens": true},
+			"",
 		},
 		{decoupled("max_tokens:INT32!", "min_tokens:INT32", "top_k:INT32"), body{"max_tokens": 8.0, "min_tokens": 8.0}, ""},
 		{decoupled("max_tokens:INT32!"), body{"max_tokens": 8.0}, "ignore_eos"},
@@ -83,7 +84,7 @@ func TestAGeneratedStream(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		steps := []any{5 * ms, part("", "0", "None"), 35 * ms, part("a", "1", "None"), 20 * ms, part("b", "2", "None"), 3 * ms, part("", "1", "length")}
 		s := &scripted{answer: func(body) script { return events(slices.Clone(steps)...) }}
-		target, err := Generate(t.Context(), s.server("http://scripted"), decoupled("sampling_parameters:BYTES"), usual())
+		target, err := Generate(t.Context(), s.server("http://scripted"), decoupled("sampling_parameters:BYTES", "return_finish_reason:BOOL"), usual())
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -92,9 +93,34 @@ func TestAGeneratedStream(t *testing.T) {
 			!slices.Equal(got.Gaps, []time.Duration{10 * ms, 10 * ms, 3 * ms}) {
 			t.Errorf("got %+v", got)
 		}
-		steps = steps[:6]
-		wantError(t, call(t, target).Err, "before the answer was complete")
+		for _, length := range []int{6, 0} {
+			steps = steps[:length]
+			wantError(t, call(t, target).Err, "before the answer was complete")
+		}
 		steps = append(steps, event(`{"error":"the worker died"}`))
 		wantError(t, call(t, target).Err, "the worker died")
 	})
+}
+
+func TestValuesBecomeElements(t *testing.T) {
+	for _, c := range []struct {
+		datatype string
+		value    any
+		want     string // empty for an error
+	}{
+		{"BYTES", "ab", "\x02\x00\x00\x00ab"},
+		{"BYTES", []any{1}, "\x03\x00\x00\x00[1]"},
+		{"BOOL", true, "\x01"},
+		{"INT32", -2, "\xfe\xff\xff\xff"},
+		{"UINT64", 3, "\x03\x00\x00\x00\x00\x00\x00\x00"},
+		{"FP32", 1, "\x00\x00\x80\x3f"},
+		{"UINT32", -1, ""},
+		{"INT32", 1 << 31, ""},
+		{"INT64", 0.5, ""},
+		{"FP16", 1, ""},
+	} {
+		if got, err := element(c.datatype, c.value); (err != nil) != (c.want == "") || err == nil && string(got) != c.want {
+			t.Errorf("%v as %s: got %q, %v", c.value, c.datatype, got, err)
+		}
+	}
 }

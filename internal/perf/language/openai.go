@@ -131,11 +131,11 @@ type message struct {
 
 // text is all that the model generated. Thoughts and calls are tokens like any other.
 func (m *message) text() string {
-	text := cmp.Or(m.Reasoning, m.ReasoningContent) + m.Content + m.Refusal
+	parts := []string{cmp.Or(m.Reasoning, m.ReasoningContent), m.Content, m.Refusal}
 	for _, call := range m.ToolCalls {
-		text += call.Function.Name + call.Function.Arguments
+		parts = append(parts, call.Function.Name, call.Function.Arguments)
 	}
-	return text
+	return strings.Join(parts, "")
 }
 
 // A reply is a whole answer or a chunk of one.

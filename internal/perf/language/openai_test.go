@@ -33,24 +33,34 @@ func TestTokensAreTimed(t *testing.T) {
 	}{
 		"a role, a comment and an empty chunk are no tokens": {
 			events(5*ms, role, ": ping\n\n", 5*ms, delta(""), 90*ms, delta("a"), 10*ms, delta("b"), 30*ms, delta("c"), finish("length"), 7*ms, usage(9, 3), event(done)),
-			100 * ms, []time.Duration{10 * ms, 30 * ms}, 3, false,
+			100 * ms,
+			[]time.Duration{10 * ms, 30 * ms},
+			3, false,
 		},
 		"a long chunk holds the tokens that are over": {
 			events(50*ms, delta("a"), 10*ms, delta("b"), 30*ms, delta("c d e"), finish("length"), usage(9, 5), event(done)),
-			50 * ms, []time.Duration{10 * ms, 10 * ms, 10 * ms, 10 * ms}, 5, false,
+			50 * ms,
+			[]time.Duration{10 * ms, 10 * ms, 10 * ms, 10 * ms},
+			5, false,
 		},
 		"running totals count each chunk": {
 			events(50*ms, running("a", "2"), 30*ms, running("b", "5"), 8*ms, running("long text", "6"), finish("stop"), event(done)),
-			50 * ms, []time.Duration{0, 10 * ms, 10 * ms, 10 * ms, 8 * ms}, 6, false,
+			50 * ms,
+			[]time.Duration{0, 10 * ms, 10 * ms, 10 * ms, 8 * ms},
+			6, false,
 		},
 		"tokens without text end with the answer": {
 			events(50*ms, delta("a"), 10*ms, delta("b"), 10*ms, finish("length"), usage(9, 3), event(done)),
-			50 * ms, []time.Duration{10 * ms, 10 * ms}, 3, false,
+			50 * ms,
+			[]time.Duration{10 * ms, 10 * ms},
+			3, false,
 		},
 		"thoughts and calls are tokens": {
 			events(20*ms, event(`{"choices":[{"delta":{"reasoning_content":"hm"}}]}`), 4*ms,
 				event(`{"choices":[{"delta":{"content":null,"tool_calls":[{"function":{"arguments":"{}"}}]}}]}`), usage(9, 2), event(done)),
-			20 * ms, []time.Duration{4 * ms}, 2, false,
+			20 * ms,
+			[]time.Duration{4 * ms},
+			2, false,
 		},
 		"one chunk shows no gaps": {events(70*ms, delta("a b c"), usage(9, 3), event(done)), 70 * ms, nil, 3, false},
 		"without usage, words are counted": {
