@@ -160,7 +160,7 @@ func (r *Result) warnOfClient() {
 	case r.Client.CPUCores > 0.85*float64(cores):
 		r.warn(ClientBound, "The load generator used %.1f of its %d cores, so it may be the bottleneck. Give it more, or a machine of its own.",
 			r.Client.CPUCores, cores)
-	case late != nil && r.Requests > 0 && (late.Mean > max(0.1, r.Latency.Mean/10) || late.P99 > max(1, r.Latency.P99/4)):
+	case late != nil && r.Requests > 0 && (late.Mean > max(0.25, r.Latency.Mean/10) || late.P99 > max(1, r.Latency.P99/4)):
 		r.warn(ClientBound, "The load generator sent requests late, by %.3g ms on average and %.3g ms at p99, and latency includes that. "+
 			"Give it cores of its own.", late.Mean, late.P99)
 	}
