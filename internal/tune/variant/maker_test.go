@@ -171,3 +171,15 @@ func TestMixedBatches(t *testing.T) {
 		}
 	}
 }
+
+func TestCalibrationLeavesSamplesOutIfThereAreEnough(t *testing.T) {
+	var samples [][]tensor.Tensor
+	for i := range 8 {
+		samples = append(samples, rows("x", float32(i)))
+	}
+	for count, want := range map[int][]float32{7: {0, 1, 2, 3, 4, 5, 6}, 8: {0, 1, 2, 4, 5, 6}} {
+		if got := tensor.View[float32](merge(calibration(samples[:count]))[0].Data); !slices.Equal(got, want) {
+			t.Errorf("of %d: got %v, want %v", count, got, want)
+		}
+	}
+}

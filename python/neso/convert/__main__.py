@@ -1,6 +1,6 @@
 """Runs one conversion: python -m neso.convert FOLDER.
 
-It reads job.json and samples.bin in the folder. If it makes no model, it writes why in failure.json.
+It reads job.json and samples.bin in the folder, and explains a failure in failure.json.
 """
 
 import importlib
