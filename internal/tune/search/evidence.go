@@ -221,13 +221,16 @@ func (l Limits) check(m Measurement) (unmet []string, excess float64) {
 	return unmet, excess
 }
 
-// changes counts the settings that differ from the original's.
+// changes weighs the settings that differ from the original's.
 func (p Problem) changes(c Candidate) int {
 	count := 0
 	for _, m := range p.Models {
 		s, o := c.Settings[m.Name], m.Original
-		// Another format is more to maintain than another number.
+		// Another format is more to maintain, and a delay costs latency whenever load is light.
 		if s.Variant != o.Variant {
+			count += 4
+		}
+		if s.QueueDelay > o.QueueDelay {
 			count += 4
 		}
 		for _, differs := range []bool{s.Batch != o.Batch, s.QueueDelay != o.QueueDelay, s.Instances != o.Instances, s.Threads != o.Threads} {
@@ -239,6 +242,9 @@ func (p Problem) changes(c Candidate) int {
 	return count
 }
 
+// limitCaution is above 1 because a p99 is noisier than a throughput.
+const limitCaution = 1.3
+
 // merit ranks a point as if it were better than measured by some standard errors.
 // Until a point is within the limits, only nearing them counts.
 func (e *evidence) merit(pt *point, optimism float64) float64 {
@@ -246,7 +252,7 @@ func (e *evidence) merit(pt *point, optimism float64) float64 {
 	if !e.anyFeasible {
 		return luck - pt.excess - pt.handicap
 	}
-	return pt.value + luck - pt.handicap - 2*max(pt.excess-luck, 0)
+	return pt.value + luck - pt.handicap - 2*max(pt.excess-limitCaution*luck, 0)
 }
 
 func (e *evidence) standardError(pt *point) float64 {

@@ -93,7 +93,7 @@ func (e *evidence) loadFor(settings map[string]Settings, from *point) map[string
 		if fits := float64(now) * room; fits < float64(enough) {
 			load = rungAtMost(fits)
 		}
-		if need := e.Limits.MinThroughput / service.Throughput; !e.wantsThroughput() {
+		if need := e.Limits.MinThroughput / service.Throughput; !e.wantsThroughput() && settings[t.Name].QueueDelay == 0 {
 			// Any more load than the least throughput calls for only costs.
 			load = min(enough, rungAbove(int(float64(now)*need)))
 		}

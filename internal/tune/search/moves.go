@@ -73,7 +73,7 @@ func (e *evidence) moveOf(m Model, c change, from *point) move {
 	settings[m.Name] = c.Settings
 	loads := e.loadFor(settings, from)
 	// A delay pays only if the callers fill every batch.
-	gathers := c.QueueDelay > 0 && m.MaxBatch > 0 && e.wantsThroughput()
+	gathers := c.QueueDelay > 0 && m.MaxBatch > 0
 	for _, t := range e.Targets {
 		if gathers && t.Name == m.Name {
 			loads[t.Name] = e.clampLoad(c.Batch * c.Instances)
@@ -216,6 +216,11 @@ func (e *evidence) computeChanges(m Model, from *point) []change {
 	hasIdleCPUs := e.hasIdleCPUs(from)
 	needsLess := e.Objective == Memory || e.Objective == Power || slices.Contains(from.Unmet, "memory") || slices.Contains(from.Unmet, "power")
 	needsSpeed := e.Objective == Latency || slices.Contains(from.Unmet, "p99")
+	if needsLess && m.MaxBatch > 0 && threads > 1 {
+		s := now.withBatch(2 * now.Batch)
+		s.Threads = threads / 2
+		changes = append(changes, change{s, 3, "larger batches on fewer threads"})
+	}
 	if m.MaxThreads > 0 {
 		add(cpus, 1, 2.5, "an instance on each processor")
 		add(1, cpus, when(needsSpeed, 4, 1.2), "all processors on one batch")
