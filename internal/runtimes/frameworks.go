@@ -35,7 +35,7 @@ func (b Build) Exists() bool { return b.Size > 0 }
 // tools are environments for Neso's own commands, which are runtimes but not backends.
 // Each needs only Name, Package, Version and a build. Finder.Library returns its Python.
 var tools = []Framework{
-	{Name: ONNXTools, Package: "onnx", Version: "1.24.0", CPU: Build{Size: 350e6}},
+	{Name: ONNXTools, Package: "onnx", Version: "1.24.0", CPU: Build{Size: 240e6}},
 	{Name: TF2ONNX, Package: "tf2onnx", Version: "1.17.0", CPU: Build{Size: 1700e6}},
 	{Name: Torch2ONNX, Package: "onnxscript", Version: "0.7.2", CPU: Build{Size: 5700e6}},
 }
