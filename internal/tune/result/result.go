@@ -17,8 +17,10 @@ type Run struct {
 	Fingerprint string    `json:"fingerprint"`
 	Started     time.Time `json:"started"`
 	// Seconds is the time spent, over all resumptions.
-	Seconds    float64 `json:"seconds"`
-	Repository string  `json:"repository"`
+	Seconds float64 `json:"seconds"`
+	// ExtraSeconds is the part of it that the user allowed for making formats, beyond the time budget.
+	ExtraSeconds float64 `json:"extra_seconds,omitempty"`
+	Repository   string  `json:"repository"`
 	// Models are those that were asked for and put under load.
 	Models  []string `json:"models"`
 	Goal    Goal     `json:"goal"`
@@ -129,6 +131,8 @@ type Trial struct {
 	// Measurement is nil if the trial failed, and then Error says why.
 	Measurement *Measurement `json:"measurement,omitempty"`
 	Error       string       `json:"error,omitempty"`
+	// Differs says that it failed because its answers were not the original's.
+	Differs bool `json:"differs,omitempty"`
 	// Seconds is what the trial cost, the server's start included.
 	Seconds float64 `json:"seconds"`
 }
@@ -216,6 +220,11 @@ type Variant struct {
 	Model string `json:"model"`
 	Name  string `json:"name"`
 	Lossy bool   `json:"lossy,omitempty"`
+	// Status is "kept", "rejected" for its answers, "failed" or "skipped".
+	Status string `json:"status"`
+	// Checked says on what inputs. Mismatches is the share of an output's integers or strings that differed.
+	Checked    string  `json:"checked,omitempty"`
+	Mismatches float64 `json:"mismatches"`
 	// Deviation is how far its outputs were from the original's, to compare with Tolerance.
 	Deviation float64 `json:"deviation"`
 	Tolerance float64 `json:"tolerance"`
