@@ -93,7 +93,7 @@ func (e *evidence) timesTried(m Model, from, to Settings) int {
 	for _, pt := range e.tried {
 		s := pt.Settings[m.Name]
 		if (to.Variant == from.Variant || s.Variant == to.Variant) &&
-			(to.Batch == from.Batch || s.Batch == to.Batch) &&
+			(to.Batch == from.Batch || 3*s.Batch >= 2*to.Batch && 2*s.Batch <= 3*to.Batch && s.Batch != from.Batch) &&
 			((to.QueueDelay > 0) == (from.QueueDelay > 0) || (s.QueueDelay > 0) == (to.QueueDelay > 0)) &&
 			(to.Instances == from.Instances && to.Threads == from.Threads || s.Instances == to.Instances && s.Threads == to.Threads) {
 			count++
@@ -157,7 +157,7 @@ func (e *evidence) batchChanges(m Model, from *point) []change {
 	}
 	isFull := work.MeanBatch == 0 || work.MeanBatch > 0.6*float64(now.Batch)
 	// Waiting to fill a larger batch adds latency in step with it.
-	mayGrow := isFull && (now.QueueDelay == 0 || from.excess < -0.3)
+	mayGrow := isFull && (now.QueueDelay == 0 || from.canDouble())
 	smaller := func(factor float64) Settings {
 		return now.withBatch(rungAtMost(max(work.MeanBatch, float64(now.Batch)/4) / factor))
 	}
@@ -207,7 +207,7 @@ func (e *evidence) computeChanges(m Model, from *point) []change {
 	add := func(instances, threads int, promise float64, reason string) {
 		s := now
 		s.Instances, s.Threads = instances, threads
-		if s = m.fit(s); s.QueueDelay > 0 && now.Instances > 0 {
+		if s = m.fit(s); s.QueueDelay > 0 && (s.Instances < now.Instances || !from.canDouble()) {
 			// The same callers are divided between the instances.
 			s.Batch = rungAtMost(float64(now.Batch*now.Instances) / float64(s.Instances))
 		}
@@ -237,6 +237,9 @@ func (e *evidence) computeChanges(m Model, from *point) []change {
 	add(rungBelow(now.Instances), now.Threads, when(needsLess, 1, 0.3), "fewer instances")
 	return changes
 }
+
+// canDouble reports whether twice the load might fit the limits, as batches cost less than in step with it.
+func (pt *point) canDouble() bool { return pt.excess < -0.3 }
 
 func variantChanges(m Model, now Settings) []change {
 	var changes []change
