@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -131,7 +132,7 @@ func (m Model) setInstances(d *document, s search.Settings) {
 func (m Model) setThreads(d *document, s search.Settings) {
 	switch key := m.threadsKey(); {
 	case s.Threads == 0:
-		for i := len(d.values(root, "parameters")) - 1; i >= 0; i-- {
+		for i := range slices.Backward(d.values(root, "parameters")) {
 			if d.scalar(path(root).at("parameters", i), "key") == key {
 				d.removeValue(root, "parameters", i)
 			}
@@ -147,7 +148,7 @@ func (m Model) setThreads(d *document, s search.Settings) {
 func setParameter(d *document, key, value string) {
 	value = strconv.Quote(value)
 	block := "value { string_value: " + value + " }"
-	for i := len(d.values(root, "parameters")) - 1; i >= 0; i-- {
+	for i := range slices.Backward(d.values(root, "parameters")) {
 		switch entry := path(root).at("parameters", i); {
 		case d.scalar(entry, "key") != key:
 			continue

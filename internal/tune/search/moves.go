@@ -279,9 +279,9 @@ func roundDelay(d time.Duration) time.Duration {
 	for unit*10 <= d {
 		unit *= 10
 	}
-	for _, digit := range []time.Duration{5, 2} {
-		if digit*unit <= d {
-			return digit * unit
+	for _, round := range []time.Duration{5 * unit, 2 * unit} {
+		if round <= d {
+			return round
 		}
 	}
 	return unit
