@@ -10,11 +10,13 @@ from bench import (
     frameworks,
     llm,
     loadgen,
+    measuring,
     python_models,
     report,
     serving,
     starting,
     swapping,
+    tuning,
     waking,
 )
 from bench.compare import BenchError, Row, Run
@@ -30,6 +32,8 @@ ROWS: dict[str, Row] = {
     **waking.ROWS,
     **llm.ROWS,
     **loadgen.ROWS,
+    **measuring.ROWS,
+    **tuning.ROWS,
     **starting.ROWS,
 }
 
