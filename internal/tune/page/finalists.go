@@ -13,7 +13,7 @@ func (p page) sideBySide() report.Block {
 		return nil
 	}
 	section := report.Section{
-		Title: "Side by side", Intro: "Measured again after the search, in turns, each at its best load.",
+		Title: "Side by side", Intro: "Measured again after the search, in turns, each at its best load. The figures are those of the median turn.",
 		Blocks: []report.Block{report.Grid{p.finalMeasurements(), p.finalSettings()}},
 	}
 	if len(p.finalists()) == 1 {

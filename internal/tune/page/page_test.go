@@ -48,7 +48,7 @@ func TestWhatEachRunSays(t *testing.T) {
 				"Goal: the highest throughput, with p99 latency at most 10 ms.", "Found a better configuration", "Batches of 20 share",
 				"4,900 infer/s 10.3×, from 476", "Frontier", "ranker/config.pbtxt", "+max_batch_size: 20",
 				"Throughput (infer/s) 476 4,900 10.3×", "p99 latency (ms) 3.15 6.00 +90%", "Batch off 20",
-				"openvino searched 2e-07", "int8 (lossy) not used 0.04 0.01 its outputs differ", "tensorrt not used 0.0001 there is no GPU",
+				"openvino kept 2e-07 0.0001 8 samples", "int8 (lossy) rejected 0.04 0.01 12.5 its outputs differ", "tensorrt skipped there is no GPU",
 				"6 trials, in the order run. 1 failed.", "1 meets, original", "2 misses, original", "4 winner 5,000 6.00 20 original 20 0 1 auto 120",
 				"5 misses", "6 failed", "the server ran out of memory", "A processor, 8 threads", "1m41s of a budget of 2m0s",
 			},
@@ -85,6 +85,11 @@ func TestWhatEachRunSays(t *testing.T) {
 			name: "original fails", run: improvedRun("ranker"),
 			change:  func(r *result.Run) { r.Original.Measurement, r.Original.Error = nil, "it crashed" },
 			inOrder: []string{"4,900 infer/s p99", "Original: it crashed"},
+		},
+		{
+			name: "format wins", run: improvedRun("ranker"),
+			change:  func(r *result.Run) { r.Winner.Settings[0].Variant = "openvino" },
+			inOrder: []string{"Format original openvino", "openvino chosen"},
 		},
 		{
 			name: "ensemble", run: improvedRun("embed", "rank"),

@@ -38,9 +38,9 @@ func improvedRun(models ...string) *result.Run {
 		Outcome: result.Improved, Summary: "Batches of 20 share the fixed cost of a run.",
 		Changes: []result.Change{{Model: models[0], Diff: "--- a\n+++ b\n@@ -1,2 +1,3 @@\n backend: \"onnxruntime\"\n-max_batch_size: 0\n+max_batch_size: 20\n+dynamic_batching {}\n"}},
 		Variants: []result.Variant{
-			{Model: models[0], Name: "openvino", Deviation: 2e-7, Tolerance: 1e-4},
-			{Model: models[0], Name: "int8", Lossy: true, Deviation: 0.04, Tolerance: 0.01, Rejected: "its outputs differ too much"},
-			{Model: models[0], Name: "tensorrt", Tolerance: 1e-4, Rejected: "there is no GPU"},
+			{Model: models[0], Name: "openvino", Status: "kept", Checked: "8 samples", Deviation: 2e-7, Tolerance: 1e-4},
+			{Model: models[0], Name: "int8", Status: "rejected", Mismatches: 0.125, Lossy: true, Deviation: 0.04, Tolerance: 0.01, Rejected: "its outputs differ too much"},
+			{Model: models[0], Name: "tensorrt", Status: "skipped", Tolerance: 1e-4, Rejected: "there is no GPU"},
 		},
 	}
 	for i, c := range [][2]int{{0, 1}, {0, 8}, {8, 8}, {20, 20}, {80, 160}, {200, 200}} {

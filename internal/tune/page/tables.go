@@ -159,29 +159,34 @@ func (p page) formats() report.Block {
 		{Title: "Result"},
 		{Title: "Deviation", Numeric: true},
 		{Title: "Tolerance", Numeric: true},
+		{Title: "Mismatches", Unit: "%", Numeric: true},
+		{Title: "Checked on"},
 	}}
 	for _, v := range p.Variants {
-		name, word, tone, deviation := v.Name, "searched", report.Plain, fmt.Sprintf("%.3g", v.Deviation)
+		row := report.Row{Cells: []string{v.Model, v.Name, v.Status}, Note: v.Rejected}
 		if v.Lossy {
-			name += " (lossy)"
+			row.Cells[1] += " (lossy)"
 		}
-		switch {
-		case v.Rejected != "":
-			word, tone = "not used", report.Muted
-			if v.Deviation == 0 {
-				deviation = "" // it was never compared
-			}
-		case p.Winner != nil && slices.ContainsFunc(p.Winner.Settings, func(s result.Settings) bool {
-			return s.Model == v.Model && s.Variant == v.Name
-		}):
-			word, tone = "chosen", report.Good
+		if v.Rejected != "" {
+			row.Tone = report.Muted
+		} else if p.wins(v) {
+			row.Cells[2], row.Tone = "chosen", report.Good
 		}
-		table.Rows = append(table.Rows, report.Row{
-			Cells: []string{v.Model, name, word, deviation, fmt.Sprintf("%.3g", v.Tolerance)}, Tone: tone, Note: v.Rejected,
-		})
+		// The others were never compared, which is not a deviation of zero.
+		if v.Status == "kept" || v.Status == "rejected" {
+			row.Cells = append(row.Cells,
+				fmt.Sprintf("%.3g", v.Deviation), fmt.Sprintf("%.3g", v.Tolerance), positive(100*v.Mismatches), v.Checked)
+		}
+		table.Rows = append(table.Rows, row)
 	}
 	return report.Section{
-		Title: "Formats", Intro: "A format is searched only if its outputs stay within the tolerance of the original's.",
+		Title: "Formats", Intro: "A format is kept for the search only if its outputs stay within the tolerance of the original's.",
 		Blocks: []report.Block{table},
 	}
+}
+
+func (p page) wins(v result.Variant) bool {
+	return p.Winner != nil && slices.ContainsFunc(p.Winner.Settings, func(s result.Settings) bool {
+		return s.Model == v.Model && s.Variant == v.Name
+	})
 }
