@@ -69,7 +69,7 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.perfCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand())
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

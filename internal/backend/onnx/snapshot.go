@@ -133,6 +133,7 @@ func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir strin
 		return nil, err
 	}
 	if twoStages {
+		spec.Log.Debug("began on unpacked weights") // neso tune waits from this line to the switch
 		m.packing = newPacking(saved.Weights.Packed)
 		m.packing.start(m, saved, spec.Log)
 	}

@@ -1,0 +1,138 @@
+package tune
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"neso/internal/tune/result"
+	"neso/internal/tune/search"
+)
+
+const (
+	// rounds is how often each finalist is measured, if there is time.
+	rounds = 3
+	// spareTurns are for measuring again under less load.
+	spareTurns = 3
+)
+
+// A finalist is the original or the search's winner.
+type finalist struct {
+	search.Candidate
+	name   string
+	number int
+	turns  []result.Trial
+}
+
+// confirm measures the winner and the original afresh, since the best of many noisy trials
+// owes some of its lead to luck. They take turns in the order AB BA AB, which spreads a
+// drift in the machine's speed over both, and never run side by side.
+func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
+	original := &finalist{name: "original", Candidate: candidateOf(&t.record.Trials[0]), number: 1}
+	if p := verdict.Original; p != nil {
+		original.Candidate, original.number = p.Candidate, p.Trials[0]+1
+	}
+	finalists := []*finalist{original}
+	var winner *finalist
+	if !verdict.Winner.SameSettings(original.Candidate) {
+		winner = &finalist{name: "winner", Candidate: verdict.Winner.Candidate, number: verdict.Winner.Trials[0] + 1}
+		finalists = append(finalists, winner)
+	}
+
+	spare := spareTurns
+	var roundCost time.Duration
+	for round := range rounds {
+		if round > 0 && t.left() < roundCost+2*t.pace.copy {
+			t.notef("The time budget left room for %d of the %d rounds of final measurements.", round, rounds)
+			break
+		}
+		roundCost = 0
+		for _, f := range finalists {
+			for !f.failed() {
+				row := t.try(ctx, f.Candidate, t.turnLength())
+				if ctx.Err() != nil {
+					return ctx.Err()
+				}
+				t.sayf("%s again: %s", f.name, Describe(t.Goal, &row))
+				f.turns = append(f.turns, row)
+				if spare == 0 || t.left() < t.turnCost(0)+t.pace.start+roundCost+2*t.pace.copy || !t.easeLoad(f) {
+					roundCost += seconds(row.Seconds)
+					break
+				}
+				spare--
+			}
+		}
+		slices.Reverse(finalists)
+	}
+	decide(t.record, original.typical(t.Goal), winner.typical(t.Goal))
+	if t.left() < -time.Second {
+		t.notef("The run took longer than its time budget, which was too short to load the models and measure them twice.")
+	}
+	return nil
+}
+
+// easeLoad lowers the load on a finalist that misses the latency budget, which a search that
+// presses against the budget makes likely. Its turns so far become ordinary trials.
+func (t *tuner) easeLoad(f *finalist) bool {
+	if f.failed() || t.Goal.LatencyBudgetMS == 0 {
+		return false
+	}
+	load := eased(t.Goal, f.typical(t.Goal))
+	if maps.Equal(load, f.Concurrency) {
+		return false
+	}
+	for _, row := range f.turns {
+		row.Number, row.Reason = len(t.record.Trials)+1, "measured again, and over the latency budget"
+		t.record.Trials = append(t.record.Trials, row)
+	}
+	f.Concurrency, f.turns = load, nil
+	return true
+}
+
+// eased returns a load at which the trial should be within the latency budget, as a closed
+// loop's latency grows in step with its clients.
+func eased(goal result.Goal, row *result.Trial) map[string]int {
+	load := maps.Clone(row.Load)
+	for _, model := range row.Measurement.Models {
+		if model.Latency == nil {
+			continue
+		}
+		if over := model.Latency.At(goal.Percentile) / goal.LatencyBudgetMS; over > 1 {
+			// One stall can put a percentile anywhere, so the load falls by half at most.
+			load[model.Model] = max(int(float64(load[model.Model])*max(0.9/over, 0.5)), 1)
+		}
+	}
+	return load
+}
+
+func (f *finalist) failed() bool {
+	return len(f.turns) > 0 && f.turns[len(f.turns)-1].Measurement == nil
+}
+
+// typical is the finalist's median turn in throughput, with the latencies of its median turn
+// in latency. Of two it takes the worse. One failure makes it a failure.
+func (f *finalist) typical(goal result.Goal) *result.Trial {
+	if f == nil {
+		return nil
+	}
+	row := f.turns[len(f.turns)-1]
+	row.Number = f.number
+	if f.failed() {
+		return &row
+	}
+	median := func(badness func(*result.Measurement) float64) *result.Measurement {
+		return slices.SortedFunc(slices.Values(f.turns), func(a, b result.Trial) int {
+			return cmp.Compare(badness(a.Measurement), badness(b.Measurement))
+		})[len(f.turns)/2].Measurement
+	}
+	m := *median(func(m *result.Measurement) float64 { return -m.Throughput })
+	slow := median(func(m *result.Measurement) float64 { return m.Latency.At(goal.Percentile) })
+	m.Latency, m.Models = slow.Latency, slices.Clone(m.Models)
+	for i := range min(len(m.Models), len(slow.Models)) {
+		m.Models[i].Latency = slow.Models[i].Latency
+	}
+	row.Measurement = &m
+	return &row
+}
