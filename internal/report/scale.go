@@ -40,17 +40,19 @@ func fit(scale Scale, values []float64) ruler {
 	if low > 1e-200 && (scale == Log || scale == Auto && high > 30*low) {
 		return ruler{log: true, ticks: logTicks(low, high)}
 	}
-	return ruler{ticks: linearTicks(min(low, 0), max(high, 0))}
+	whole := !slices.ContainsFunc(values, func(v float64) bool { return v != math.Trunc(v) })
+	return ruler{ticks: linearTicks(min(low, 0), max(high, 0), whole)}
 }
 
-func linearTicks(low, high float64) []float64 {
+// linearTicks are whole numbers if the values are, as there is no half of a count.
+func linearTicks(low, high float64, whole bool) []float64 {
 	if high-low < 1e-200 {
 		low, high = 0, 1
 	}
 	for n := 3 * (int(math.Floor(math.Log10(high-low))) - 1); ; n++ {
 		step := roundNumber(n)
 		first, last := math.Floor(low/step), math.Ceil(high/step)
-		if last-first < maxTicks {
+		if last-first < maxTicks && (step >= 1 || !whole) {
 			var ticks []float64
 			for i := first; i <= last; i++ {
 				ticks = append(ticks, i*step)
