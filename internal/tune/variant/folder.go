@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"strings"
 
 	"neso/internal/repository"
+	"neso/internal/tune/files"
 )
 
 // hasOwnFile is false of the formats that are only a configuration.
@@ -30,7 +30,7 @@ func (m *Maker) build(ctx context.Context, format Format, base source, dir strin
 		file = m.fileName(format, base.version)
 		err = m.convert(ctx, format, base, filepath.Join(versionDir, file))
 	} else {
-		err = copyTree(base.versionDir(), versionDir)
+		err = files.Fill(versionDir, base.versionDir(), files.Copy)
 	}
 	if err != nil {
 		return err
@@ -87,53 +87,20 @@ func copyShared(from, to string) error {
 	if err != nil {
 		return err
 	}
-	return copyEntries(from, to, func(name string) bool {
-		return name == repository.ConfigFile || name == ".git" ||
-			slices.ContainsFunc(versions, func(v int64) bool { return name == strconv.FormatInt(v, 10) })
-	})
-}
-
-func copyEntries(from, to string, leaveOut func(name string) bool) error {
 	entries, err := os.ReadDir(from)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if leaveOut(entry.Name()) {
+		name := entry.Name()
+		isVersion := slices.ContainsFunc(versions, func(v int64) bool { return name == strconv.FormatInt(v, 10) })
+		if isVersion || name == repository.ConfigFile || name == ".git" {
 			continue
 		}
-		if err := copyTree(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+		// The model loads without whatever a broken link stood for.
+		if err := files.Fill(filepath.Join(to, name), filepath.Join(from, name), files.Copy); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 	}
 	return nil
-}
-
-// copyTree follows symbolic links, as a relative one would lead nowhere from the copy.
-func copyTree(from, to string) error {
-	info, err := os.Stat(from)
-	switch {
-	case errors.Is(err, os.ErrNotExist): // a broken link, which the model loads without
-		return nil
-	case err != nil:
-		return err
-	case info.IsDir():
-		if err := os.MkdirAll(to, 0o755); err != nil {
-			return err
-		}
-		return copyEntries(from, to, func(string) bool { return false })
-	case !info.Mode().IsRegular():
-		return nil
-	}
-	in, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = in.Close() }()
-	out, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm()|0o200)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(out, in)
-	return errors.Join(err, out.Close())
 }
