@@ -132,6 +132,7 @@ def test_models_that_cannot_stream_or_count(perf, protocol):
         (("tiny", "--input-file=/nowhere"), "--input-file: open /nowhere"),
         (("tiny", "--endpoint-type=chat", "-i", "grpc"), "on the HTTP port"),
         (("absent", "--service-kind=openai"), "model 'absent' failed a first request"),
+        (("encoder", "--isl=20"), "add --endpoint-type=embeddings"),
         (("plain", "--endpoint-type=kserve"), "lacks the BYTES tensors"),
     ],
 )

@@ -83,6 +83,9 @@ func (t *Target) prepare(ctx context.Context, dialects []dialect) (*Target, erro
 	t.prompts = newSource(t.options)
 	if err := t.calibrate(ctx, dialects); err != nil {
 		_ = t.Close()
+		if t.options.Output.Mean > 0 && strings.Contains(err.Error(), "embeddings") {
+			err = fmt.Errorf("%w; to measure embeddings, add --endpoint-type=embeddings", err)
+		}
 		return nil, fmt.Errorf("model %s failed a first request by %s: %w", infer.Quote(t.options.Model), t.way, err)
 	}
 	return t, nil
