@@ -34,7 +34,7 @@ type endpoint struct {
 
 func (e *endpoint) flags() []flag {
 	return []flag{
-		{name: "url", short: "u", arg: "ADDRESS", own: true, set: e.setAddress, help: "HOST:PORT or a URL (default localhost:8000, or 8001 for gRPC)"},
+		{name: "url", short: "u", arg: "ADDRESS", own: true, set: e.setAddress, help: "HOST:PORT or a URL (default localhost:8000; gRPC 8001)"},
 		{name: "protocol", short: "i", arg: "http|grpc", own: true, initial: "http", completions: []string{"http", "grpc"}, set: oneOf(&e.protocol, "http", "grpc"), help: "how to call the server"},
 		{name: "header", short: "H", arg: "NAME:VALUE", own: true, repeatable: true, set: e.addHeader, help: "send this with every request"},
 	}

@@ -154,8 +154,12 @@ func (s *perfSettings) resolveScenario() error {
 func (s *perfSettings) resolveWindows() {
 	const countWindowRequests = 50 // perf_analyzer's default
 	if s.options.RequestCount > 0 || s.options.Duration > 0 {
-		s.ignore("a fixed count or duration has no windows", "measurement-interval", "measurement-mode", "measurement-request-count", "stability-percentage", "max-trials")
-		s.options.Interval, s.options.WindowRequests, s.options.MaxTrials = 0, 0, 0
+		s.ignore("a fixed count or duration has no windows", "measurement-interval", "stability-percentage", "max-trials")
+		s.options.Interval, s.options.Stability, s.options.MaxTrials = 0, 0, 0
+	}
+	if s.options.RequestCount > 0 {
+		s.ignore("--request-count sets the number", "measurement-mode", "measurement-request-count")
+		s.options.WindowRequests = 0
 	} else if s.windowMode == "count_windows" {
 		s.options.WindowRequests = cmp.Or(s.options.WindowRequests, countWindowRequests)
 	}

@@ -74,7 +74,7 @@ func (run *Run) record(r *perf.Result) (cells record) {
 		cells.add("Concurrency", level(r))
 	}
 	cells.number("Inferences/Second", r.Throughput)
-	split, served := r.Server, r.Server != nil
+	split, served := r.Server, r.Server != nil && r.Server.Requests > 0
 	if !served {
 		split = &perf.ServerSplit{}
 	}

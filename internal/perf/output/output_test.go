@@ -54,7 +54,7 @@ func render(t *testing.T, write func(io.Writer, *Run) error, run *Run) string {
 }
 
 func TestText(t *testing.T) {
-	const want = `pipeline at localhost:8001, over gRPC
+	const want = `pipeline at localhost:8001
 One row a request.
 
 Throughput, and latency in ms:
@@ -129,6 +129,17 @@ func TestTokensReachEveryFormat(t *testing.T) {
 			if !strings.Contains(out, figure) {
 				t.Errorf("the %s lacks %s", name, figure)
 			}
+		}
+	}
+}
+
+func TestAMembersQueueIsNotChartedAsComputing(t *testing.T) {
+	// The member is called twice for each request.
+	members := []perf.ServerSplit{{Requests: 20, QueueMS: 30, ComputeInferMS: 10}}
+	for _, counted := range []float64{0, 20, 80} {
+		got := phases(&perf.ServerSplit{Requests: 10, TotalMS: 85, ComputeInferMS: counted, Members: members})
+		if want := []float64{60, 20, 5}; !slices.Equal(got, want) {
+			t.Errorf("with %g ms counted as the ensemble's computing: got %v, want %v", counted, got, want)
 		}
 	}
 }

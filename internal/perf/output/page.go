@@ -2,7 +2,6 @@ package output
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"slices"
 
@@ -28,7 +27,7 @@ func WriteHTML(w io.Writer, run *Run) error {
 	}
 	return report.Page{
 		Title:    "Performance of " + run.title(),
-		Subtitle: fmt.Sprintf("%s over %s, %s", run.URL, protocolName(run.Protocol), run.Started.Format("2 January 2006, 15:04 MST")),
+		Subtitle: run.URL + ", " + run.Started.Format("2 January 2006, 15:04 MST"),
 		Blocks: append(run.summary(),
 			report.Section{Title: "Under load", Blocks: run.charts(levels)},
 			report.Section{Title: "Where the time goes", Blocks: []report.Block{timeBars(levels), memberBars(run.best())}},
@@ -154,10 +153,21 @@ func latencyBars(d *perf.Distribution) report.Bars {
 	return bars
 }
 
+// waitAndWork takes in the members' times, as a server may count their queues as the caller's
+// computing, or not at all.
+func waitAndWork(s *perf.ServerSplit) (queue, compute float64) {
+	for i := range s.Members {
+		calls := float64(s.Members[i].Requests) / float64(max(s.Requests, 1))
+		wait, work := waitAndWork(&s.Members[i])
+		queue, compute = queue+calls*wait, compute+calls*work
+	}
+	return s.QueueMS + queue, max(s.ComputeMS()-queue, compute)
+}
+
 // phases are a request's times in a model. Those of an ensemble's steps may overlap, and are then
 // scaled to fit its total.
 func phases(s *perf.ServerSplit) []float64 {
-	queue, compute := s.QueueMS, s.ComputeMS()
+	queue, compute := waitAndWork(s)
 	if sum := queue + compute; sum > s.TotalMS {
 		return []float64{queue * s.TotalMS / sum, compute * s.TotalMS / sum, 0}
 	}

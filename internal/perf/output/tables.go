@@ -139,7 +139,7 @@ func goodputRows(r *perf.Result) [][]string {
 }
 
 func serverRows(s *perf.ServerSplit, depth int) [][]string {
-	if s == nil {
+	if s == nil || depth == 0 && s.Requests == 0 {
 		return nil
 	}
 	row := []string{strings.Repeat("> ", depth) + s.Model, report.Count(int64(s.Requests))}

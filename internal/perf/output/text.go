@@ -22,18 +22,11 @@ type Text struct {
 
 // Begin says what is about to be measured.
 func (t *Text) Begin() {
-	t.line(fmt.Sprintf("%s at %s, over %s", t.Run.title(), t.Run.URL, protocolName(t.Run.Protocol)))
+	t.line(t.Run.title() + " at " + t.Run.URL)
 	t.line(t.Run.Requests)
 	for _, note := range t.Run.Notes {
 		t.line(note)
 	}
-}
-
-func protocolName(protocol string) string {
-	if protocol == "grpc" {
-		return "gRPC"
-	}
-	return "HTTP"
 }
 
 // Update prints the levels that the run has gained.
