@@ -68,14 +68,18 @@ def search_grid(run: Run, repository: Path, cpus: int) -> Point:
                 scores[Point(config, callers)] = score(run, server, callers, GRID_SECONDS)
                 if not scores[Point(config, callers)]:
                     break
-    finals = {}
-    for point in sorted(scores, key=scores.__getitem__)[-FINALISTS:]:
+    finals: dict[Point, float] = {}
+    for point in sorted(scores, key=scores.__getitem__, reverse=True)[: 3 * FINALISTS]:
         config_file.write_text(point.config)
         with serve(run, repository) as server:
-            finals[point] = score(run, server, point.callers, FINAL_SECONDS)
-    best = max(finals, key=finals.__getitem__)
-    if not finals[best]:
+            # A leader at the edge of the budget may break it when measured for longer.
+            if rate := score(run, server, point.callers, FINAL_SECONDS):
+                finals[point] = rate
+        if len(finals) == FINALISTS:
+            break
+    if not finals:
         raise BenchError(f"none of the grid's leaders stayed within {LATENCY_BUDGET_MS} ms")
+    best = max(finals, key=finals.__getitem__)
     config_file.write_text(best.config)
     print(f"  best of {len(scores)}, at {best.callers} callers:{best.config}", file=sys.stderr)
     return best
