@@ -56,10 +56,8 @@ func (p page) resources() report.Block {
 func (p page) chart(x, y metric) report.Chart {
 	misses := report.Series{Name: "Misses the goal", Style: report.Faint}
 	meets := report.Series{Name: "Meets the goal"}
-	original := report.Series{Name: "Original", Style: report.Line}
-	byLoad := slices.Clone(p.Trials)
-	slices.SortStableFunc(byLoad, func(a, b result.Trial) int { return cmp.Compare(a.Concurrency, b.Concurrency) })
-	for _, t := range byLoad {
+	original := report.Series{Name: "Original"}
+	for _, t := range p.Trials {
 		series := &misses
 		if t.Original {
 			series = &original
