@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -168,7 +167,6 @@ func (t *tuner) checkAnswers(ctx context.Context, settings map[string]search.Set
 // checkBatching takes batching out of the search for each model whose rows do not stay
 // apart. Under load it is chance what meets in a batch, so this makes sure of it with a delay.
 func (t *tuner) checkBatching(ctx context.Context) error {
-	original := t.serving
 	var batched []*model
 	for _, m := range t.models {
 		if t.serves(m, func(target *target) bool { return target.erratic || target.alone }) {
@@ -179,7 +177,7 @@ func (t *tuner) checkBatching(ctx context.Context) error {
 		}
 	}
 	try := func(models ...*model) error {
-		settings := maps.Clone(original)
+		settings := t.originalSettings()
 		for _, m := range models {
 			s := m.Original
 			s.Batch, s.QueueDelay = min(m.MaxBatch, 2*mostChecked*max(t.Inputs.BatchSize, 1)), gatheringDelay

@@ -127,7 +127,6 @@ func (t *tuner) makeVariants(ctx context.Context) error {
 				t.sayf("%s as %s: kept, with a deviation of %.2g on %s", m.Name, format, v.Deviation, v.Checked)
 			}
 		}
-		t.problem.Models = append(t.problem.Models, m.Model)
 	}
 	if t.FormatsNamed {
 		for _, format := range unused {

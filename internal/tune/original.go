@@ -13,7 +13,6 @@ import (
 	"neso/internal/perf/inputs"
 	"neso/internal/perf/kserve"
 	"neso/internal/tensor"
-	"neso/internal/tune/search"
 	"neso/internal/tune/trial"
 )
 
@@ -52,15 +51,6 @@ func (t *tuner) learnOriginal(ctx context.Context) error {
 
 func (t *tuner) meetOriginal(ctx context.Context) error {
 	t.targets, t.models = nil, nil
-	t.problem = search.Problem{
-		Objective: search.Objective(t.Goal.Objective), CPUs: t.record.Machine.Threads, MaxConcurrency: t.MaxConcurrency,
-		Limits: search.Limits{
-			P99:           seconds(t.Goal.LatencyBudgetMS / 1000),
-			MinThroughput: t.Goal.MinThroughput / float64(max(t.Inputs.BatchSize, 1)),
-			MemoryBytes:   t.Goal.MemoryBudgetBytes,
-			Watts:         t.Goal.PowerBudgetWatts,
-		},
-	}
 	began := time.Now()
 	if err := t.launch(ctx, nil, false); err != nil {
 		return err
@@ -78,7 +68,6 @@ func (t *tuner) meetOriginal(ctx context.Context) error {
 			return err
 		}
 	}
-	t.serving = map[string]search.Settings{}
 	for _, name := range t.copy.tuned {
 		if served[name].Config.GetEnsembleScheduling() != nil {
 			continue
@@ -88,10 +77,10 @@ func (t *tuner) meetOriginal(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		m.forms[""], m.Model = own, own.Space(t.problem.CPUs)
-		t.models, t.serving[name] = append(t.models, m), m.Original
+		m.forms[""], m.Model = own, own.Space(t.record.Machine.Threads)
+		t.models = append(t.models, m)
 	}
-	t.pace.start = time.Since(began)
+	t.serving, t.pace.start = t.originalSettings(), time.Since(began)
 	return nil
 }
 
@@ -121,11 +110,6 @@ func (t *tuner) addTarget(ctx context.Context, served *kserve.Model, members []s
 		return err
 	}
 	t.targets = append(t.targets, target)
-	aim := search.Target{Name: served.Name}
-	if served.Config.GetEnsembleScheduling() != nil {
-		aim.Members = members
-	}
-	t.problem.Targets = append(t.problem.Targets, aim)
 	return nil
 }
 

@@ -13,12 +13,13 @@ import (
 	"neso/internal/tune/trial"
 )
 
-// search runs the trials that the search asks for, until it is content or only the reserve is left.
-func (t *tuner) search(ctx context.Context) (search.Verdict, error) {
+// search runs the trials that the search asks for, until it is content, only the reserve is
+// left, or wanted turns one down.
+func (t *tuner) search(ctx context.Context, wanted func(search.Candidate) bool) error {
 	available := t.left()
 	for {
-		trials := t.evidence()
-		verdict, measured := t.problem.Judge(trials)
+		problem, trials := t.problem(), t.evidence()
+		verdict, _ := problem.Judge(trials)
 		var latency time.Duration
 		for _, service := range verdict.Winner.Targets {
 			latency = max(latency, service.P99)
@@ -27,35 +28,70 @@ func (t *tuner) search(ctx context.Context) (search.Verdict, error) {
 		if len(trials) == 0 {
 			left = max(left, t.pace.loadLimit()) // without one trial there is nothing to report
 		}
-		next, ok := t.problem.Next(trials, left)
-		if ok && left > 0 {
-			limited, cancel := context.WithTimeout(ctx, left)
-			row := t.try(limited, next, t.trialLength())
-			ok = row.Measurement != nil || limited.Err() == nil
-			cancel()
-			if ok {
-				if err := t.add(row); err != nil {
-					return verdict, err
-				}
-				continue
-			}
+		next, ok := problem.Next(trials, left)
+		if !ok || left <= 0 || !wanted(next) {
+			return ctx.Err()
 		}
-		switch {
-		case ctx.Err() != nil:
-			return verdict, ctx.Err()
-		case measured:
-			if _, more := t.problem.Next(trials, time.Hour); more && !slices.ContainsFunc(t.record.Trials, func(row result.Trial) bool { return !row.Original }) {
-				t.notef("The time ran out before any other config was tried; raise --time-budget.")
-			}
-			return verdict, nil
-		case len(t.record.Trials) == 0:
-			return verdict, errors.New("no trial ended in time; raise --time-budget")
-		default:
-			// Resuming would only read these failures again.
-			t.record.Fingerprint += " failed"
-			return verdict, fmt.Errorf("every trial failed, the first because %s", t.record.Trials[0].Error)
+		limited, cancel := context.WithTimeout(ctx, left)
+		row := t.try(limited, next, t.trialLength())
+		cutShort := row.Measurement == nil && limited.Err() != nil
+		cancel()
+		if cutShort {
+			return ctx.Err()
+		}
+		if err := t.add(row); err != nil {
+			return err
 		}
 	}
+}
+
+// judge names the search's winner.
+func (t *tuner) judge() (search.Verdict, error) {
+	problem, trials := t.problem(), t.evidence()
+	verdict, measured := problem.Judge(trials)
+	switch {
+	case len(trials) == 0:
+		return verdict, errors.New("no trial ended in time; raise --time-budget")
+	case !measured:
+		t.record.Fingerprint += " failed" // resuming would only read these failures again
+		return verdict, fmt.Errorf("every trial failed; the first: %s", t.record.Trials[0].Error)
+	}
+	if _, more := problem.Next(trials, time.Hour); more && !slices.ContainsFunc(t.record.Trials, func(row result.Trial) bool { return !row.Original }) {
+		t.notef("The time ran out before any other config was tried; raise --time-budget.")
+	}
+	return verdict, nil
+}
+
+// problem is the goal, and the space as far as it is known.
+func (t *tuner) problem() search.Problem {
+	p := search.Problem{
+		Objective: search.Objective(t.Goal.Objective), CPUs: t.record.Machine.Threads, MaxConcurrency: t.MaxConcurrency,
+		Limits: search.Limits{
+			P99:           seconds(t.Goal.LatencyBudgetMS / 1000),
+			MinThroughput: t.Goal.MinThroughput / float64(max(t.Inputs.BatchSize, 1)),
+			MemoryBytes:   t.Goal.MemoryBudgetBytes,
+			Watts:         t.Goal.PowerBudgetWatts,
+		},
+	}
+	for _, m := range t.models {
+		p.Models = append(p.Models, m.Model)
+	}
+	for _, target := range t.targets {
+		aim := search.Target{Name: target.Name}
+		if target.Config.GetEnsembleScheduling() != nil {
+			aim.Members = target.members
+		}
+		p.Targets = append(p.Targets, aim)
+	}
+	return p
+}
+
+func (t *tuner) originalSettings() map[string]search.Settings {
+	settings := map[string]search.Settings{}
+	for _, m := range t.models {
+		settings[m.Name] = m.Original
+	}
+	return settings
 }
 
 // try measures a candidate. Whatever goes wrong is in the row.

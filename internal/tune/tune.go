@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -67,7 +68,6 @@ type tuner struct {
 
 	targets []*target
 	models  []*model
-	problem search.Problem
 	pace    pace
 
 	// server is the one that runs, if any, with the settings in serving.
@@ -121,13 +121,22 @@ func (t *tuner) run(ctx context.Context) error {
 	if err := t.resume(); err != nil {
 		return err
 	}
+	// The original's first trials need no start while its server is still up.
+	if len(t.record.Trials) == 0 {
+		if err := t.search(ctx, func(c search.Candidate) bool { return maps.Equal(c.Settings, t.originalSettings()) }); err != nil {
+			return err
+		}
+	}
 	if err := t.checkBatching(ctx); err != nil {
 		return err
 	}
 	if err := t.makeVariants(ctx); err != nil {
 		return err
 	}
-	verdict, err := t.search(ctx)
+	if err := t.search(ctx, func(search.Candidate) bool { return true }); err != nil {
+		return err
+	}
+	verdict, err := t.judge()
 	if err != nil {
 		return err
 	}

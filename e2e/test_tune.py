@@ -1,0 +1,290 @@
+"""neso tune, against real servers. Gains come from models that sleep, so load cannot hide them."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tritonclient.http as httpclient
+from onnx import helper
+
+from e2e import harness, models
+
+CONFIG = """# A comment of the user's.
+backend: "python"
+max_batch_size: 64
+input { name: "X" data_type: TYPE_FP32 dims: 4 }
+output { name: "Y" data_type: TYPE_FP32 dims: 4 }
+instance_group { kind: KIND_CPU count: 1 }
+"""
+
+# An execution costs the same however many requests it has.
+DOUBLER = """
+import time
+from pathlib import Path
+import triton_python_backend_utils as pb
+import factor
+
+class TritonPythonModel:
+    def initialize(self, args):
+        Path(__file__).with_name("scribble").write_text("loaded")
+        {initialize}
+
+    def execute(self, requests):
+        time.sleep(0.02)
+        xs = [pb.get_input_tensor_by_name(r, "X").as_numpy() for r in requests]
+        return [pb.InferenceResponse([pb.Tensor("Y", x * factor.VALUE)]) for x in xs]
+"""
+
+# It computes the name of the model that it calls, so only running it can tell.
+CALLER = """
+import triton_python_backend_utils as pb
+
+class TritonPythonModel:
+    def execute(self, requests):
+        call = {"model_name": "doub" + "ler", "requested_output_names": ["Y"]}
+        calls = [pb.InferenceRequest(inputs=r.inputs(), **call).exec() for r in requests]
+        return [pb.InferenceResponse(call.output_tensors(), call.error()) for call in calls]
+"""
+
+ENSEMBLE = """platform: "ensemble"
+max_batch_size: 64
+input { name: "X" data_type: TYPE_FP32 dims: 4 }
+output { name: "Y" data_type: TYPE_FP32 dims: 4 }
+ensemble_scheduling { step {
+  model_name: "caller" model_version: -1
+  input_map { key: "X" value: "X" } output_map { key: "Y" value: "Y" }
+} }
+"""
+
+
+def write_python(repository, name, code, config=CONFIG):
+    version = repository / name / "1"
+    version.mkdir(parents=True)
+    (version / "model.py").write_text(code)
+    (version / "factor.py").write_text("VALUE = 2\n")
+    (repository / name / "config.pbtxt").write_text(config)
+
+
+def write_doubler(repository, initialize="pass"):
+    write_python(repository, "doubler", DOUBLER.format(initialize=initialize))
+
+
+def state(folder):
+    """Returns all that a write would change, through links too."""
+    return {path: (path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in folder.rglob("*")}
+
+
+def command(repository, out, *flags):
+    return ["tune", "--model-repository", repository, "--output", out, "--formats=none", *flags]
+
+
+def record(out):
+    return json.loads((out / "run.json").read_text())
+
+
+@contextmanager
+def tuning(binary, scratch, args, until, env=None):
+    """Starts a long run, and yields it once its log satisfies until. So no test races a budget."""
+    scratch.mkdir(exist_ok=True)
+    log = scratch / "log"
+    with (
+        log.open("w") as stderr,
+        subprocess.Popen(
+            [binary, *args, "--time-budget=60s"],
+            stderr=stderr,
+            env=harness.environment(scratch, env),
+        ) as process,
+    ):
+        try:
+            harness.wait_until(lambda: until(log.read_text()) or None, "a trial", 120)
+            yield process
+        finally:
+            process.kill()
+            print(log.read_text())
+
+
+def interrupt(process):
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 1
+
+
+def is_running(pid):
+    try:
+        return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+def test_the_winner_serves_when_copied_over_the_repository(binary, serve, tmp_path):
+    repository, out, scratch = tmp_path / "models", tmp_path / "out", tmp_path / "scratch"
+    write_doubler(tmp_path / "elsewhere")
+    repository.mkdir()
+    (repository / "doubler").symlink_to(tmp_path / "elsewhere/doubler")
+    write_python(repository, "unrelated", "not Python")
+    before = state(tmp_path / "elsewhere"), state(repository)
+    # A server that heeded these would not start.
+    env = {"NESO_ALLOW_GRPC": "false", "NESO_MODEL_CONTROL_MODE": "explicit", "NESO_HTTP_PORT": "x"}
+
+    args = command(repository, out, "-m", "doubler", "--latency-budget=5s", "--max-concurrency=32")
+
+    def found_a_gain(log):
+        return any(float(rate) > 150 for rate in re.findall(r"([\d.]+) inferences/s", log))
+
+    with tuning(binary, scratch, args, found_a_gain, env) as process:
+        interrupt(process)
+    done = harness.run(binary, scratch, *args, "--time-budget=1s", env=env)
+
+    assert done.returncode == 0, done.stderr
+    run = record(out)
+    assert run["outcome"] == "improved", done.stderr
+    original, winner = run["original"]["measurement"], run["winner"]["measurement"]
+    assert original["throughput"] <= 55  # one request each 20 ms
+    assert winner["throughput"] > 1.5 * original["throughput"]
+    assert original["models"][0]["compute_ms"] >= 20
+    assert original["memory_bytes"] > 20 << 20
+    assert run["summary"] in done.stdout
+    assert run["changes"][0]["diff"].strip() in done.stdout
+    assert "<svg" in (out / "report.html").read_text()
+    assert (state(tmp_path / "elsewhere"), state(repository)) == before
+    assert not (scratch / "snapshots").exists()
+    assert sorted(str(path.relative_to(out)) for path in out.rglob("*") if path.is_file()) == [
+        "models/doubler/1/factor.py",
+        "models/doubler/1/model.py",
+        "models/doubler/config.pbtxt",
+        "report.html",
+        "run.json",
+    ]
+
+    shutil.rmtree(repository / "unrelated")
+    shutil.copytree(out / "models", repository, dirs_exist_ok=True)
+    assert (repository / "doubler/config.pbtxt").read_text().startswith("# A comment")
+    with httpclient.InferenceServerClient(serve(repository).http) as client:
+        config, chosen = client.get_model_config("doubler"), run["winner"]["settings"][0]
+        assert ("dynamic_batching" in config) == chosen["dynamic_batching"]
+        assert config["instance_group"][0]["count"] == chosen["instances"]
+        x = httpclient.InferInput("X", [1, 4], "FP32")
+        x.set_data_from_numpy(np.array([[1, 2, 3, 4]], np.float32))
+        assert client.infer("doubler", [x]).as_numpy("Y").tolist() == [[2, 4, 6, 8]]
+
+
+def test_rows_that_interact_are_not_batched_and_an_impossible_budget_fails(neso, tmp_path):
+    repository, out = tmp_path / "models", tmp_path / "out"
+    running_sum = models.build(
+        [helper.make_node("CumSum", ["X", "axis"], ["Y"])],
+        [models.value("X", "FP32", (-1, 4))],
+        [models.value("Y", "FP32", (-1, 4))],
+        {"axis": np.array(0)},
+    )
+    unbatched = """max_batch_size: 0
+        input { name: "X" data_type: TYPE_FP32 dims: [-1, 4] }
+        output { name: "Y" data_type: TYPE_FP32 dims: [-1, 4] }"""
+    models.write(repository, "sums", running_sum, unbatched)
+    models.write(repository, "wide", models.blocks(1, 256))  # large enough to load in two stages
+
+    flags = ["-m", "sums", "-m", "wide", "-i", "grpc", "--input-data=sums=zero", "--json"]
+    flags += ["--shape=X:1,4", "--latency-budget=1us", "--time-budget=3s"]
+    done = neso(*command(repository, out, *flags))
+
+    assert done.returncode == 1
+    assert "the budget cannot be met" in done.stderr
+    run = json.loads(done.stdout)
+    assert run == record(out)
+    assert run["outcome"] == "impossible"
+    assert "The nearest is" in run["summary"]
+    [note] = (note for note in run["notes"] if "batching" in note)
+    assert "sums" in note
+    assert "answers differ" in note
+    for trial in run["trials"]:
+        assert not trial["settings"][0]["dynamic_batching"]
+    measured = run["original"]["measurement"]["models"]
+    assert [model["model"] for model in measured if model["throughput"] > 0] == ["sums", "wide"]
+
+
+def test_an_ensemble_brings_the_models_that_it_needs(neso, tmp_path):
+    repository, out = tmp_path / "models", tmp_path / "out"
+    write_doubler(repository)
+    write_python(repository, "caller", CALLER)
+    write_python(repository, "unrelated", "not Python")
+    (repository / "pipeline/1").mkdir(parents=True)
+    (repository / "pipeline/config.pbtxt").write_text(ENSEMBLE)
+
+    done = neso(*command(repository, out, "-m", "pipeline", "--time-budget=1s"))
+
+    assert done.returncode == 0, done.stderr
+    original = record(out)["original"]
+    assert [settings["model"] for settings in original["settings"]] == ["caller"]
+    assert [model["model"] for model in original["measurement"]["models"]] == ["pipeline", "caller"]
+    assert sorted(path.name for path in out.glob("models/*")) == ["caller", "doubler", "pipeline"]
+
+    (out / "models/caller/config.pbtxt").write_text("# edited by hand")
+    again = neso(*command(repository, out, "-m", "pipeline"))
+    assert again.returncode == 1
+    assert "is not as neso tune left it" in again.stderr
+    assert (out / "models/caller/config.pbtxt").read_text() == "# edited by hand"
+
+
+def test_an_interrupted_run_resumes_and_a_failed_trial_is_a_row(binary, neso, tmp_path):
+    repository, out = tmp_path / "models", tmp_path / "out"
+    write_doubler(repository, 'assert \'"count":1,\' in args["model_config"].replace(" ", "")')
+    # It cannot batch, so the search has only instances to try, and those fail to load.
+    config = CONFIG.replace("max_batch_size: 64", "max_batch_size: 0")
+    (repository / "doubler/config.pbtxt").write_text(config)
+    args = command(repository, out, "-m", "doubler", "--max-concurrency=4")
+
+    with tuning(binary, tmp_path, args, lambda log: "failed: " in log) as first:
+        second = neso(*args)
+        interrupt(first)
+    assert "another neso tune is writing there" in second.stderr
+    assert "the same command resumes" in (tmp_path / "log").read_text()
+    stopped = record(out)
+    assert stopped["outcome"] == "unfinished"
+    assert "AssertionError" in next(t["error"] for t in stopped["trials"] if "error" in t)
+    assert "AssertionError" in (out / "report.html").read_text()
+
+    with tuning(binary, tmp_path, args, lambda log: "resuming after" in log) as killed:
+        children = harness.wait_until(lambda: harness.descendants(killed.pid) or None, "a server")
+    harness.wait_until(lambda: not any(map(is_running, children)) or None, "its servers to die", 30)
+
+    done = neso(*args, "--time-budget=1s")
+    assert done.returncode == 0, done.stderr
+    finished = record(out)
+    assert finished["outcome"] == "unchanged"
+    assert finished["trials"][: len(stopped["trials"])] == stopped["trials"]
+    assert (out / "models/doubler/config.pbtxt").read_text() == config
+
+    (out / "run.json").write_text(json.dumps(stopped))
+    shutil.rmtree(out / "models")
+    (repository / "doubler/1/factor.py").write_text("VALUE = 3\n")
+    assert "starting afresh" in neso(*args, "--time-budget=1s").stderr
+    assert record(out)["started"] != stopped["started"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-m", "dubler"], "has no model 'dubler'; it has"),
+        (["-m", "chat"], "model 'chat' is a language model"),
+        (["-m", "broken"], "model 'broken' failed to load"),
+        (["-m", "doubler", "--formats=onyx"], "there is no format 'onyx'"),
+        (["-m", "doubler", "--latency-budget=50"], "expected a time with its unit"),
+        ([], "name it with -m MODEL"),
+    ],
+)
+def test_a_bad_request_leaves_nothing_behind(neso, tmp_path, flags, message):
+    repository = tmp_path / "models"
+    write_doubler(repository)
+    write_python(repository, "broken", "", "no such field: 1")
+    write_python(repository, "chat", "", 'backend: "llamacpp"')
+
+    done = neso(*command(repository, tmp_path / "out", *flags))
+
+    assert done.returncode == 1
+    assert message in done.stderr
+    assert ".neso-tune" not in done.stderr
+    assert not (tmp_path / "out").exists()
