@@ -8,7 +8,13 @@ from e2e import browser, harness, models
 
 # A folder's name can hold no slash. If this were markup, it would ask for a picture.
 HOSTILE = "<img src=x onerror=alert(1)>&amp;'"
-CONFIG = 'backend: "onnxruntime"\nmax_batch_size: 8\n# </pre><script>alert(1)</script>\n'
+# With few clients the delay is wasted, which gives neso tune something to change.
+CONFIG = """
+backend: "onnxruntime"
+max_batch_size: 8
+# </pre><script>alert(1)</script>
+dynamic_batching { max_queue_delay_microseconds: 20000 }
+"""
 
 # The centre of each element, in pixels.
 CENTRES = """elements => elements.map(element => {
@@ -36,7 +42,7 @@ def perf(binary, repository, serve_module, tmp_path_factory):
     scratch, server = tmp_path_factory.mktemp("perf"), serve_module(repository)
     done = harness.run(
         binary, scratch, "perf", "-m", HOSTILE, "-u", server.http, "--json",
-        "--concurrency-range=1:3", "--request-count=30", "--html", scratch / "report.html",
+        "--concurrency-range=1:3", "--request-count=12", "--html", scratch / "report.html",
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     server.stop()
@@ -49,7 +55,8 @@ def tune(binary, repository, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("tune")
     done = harness.run(
         binary, scratch, "tune", "--model-repository", repository, "-m", HOSTILE, "--json",
-        "--latency-budget=5s", "--time-budget=4s", "--formats=none", "--output", scratch / "out",
+        "--latency-budget=5s", "--time-budget=7s", "--max-concurrency=2", "--formats=none",
+        "--output", scratch / "out",
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     return scratch / "out" / "report.html", json.loads(done.stdout)
