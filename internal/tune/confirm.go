@@ -16,6 +16,8 @@ const (
 	rounds = 3
 	// spareTurns are for measuring again under less load.
 	spareTurns = 3
+	// noisy is the ratio between two turns from which the user is warned.
+	noisy = 1.25
 )
 
 // A finalist is the original or the search's winner.
@@ -67,6 +69,9 @@ func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
 		slices.Reverse(finalists)
 	}
 	decide(t.record, original.typical(t.Goal), winner.typical(t.Goal))
+	if spread := max(original.spread(), winner.spread()); spread > noisy {
+		t.notef("Measurements of the same config were up to %.1f times apart, so the result is rough. If the machine was busy, tune again when it is idle.", spread)
+	}
 	if t.left() < -time.Second {
 		t.notef("The run took longer than its time budget, which was too short to load the models and measure them twice.")
 	}
@@ -109,6 +114,15 @@ func eased(goal result.Goal, row *result.Trial) map[string]int {
 
 func (f *finalist) failed() bool {
 	return len(f.turns) > 0 && f.turns[len(f.turns)-1].Measurement == nil
+}
+
+// spread is the ratio of its highest throughput to its lowest.
+func (f *finalist) spread() float64 {
+	if f == nil || f.failed() {
+		return 1
+	}
+	byThroughput := func(a, b result.Trial) int { return cmp.Compare(a.Measurement.Throughput, b.Measurement.Throughput) }
+	return slices.MaxFunc(f.turns, byThroughput).Measurement.Throughput / slices.MinFunc(f.turns, byThroughput).Measurement.Throughput
 }
 
 // typical is the finalist's median turn in throughput, with the latencies of its median turn

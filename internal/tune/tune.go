@@ -80,7 +80,7 @@ type tuner struct {
 func Run(ctx context.Context, opts Options) (*result.Run, error) {
 	t := &tuner{Options: opts, began: time.Now(), power: trial.NewPowerMeter(os.DirFS("/"), gpu.Energy)}
 	if (t.Goal.Objective == result.Power || t.Goal.PowerBudgetWatts > 0) && t.power.Source() == "" {
-		return nil, errors.New("power cannot be measured here: that takes an NVIDIA card, or leave to read /sys/class/powercap/intel-rapl:*/energy_uj; choose another objective or budget")
+		return nil, errors.New("power cannot be measured here: that takes an NVIDIA card, or permission to read /sys/class/powercap/intel-rapl:*/energy_uj; choose another objective or budget")
 	}
 	var err error
 	if t.copy, err = planCopy(t.Repository, t.Models); err != nil {
