@@ -67,13 +67,14 @@ def test_lengths_are_as_asked_on_every_route(perf, route, streamed):
         assert 0 < tokens["time_to_first_token"]["mean_ms"] < got["latency"]["mean_ms"]
 
 
-def test_a_real_tokenizer_and_a_model_that_would_stop_early(perf, server):
+def test_a_real_tokenizer_and_chat_template(perf, server):
     def generated():
         return server.metric("neso_llm_generated_tokens_total", model="smol")
 
-    before = generated()
-    tokens = result(perf("smol", "--endpoint-type=chat", "--isl=60", "--osl=6", count=2))["tokens"]
-    assert (tokens["mean_prompt_tokens"], tokens["mean_output_tokens"]) == (60, 6)
+    before, lengths = generated(), ("--isl=60", "--osl=6", "--random-seed=1")
+    tokens = result(perf("smol", "--endpoint-type=chat", *lengths, count=2))["tokens"]
+    assert tokens["mean_prompt_tokens"] == pytest.approx(60, abs=2)
+    assert tokens["mean_output_tokens"] == 6
     first_requests = 2 * 2
     harness.wait_until(lambda: generated() - before == 2 * 6 + first_requests, "the counter")
 

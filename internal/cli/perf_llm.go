@@ -38,22 +38,22 @@ func (l *llmSettings) flags() group {
 	return group{"Language models", []flag{
 		{
 			name: "endpoint-type", arg: "TYPE", own: true, completions: kinds, set: oneOf(&l.api.Kind, kinds...),
-			help: "chat, completions, embeddings, kserve or tensors (default by the model)",
+			help: "chat, completions, embeddings, kserve or tensors",
 		},
 		{name: "endpoint", arg: "PATH", set: text(&l.api.Path), help: "path of the OpenAI route, if it is not the usual one"},
 		{name: "api-key", arg: "KEY", own: true, set: text(&l.apiKey), help: "bearer token for the server; NESO_API_KEY keeps it out of ps"},
-		{name: "synthetic-input-tokens-mean", alias: "isl", arg: "N", own: true, initial: "128", set: integer(&o.Prompt.Mean, 1, most), help: "tokens in a prompt, as the server counts them; also --isl"},
+		{name: "synthetic-input-tokens-mean", alias: "isl", arg: "N", own: true, initial: "128", set: integer(&o.Prompt.Mean, 1, most), help: "tokens in a prompt; also --isl"},
 		{name: "synthetic-input-tokens-stddev", arg: "N", own: true, set: integer(&o.Prompt.StdDev, 0, most), help: "their standard deviation"},
 		{name: "output-tokens-mean", alias: "osl", arg: "N", own: true, initial: "32", set: integer(&o.Output.Mean, 1, most), help: "tokens in an answer; also --osl"},
 		{name: "output-tokens-stddev", arg: "N", own: true, set: integer(&o.Output.StdDev, 0, most), help: "their standard deviation"},
 		{name: "num-prefix-prompts", arg: "N", own: true, set: integer(&o.Prefixes, 0, mostPrefixes), help: "begin each prompt with one of so many shared prefixes"},
 		{name: "prefix-prompt-length", arg: "N", own: true, initial: "100", set: integer(&o.PrefixTokens, 1, most), help: "tokens that a prefix adds"},
 		{name: "input-file", arg: "FILE", own: true, set: text(&l.promptFile), help: `prompts, one a line: text, or {"text": ...} in a .jsonl file`},
-		{name: "extra-inputs", arg: "NAME:VALUE", own: true, repeatable: true, set: extraInputs(&o.Extra), help: "a further field of each request, or a JSON object of them"},
+		{name: "extra-inputs", arg: "NAME:VALUE", own: true, repeatable: true, set: extraInputs(&o.Extra), help: "a further field of each request"},
 		{
 			name: "goodput", arg: "METRIC:MS", own: true, repeatable: true, set: goodputLimits(&l.limits),
 			completions: []string{"time_to_first_token:", "inter_token_latency:", "request_latency:"},
-			help:        "limit on time_to_first_token, inter_token_latency or request_latency, for goodput",
+			help:        "a limit, such as time_to_first_token:300",
 		},
 		// These are only for genai-perf's command lines.
 		{name: "output-tokens-mean-deterministic", own: true, set: boolean(new(bool))},

@@ -14,7 +14,8 @@ const (
 )
 
 func (t *Target) calibrate(ctx context.Context, dialects []dialect) error {
-	short, err := t.chooseDialect(ctx, dialects)
+	opening := t.prompts.madeUp(shortProbe)
+	short, err := t.chooseDialect(ctx, dialects, opening)
 	if err != nil {
 		return err
 	}
@@ -28,7 +29,8 @@ func (t *Target) calibrate(ctx context.Context, dialects []dialect) error {
 	scale := scale{perWord: 1}
 	if short.prompt != unknown && (len(o.Prompts) == 0 || o.Prefixes > 0) {
 		words := min(max(o.Prompt.Mean/wordBytes, leastLongProbe), mostLongProbe)
-		long, err := t.probe(ctx, words)
+		// They begin alike, since a first word has no space before it and may be two tokens.
+		long, err := t.probe(ctx, opening+" "+t.prompts.madeUp(words-shortProbe))
 		if err != nil {
 			return err
 		}
@@ -45,11 +47,11 @@ func (t *Target) calibrate(ctx context.Context, dialects []dialect) error {
 }
 
 // chooseDialect returns the answer to a short prompt, or else the first dialect's error.
-func (t *Target) chooseDialect(ctx context.Context, dialects []dialect) (*answer, error) {
+func (t *Target) chooseDialect(ctx context.Context, dialects []dialect, prompt string) (*answer, error) {
 	var first error
 	for _, d := range dialects {
 		t.route = d.route
-		a, err := t.probe(ctx, shortProbe)
+		a, err := t.probe(ctx, prompt)
 		if err == nil {
 			if d.note != "" {
 				t.notes = append(t.notes, d.note)
@@ -66,10 +68,10 @@ func (t *Target) chooseDialect(ctx context.Context, dialects []dialect) (*answer
 	return nil, first
 }
 
-func (t *Target) probe(ctx context.Context, words int) (*answer, error) {
+func (t *Target) probe(ctx context.Context, prompt string) (*answer, error) {
 	bounded, cancel := context.WithTimeout(ctx, t.options.Timeout)
 	defer cancel()
-	r := request{[]string{t.prompts.madeUp(words)}, min(probeTokens, t.options.Output.Mean)}
+	r := request{[]string{prompt}, min(probeTokens, t.options.Output.Mean)}
 	if _, set := t.options.Extra[minTokens]; set {
 		r.maxTokens = t.options.Output.Mean
 	}
