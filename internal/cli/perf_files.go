@@ -33,13 +33,12 @@ func (files *reportFiles) open(flag, path string, inputs []string, render func(i
 	if f.File, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
 		return fmt.Errorf("%s: %w", flag, err)
 	}
-	others := *files
-	*files = append(others, f)
+	for _, other := range *files {
+		inputs = append([]string{other.Name()}, inputs...)
+	}
+	*files = append(*files, f)
 	if f.info, err = f.Stat(); err != nil {
 		return fmt.Errorf("%s: %w", flag, err)
-	}
-	for _, other := range others {
-		inputs = append([]string{other.Name()}, inputs...)
 	}
 	for _, input := range inputs {
 		if info, err := os.Stat(input); err == nil && info.Mode().IsRegular() && os.SameFile(info, f.info) {
