@@ -96,7 +96,7 @@ def tuning(binary, scratch, args, until, env=None):
     with (
         log.open("w") as stderr,
         subprocess.Popen(
-            [binary, *args, "--time-budget=60s"],
+            [binary, *args, "--time-budget=90s"],
             stderr=stderr,
             env=harness.environment(scratch, env),
         ) as process,
@@ -171,6 +171,33 @@ def test_the_winner_serves_when_copied_over_the_repository(binary, serve, tmp_pa
         x = httpclient.InferInput("X", [1, 4], "FP32")
         x.set_data_from_numpy(np.array([[1, 2, 3, 4]], np.float32))
         assert client.infer("doubler", [x]).as_numpy("Y").tolist() == [[2, 4, 6, 8]]
+
+
+def test_a_winning_format_serves_when_copied_over_the_repository(binary, neso, serve, tmp_path):
+    repository, out = tmp_path / "models", tmp_path / "out"
+    # Unoptimised, this multiplies two constants for every request. OpenVINO does so once.
+    nodes = [
+        helper.make_node("MatMul", ["eye", "eye"], ["square"]),
+        helper.make_node("ReduceMax", ["square"], ["one"], keepdims=0),
+        helper.make_node("Add", ["X", "one"], ["Y"]),
+    ]
+    ports = [models.value("X", "FP32", (4,))], [models.value("Y", "FP32", (4,))]
+    wasteful = models.build(nodes, *ports, {"eye": np.eye(640, dtype=np.float32)})
+    models.write(repository, "m", wasteful, "optimization { graph { level: 2 } }")
+    args = command(repository, out, "-m", "m", "--formats=openvino", "--convert-timeout=5m")
+    args.append("--max-concurrency=2")
+
+    with tuning(binary, tmp_path, args, lambda log: ": openvino, " in log) as process:
+        interrupt(process)
+    done = neso(*args, "--time-budget=1s")
+
+    assert "m runs as openvino" in done.stdout, done.stderr
+    shutil.copytree(out / "models", repository, dirs_exist_ok=True)
+    with httpclient.InferenceServerClient(serve(repository).http) as client:
+        assert client.get_model_config("m")["backend"] == "openvino"
+        x = httpclient.InferInput("X", [4], "FP32")
+        x.set_data_from_numpy(np.array([1, 2, 3, 4], np.float32))
+        assert client.infer("m", [x]).as_numpy("Y").tolist() == [2, 3, 4, 5]
 
 
 def test_rows_that_interact_are_not_batched_and_an_impossible_budget_fails(neso, tmp_path):

@@ -46,8 +46,7 @@ func (t *tuner) learnAnswers(ctx context.Context, target *target) error {
 	}
 	target.exchanges = exchanges(target.inputs, target.Config.GetSequenceBatching() != nil)
 	began := time.Now()
-	first, err := ask(target.exchanges[:1], 1)
-	if err != nil {
+	if _, err := ask(target.exchanges[:1], 1); err != nil {
 		return err
 	}
 	t.pace.request = max(t.pace.request, time.Since(began)/time.Duration(len(target.exchanges[0])))
@@ -61,9 +60,11 @@ func (t *tuner) learnAnswers(ctx context.Context, target *target) error {
 		}
 	}
 	again := time.Now()
-	if first, err = ask(target.exchanges[:1], 1); err != nil {
+	first, err := ask(target.exchanges[:1], 1)
+	if err != nil {
 		return err
 	}
+	// A slow model gets fewer, so that checking a candidate costs about as much as a trial.
 	affordable := int(t.trialLength() / (time.Since(again) + 1))
 	target.exchanges = target.exchanges[:min(len(target.exchanges), max(affordable, 4))]
 
@@ -80,13 +81,14 @@ func (t *tuner) learnAnswers(ctx context.Context, target *target) error {
 			return err
 		}
 	}
-	if len(first) > len(target.answers) || agree.Compare(first, target.answers[:len(first)]).Check(t.Variants.Exact) != nil {
+	switch {
+	case len(first) > len(target.answers) || agree.Compare(first, target.answers[:len(first)]).Check(t.Variants.Exact) != nil:
 		target.erratic = true
 		t.notef("%s answers the same request differently each time, so its answers could not be checked, and its batching and format were left alone.", target.Name)
-	} else if err != nil || agree.Compare(target.answers, mixed).Check(t.Variants.Exact) != nil {
+	case err != nil || agree.Compare(target.answers, mixed).Check(t.Variants.Exact) != nil:
 		target.alone = true
 		t.notef("As it is configured, %s does not give the same answers to requests that come together as to each alone. Its batching was left alone; check that it is right.", target.Name)
-	} else if len(target.exchanges) == 1 {
+	case len(target.exchanges) == 1:
 		target.alone = true
 		t.notef("The batching of %s was left alone: checking mixed batches takes at least two different requests in --input-data.", target.Name)
 	}

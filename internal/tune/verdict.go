@@ -116,9 +116,9 @@ func causesOf(was, is result.Settings, batchWas, batchIs float64) (causes []stri
 	default:
 		causes = append(causes, "runs each request as it comes")
 	}
-	switch {
-	case is.QueueDelayUS == was.QueueDelayUS:
-	case is.QueueDelayUS == 0:
+	switch is.QueueDelayUS {
+	case was.QueueDelayUS:
+	case 0:
 		causes = append(causes, "does not wait for a batch to fill")
 	default:
 		causes = append(causes, fmt.Sprintf("waits up to %s ms for a batch to fill", number(float64(is.QueueDelayUS)/1000)))
@@ -126,9 +126,9 @@ func causesOf(was, is result.Settings, batchWas, batchIs float64) (causes []stri
 	if is.Instances != was.Instances {
 		causes = append(causes, fmt.Sprintf("has %s in place of %d", result.Counted(is.Instances, "instance"), was.Instances))
 	}
-	switch {
-	case is.Threads == was.Threads:
-	case is.Threads == 0:
+	switch is.Threads {
+	case was.Threads:
+	case 0:
 		causes = append(causes, "leaves its threads to the server")
 	default:
 		causes = append(causes, "gives each execution "+result.Counted(is.Threads, "thread"))
