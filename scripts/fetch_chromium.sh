@@ -37,7 +37,7 @@ cat >"$directory/fonts.conf" <<'END'
   <dir prefix="relative">usr/share/fonts</dir>
   <include ignore_missing="yes">/etc/fonts/conf.d</include>
   <include ignore_missing="yes" prefix="relative">usr/share/fontconfig/conf.avail/60-latin.conf</include>
-  <cachedir prefix="relative">font-cache</cachedir>
+  <cachedir prefix="xdg">font-cache</cachedir>
 </fontconfig>
 END
 cat >"$apt/chromium" <<'END'
@@ -45,7 +45,7 @@ cat >"$apt/chromium" <<'END'
 root=$(dirname "$(realpath "$0")")
 lib=lib/$(uname -m)-linux-gnu
 export LD_LIBRARY_PATH="$root/$lib:$root/usr/$lib:$root/usr/$lib/pulseaudio"
-export FONTCONFIG_FILE="$root/fonts.conf"
+export FONTCONFIG_FILE="$root/fonts.conf" XDG_CACHE_HOME="$root"
 exec "$root/usr/lib/chromium/chromium-headless-shell" "$@"
 END
 # Make takes the launcher as the sign that all is there, so it comes last.
