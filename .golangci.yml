@@ -70,10 +70,23 @@ linters:
     # files of one layer and denies them the layers above. Tests may import anything.
     depguard:
       rules:
-        server:
-          files: ["**/internal/server/**", "**/internal/demo/**", "**/internal/hub/**", "!$test"]
+        tune:
+          files: ["**/internal/tune/**", "!$test"]
           deny: [
             &cli { pkg: neso/internal/cli, desc: it is in a higher layer },
+          ]
+        perf:
+          files: ["**/internal/perf/**", "**/internal/report/**", "!$test"]
+          deny: [
+            *cli,
+            &tune { pkg: neso/internal/tune, desc: it is in a higher layer },
+          ]
+        below-the-tools:
+          files: ["**/internal/**", "!**/internal/{cli,tune,perf,report}/**", "!$test"]
+          deny: [
+            *cli, *tune,
+            { pkg: neso/internal/perf, desc: it is in a higher layer },
+            { pkg: neso/internal/report, desc: it is in a higher layer },
           ]
         api:
           files: ["**/internal/api/**", "!$test"]
@@ -139,7 +152,7 @@ linters:
             &snapshot { pkg: neso/internal/snapshot, desc: it is in a higher layer },
           ]
         observe:
-          files: ["**/internal/observe/**", "**/internal/cpu/**", "**/internal/memory/**", "!$test"]
+          files: ["**/internal/observe/**", "**/internal/cpu/**", "**/internal/memory/**", "**/internal/wake/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot,
