@@ -5,9 +5,9 @@ import (
 	"neso/internal/tensor"
 )
 
-// decodeContents turns typed contents into tensor data. Where the field's type
+// DecodeContents turns typed contents into tensor data. Where the field's type
 // is the tensor's, the two share their bytes.
-func decodeContents(dataType tensor.DataType, shape tensor.Shape, c *pb.InferTensorContents) ([]byte, error) {
+func DecodeContents(dataType tensor.DataType, shape tensor.Shape, c *pb.InferTensorContents) ([]byte, error) {
 	want, ok := shape.Elements()
 	if !ok {
 		return nil, invalid("shape %v has a negative dimension or too many elements", shape)

@@ -114,7 +114,7 @@ func decodeInput(t *tensor.Tensor, input *pb.ModelInferRequest_InferInputTensor,
 	case input.Parameters[sharedMemoryKey] != nil:
 		return errSharedMemory
 	case !raw:
-		t.Data, err = decodeContents(t.Type, t.Shape, input.Contents)
+		t.Data, err = DecodeContents(t.Type, t.Shape, input.Contents)
 	case countValues(input.Contents) > 0:
 		return invalid("contents field must not be specified when using raw_input_contents; send all inputs one way or the other")
 	}

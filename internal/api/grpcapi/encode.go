@@ -14,7 +14,7 @@ import (
 func encodeResponse(out *pb.ModelInferResponse, in *pb.ModelInferRequest, version int64, response *infer.Response) error {
 	out.ModelName, out.ModelVersion, out.Id = in.ModelName, strconv.FormatInt(version, 10), in.Id
 	for _, parameter := range response.Parameters {
-		value := encodeParameter(parameter.Value)
+		value := EncodeParameter(parameter.Value)
 		if value == nil {
 			return inModel(in.ModelName, fmt.Errorf("response parameter %s is a %T, which gRPC cannot carry", infer.Quote(parameter.Key), parameter.Value))
 		}
@@ -44,8 +44,8 @@ func setParameter(out *pb.ModelInferResponse, key string, value *pb.InferParamet
 	out.Parameters[key] = value
 }
 
-// encodeParameter returns nil for a type that no parameter may have.
-func encodeParameter(value any) *pb.InferParameter {
+// EncodeParameter returns nil for a type that no parameter may have.
+func EncodeParameter(value any) *pb.InferParameter {
 	switch value := value.(type) {
 	case bool:
 		return &pb.InferParameter{ParameterChoice: &pb.InferParameter_BoolParam{BoolParam: value}}

@@ -23,7 +23,7 @@ type (
 func manyParameters(count int) map[string]*pb.InferParameter {
 	parameters := map[string]*pb.InferParameter{}
 	for i := range count {
-		parameters[fmt.Sprint("p", i)] = encodeParameter(true)
+		parameters[fmt.Sprint("p", i)] = EncodeParameter(true)
 	}
 	return parameters
 }

@@ -144,7 +144,7 @@ func (st *stream) send(r *reply) error {
 		}
 		out.ErrorMessage = errorText(err)
 	}
-	setParameter(out.InferResponse, finalResponseKey, encodeParameter(r.Final))
+	setParameter(out.InferResponse, finalResponseKey, EncodeParameter(r.Final))
 	return st.rpc.SendMsg(out)
 }
 

@@ -3,9 +3,12 @@
 package inputs
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
+	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/tensor"
 )
@@ -51,8 +54,49 @@ func (s *Set) Requests() []Request { return slices.Concat(s.Streams...) }
 
 // Build makes requests for a model. config is nil if the server gives none.
 func Build(metadata *pb.ModelMetadataResponse, config *pb.ModelConfig, options Options) (*Set, error) {
-	return nil, errors.ErrUnsupported
+	set, err := build(metadata, config, options)
+	if err != nil {
+		return nil, fmt.Errorf("model %s: %w", infer.Quote(metadata.GetName()), err)
+	}
+	return set, nil
 }
 
-// ParseShapes reads the values of --shape, such as "IMAGE:3,224,224".
-func ParseShapes(flags []string) (map[string]tensor.Shape, error) { return nil, errors.ErrUnsupported }
+func build(metadata *pb.ModelMetadataResponse, config *pb.ModelConfig, options Options) (*Set, error) {
+	if options.BatchSize < 0 || options.StringLength < 0 || options.Count < 0 {
+		return nil, errors.New("the batch size, the length of strings and the number of requests cannot be negative")
+	}
+	m, err := describe(metadata, config, options.Shapes, cmp.Or(options.BatchSize, 1))
+	if err != nil {
+		return nil, err
+	}
+	zero := slices.Contains(options.Data, "zero")
+	set := &Set{Generated: len(options.Data) == 0 || zero || slices.Contains(options.Data, "random")}
+	var streams [][]sample
+	switch {
+	case !set.Generated:
+		if options.StringLength != 0 && options.StringLength != defaultStringLength || options.StringData != "" {
+			m.note("--string-length and --string-data have no effect on inputs that are read from files")
+		}
+		streams, err = m.read(options.Data)
+	case len(options.Data) > 1:
+		err = errors.New("--input-data zero or random cannot be combined with another --input-data; for a file of that name, write ./zero or ./random")
+	default:
+		streams = make([][]sample, 1)
+		streams[0], err = m.generate(options, zero)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, samples := range streams {
+		requests, err := m.batch(samples)
+		if err != nil {
+			return nil, err
+		}
+		set.Streams = append(set.Streams, requests)
+	}
+	if config.GetResponseCache().GetEnable() {
+		m.note("the model has a response cache and the inputs repeat, so this measures the cache; turn response_cache off to measure the model")
+	}
+	set.Notes = m.notes
+	return set, nil
+}

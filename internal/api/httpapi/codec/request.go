@@ -92,7 +92,7 @@ func (d *Decoder) request(r *infer.Request) {
 		case "inputs":
 			d.once(&seen.inputs, "inputs")
 			for more := d.array("an array for 'inputs'"); more && d.listable(len(d.inputs), "inputs"); more = d.more(']') {
-				d.input()
+				d.tensor("input")
 			}
 		case "outputs":
 			d.once(&seen.outputs, "outputs")

@@ -23,6 +23,7 @@ type scanner struct {
 	text    []byte
 	pos     int
 	err     error
+	errPos  int    // where pos was when err was set
 	scratch []byte // the last string read, if it had escapes
 }
 
@@ -32,7 +33,7 @@ func (s *scanner) fail(format string, args ...any) {
 
 func (s *scanner) failWith(err error) {
 	if s.err == nil {
-		s.err = err
+		s.err, s.errPos = err, s.pos
 	}
 	s.pos = len(s.text)
 }

@@ -5,8 +5,8 @@ import (
 	"neso/internal/tensor"
 )
 
-// input reads one entry of 'inputs'.
-func (d *Decoder) input() {
+// tensor reads one entry of a request's 'inputs' or of a response's 'outputs'.
+func (d *Decoder) tensor(role string) {
 	start := d.pos
 	d.inputs = append(d.inputs, tensor.Tensor{})
 	t := &d.inputs[len(d.inputs)-1]
@@ -70,7 +70,7 @@ func (d *Decoder) input() {
 	if d.err != nil && !seen.name {
 		t.Name = findName(d.text[start:])
 	}
-	d.withinTensor("input", t.Name, len(d.inputs)-1)
+	d.withinTensor(role, t.Name, len(d.inputs)-1)
 }
 
 // findName looks for the name of a tensor that failed before its name was read.
