@@ -3,6 +3,7 @@ package inputs
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -52,7 +53,7 @@ func TestGeneratesEveryDatatypeFromASeed(t *testing.T) {
 			return set.Requests()
 		}
 		requests := generate(1)
-		if len(requests) != 2 || !cmp.Equal(requests, generate(1)) || cmp.Equal(requests, generate(2)) {
+		if len(requests) != 2 || !reflect.DeepEqual(requests, generate(1)) || reflect.DeepEqual(requests, generate(2)) {
 			t.Fatal("want two requests that depend on the seed alone")
 		}
 		for _, input := range requests[1].Inputs {
