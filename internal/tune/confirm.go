@@ -40,6 +40,10 @@ func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
 	var winner *finalist
 	if !verdict.Winner.SameSettings(original.Candidate) {
 		winner = &finalist{name: "winner", Candidate: verdict.Winner.Candidate, number: verdict.Winner.Trials[0] + 1}
+	} else if row := challenger(t.Goal, t.record.Trials, t.evidence()); row != nil {
+		winner = &finalist{name: "winner", Candidate: candidateOf(row), number: row.Number}
+	}
+	if winner != nil {
 		finalists = append(finalists, winner)
 	}
 
@@ -74,6 +78,22 @@ func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
 	}
 	if t.left() < -time.Second {
 		t.notef("The run took longer than its time budget, which was too short to load the models and measure them twice.")
+	}
+	return nil
+}
+
+// challenger returns the best single trial within the budget, if that clearly beat all of the
+// original's. On a noisy machine the search trusts none, but measuring it again can settle that.
+func challenger(goal result.Goal, rows []result.Trial, evidence []search.Trial) *result.Trial {
+	best := map[bool]*result.Trial{} // by whether it is the original
+	for i, row := range rows {
+		rival := best[row.Original]
+		if !evidence[i].Failed && goal.Meets(row.Measurement) && (rival == nil || gain(goal, rival.Measurement, row.Measurement) > 1) {
+			best[row.Original] = &rows[i]
+		}
+	}
+	if original, other := best[true], best[false]; original == nil || other == nil || gain(goal, original.Measurement, other.Measurement) >= noisy {
+		return other
 	}
 	return nil
 }

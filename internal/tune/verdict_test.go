@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"neso/internal/tune/result"
+	"neso/internal/tune/search"
 )
 
 // measured is a trial of one model whose batches are as large as it may form.
@@ -57,6 +58,19 @@ func TestOneLuckyTurnDoesNotDecide(t *testing.T) {
 	f.turns = f.turns[:2]
 	if m := f.typical(within50ms).Measurement; m.Throughput != 100 || m.Latency.P99 != 60 {
 		t.Errorf("of two turns got %+v, want the worse", m)
+	}
+}
+
+func TestAClearLeadThatTheSearchDoubtsIsMeasuredAgain(t *testing.T) {
+	rows := []result.Trial{*measured(0, 100, 10), *measured(2, 110, 20), *measured(32, 900, 70), *measured(4, 300, 30), *measured(8, 500, 40), *measured(16, 700, 40)}
+	rows[0].Original = true
+	evidence := make([]search.Trial, len(rows))
+	evidence[5].Failed = true
+	if got := challenger(within50ms, rows, evidence); got != &rows[4] {
+		t.Errorf("got %v, want the fastest that is within the budget and not ruled out", got)
+	}
+	if got := challenger(within50ms, rows[:3], evidence); got != nil {
+		t.Errorf("got %v, whose lead is within the noise", got)
 	}
 }
 
