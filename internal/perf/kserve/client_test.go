@@ -43,7 +43,7 @@ func callerOf(t *testing.T, client *Client, options TargetOptions) perf.Caller {
 func serveHTTP(t *testing.T, config string, infer http.HandlerFunc) string {
 	mux := http.NewServeMux()
 	reply := func(path, text string) {
-		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, text) })
+		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) })
 	}
 	reply("/v2", `{"name": "plain"}`)
 	reply("/v2/models/m", `{"inputs": [{"name": "X", "datatype": "INT32", "shape": [-1, 2]}]}`)
@@ -62,7 +62,7 @@ func TestAServerWithoutExtensionsGetsJSON(t *testing.T) {
 			http.Error(w, `{"error": "bad\u001b[2J"}`, http.StatusBadRequest)
 			return
 		}
-		io.WriteString(w, `{"id": null, "outputs": [{"name": "Y", "datatype": "INT8", "shape": [1], "data": [7]}]}`)
+		fmt.Fprint(w, `{"id": null, "outputs": [{"name": "Y", "datatype": "INT8", "shape": [1], "data": [7]}]}`)
 	})})
 	caller := callerOf(t, client, TargetOptions{})
 	defer caller.Close()

@@ -2,7 +2,6 @@ package kserve
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -113,7 +112,7 @@ func (c *httpConn) awaitAnswer() error {
 		return err
 	case len(start) == 0:
 		return fmt.Errorf("%s %w", address, errHungUp)
-	case bytes.HasPrefix([]byte("HTTP/"), start):
+	case string(start) == "HTTP/"[:len(start)]:
 		return nil
 	case start[0] == tlsAlert:
 		return fmt.Errorf("%s speaks TLS; connect with it, as in -u https://%[1]s", address)
