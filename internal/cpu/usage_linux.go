@@ -9,6 +9,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Others returns how many cores this process may run on, and the time that other processes have
+// had on them. Both are zero if the system does not tell.
+func Others() (cores int, busy time.Duration) {
+	u := readUsage()
+	return u.cores, u.others
+}
+
 func readUsage() usage {
 	var allowed unix.CPUSet
 	var own unix.Timespec

@@ -50,8 +50,10 @@ func Measure(ctx context.Context, target Target, load Load, options Options) (Re
 	statistics.read(ctx, 0)
 
 	r := newRun(load, options)
+	crowded := watchCores()
 	callers := startCallers(ctx, r, target, connections)
 	ending := r.watch(ctx, &statistics)
+	r.crowded = crowded()
 	if ending == finished && r.unanswered == 0 {
 		callers.stop(stopGrace)
 	} else {

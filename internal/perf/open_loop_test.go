@@ -2,9 +2,12 @@ package perf
 
 import (
 	"context"
+	"math"
 	"runtime"
 	"testing"
 	"time"
+
+	"neso/internal/cpu"
 )
 
 func TestConstantArrivalsAreOnTime(t *testing.T) {
@@ -32,6 +35,39 @@ func TestPoissonArrivalsQueueAsTheoryHasIt(t *testing.T) {
 		near(t, "throughput", r.Throughput, 50, 2)
 		near(t, "mean", r.Latency.Mean, 15, 3)
 	})
+}
+
+func TestAShortPoissonRunHasItsRate(t *testing.T) {
+	for seed := range uint64(10) {
+		for _, options := range []Options{{RequestCount: 100}, {Duration: 5 * time.Second}, {Interval: 2 * time.Second}} {
+			simulate(t, func(t *testing.T) {
+				options.Seed = seed
+				r := measure(t, fixed(milli), Load{Rate: 20, Arrivals: Poisson}, options)
+				near(t, "throughput", r.Throughput, 20, 6)
+			})
+		}
+	}
+}
+
+// An exponential gap exceeds k times its mean with probability e^-k.
+func TestPoissonGapsAreExponential(t *testing.T) {
+	const count = 100_000
+	load := Load{Rate: 1, Arrivals: Poisson}
+	s := newSchedule(load, Options{RequestCount: 500}.withDefaults(load))
+	var longer [4]int
+	var last time.Duration
+	for range count {
+		next := s.advance()
+		for k := range longer {
+			if next-last >= time.Duration(k)*time.Second {
+				longer[k]++
+			}
+		}
+		last = next
+	}
+	for k, n := range longer {
+		near(t, "longer gaps", n, count*math.Exp(-float64(k)), float64(k))
+	}
 }
 
 func TestTheScatterOfArrivalsIsNotInstability(t *testing.T) {
@@ -117,4 +153,22 @@ func TestTheGeneratorAdmitsToBeingTheBottleneck(t *testing.T) {
 		r = measure(t, fixed(10*milli), Load{Concurrency: 1}, Options{}, ClientBound)
 		near(t, "cores", r.Client.CPUCores, float64(cores), 0)
 	})
+}
+
+func TestTheGeneratorAdmitsToSharingBusyCores(t *testing.T) {
+	cores := min(cpu.Limit(), runtime.GOMAXPROCS(0))
+	for _, c := range []struct {
+		own, others float64
+		want        []WarningKind
+	}{{0.4, 0.55, []WarningKind{ClientBound}}, {0.4, 0.2, nil}, {0.02, 0.98, nil}} {
+		simulate(t, func(t *testing.T) {
+			began := time.Now()
+			used := func(share float64) time.Duration {
+				return time.Duration(share * float64(cores) * float64(time.Since(began)))
+			}
+			processCPU = func() time.Duration { return used(c.own) }
+			othersCPU = func() (int, time.Duration) { return cores, used(c.others) }
+			measure(t, fixed(10*milli), Load{Concurrency: 1}, Options{}, c.want...)
+		})
+	}
 }

@@ -113,6 +113,10 @@ type Options struct {
 	Seed uint64
 	// Progress is called a few times a second, on the goroutine that called Measure.
 	Progress func(Progress)
+
+	// decided, if set, says whether so many requests that were not good settle the matter, so that
+	// a window need not wait for WindowRequests.
+	decided func(misses int64) bool
 }
 
 // Progress is the state of a measurement under way.

@@ -1,7 +1,6 @@
 package perf
 
 import (
-	"math/rand/v2"
 	"sync"
 	"time"
 )
@@ -45,9 +44,8 @@ type run struct {
 	lastFull   time.Duration // when every slot that may exist was last busy
 
 	// An open loop's next request. Those overdue behind it take no memory.
-	next   time.Duration
-	exact  float64 // next in seconds, so that rounding does not add up
-	random *rand.Rand
+	next     time.Duration
+	schedule schedule
 
 	warmup, current *window
 	windows         []*window
@@ -58,16 +56,15 @@ type run struct {
 	tail       sample
 	unanswered int64
 	last       mark // when the run stopped
+	// crowded says that this process and others together kept its cores busy.
+	crowded bool
 
 	// With a RequestCount: when half of the requests had fallen due, and when all had.
 	halfDue, allDue mark
 }
 
 func newRun(load Load, options Options) *run {
-	return &run{
-		load: load, options: options, changed: make(chan struct{}, 1),
-		random: rand.New(rand.NewPCG(options.Seed, 0)),
-	}
+	return &run{load: load, options: options, changed: make(chan struct{}, 1), schedule: newSchedule(load, options)}
 }
 
 func (r *run) begin() {
@@ -117,12 +114,7 @@ func (r *run) fill(s *slot, now time.Duration) {
 	if r.phase == cooling && s.due < r.end.at {
 		r.owed++
 	}
-	if r.load.Arrivals == Poisson {
-		r.exact += r.random.ExpFloat64() / r.load.Rate
-	} else {
-		r.exact = float64(r.sent) / r.load.Rate
-	}
-	r.next = time.Duration(r.exact*float64(time.Second) + 0.5)
+	r.next = r.schedule.advance()
 }
 
 func (r *run) full() bool { return len(r.idle) == 0 && len(r.slots) >= r.options.MaxInFlight }
@@ -201,6 +193,8 @@ func (r *run) complete(now time.Duration) bool {
 	length, least := r.options.Interval, r.options.WindowRequests
 	if r.phase == warming {
 		length, least = r.options.Warmup, r.options.WarmupRequests
+	} else if r.options.decided != nil && r.options.decided(answers-w.good) {
+		least = 0
 	}
 	// A closed loop's windows hold whole rounds of its callers. A batch's answers come all at
 	// once, and an edge that split them at will would move throughput by a batch.

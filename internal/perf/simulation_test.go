@@ -114,7 +114,9 @@ func queue(instances int, service time.Duration) *simulation {
 // simulate runs test on fake time, in which the generator uses no CPU.
 func simulate(t *testing.T, test func(t *testing.T)) {
 	defer func(original func() time.Duration) { processCPU = original }(processCPU)
+	defer func(original func() (int, time.Duration)) { othersCPU = original }(othersCPU)
 	processCPU = func() time.Duration { return 0 }
+	othersCPU = func() (int, time.Duration) { return 0, 0 }
 	synctest.Test(t, test)
 }
 

@@ -1,11 +1,6 @@
 package perf
 
-import (
-	"fmt"
-	"runtime"
-
-	"neso/internal/cpu"
-)
+import "fmt"
 
 // result sums up a run that has stopped. If no request succeeded, failure says why.
 func (r *run) result(how ending, statistics *statisticsLog) (result Result, failure error) {
@@ -36,7 +31,7 @@ func (r *run) result(how ending, statistics *statisticsLog) (result Result, fail
 	}
 	r.warnOfEnding(&result, how, &all)
 	r.warnOfLeftOut(&result, first)
-	result.warnOfClient()
+	result.warnOfClient(r.crowded)
 	if r.options.Limits.PerToken > 0 && all.requests > 0 && all.output == 0 {
 		result.warn(UnusedLimit, "The limit on time per token was not applied, because the answers have no tokens.")
 	}
@@ -150,18 +145,5 @@ func (r *run) warnOfLeftOut(result *Result, first int) {
 	if early.failures.count > 0 && result.Errors == 0 {
 		result.warn(LeftOut, "%d requests failed while warming up, which these figures leave out: %q.",
 			early.failures.count, early.failures.commonestFirst()[0].Message)
-	}
-}
-
-func (r *Result) warnOfClient() {
-	cores := min(cpu.Limit(), runtime.GOMAXPROCS(0))
-	late := r.Client.Lateness
-	switch {
-	case r.Client.CPUCores > 0.85*float64(cores):
-		r.warn(ClientBound, "The load generator used %.1f of its %d cores, so it may be the bottleneck. Give it more, or a machine of its own.",
-			r.Client.CPUCores, cores)
-	case late != nil && r.Requests > 0 && (late.Mean > max(0.25, r.Latency.Mean/10) || late.P99 > max(1, r.Latency.P99/4)):
-		r.warn(ClientBound, "The load generator sent requests late, by %.3g ms on average and %.3g ms at p99, and latency includes that. "+
-			"Give it cores of its own.", late.Mean, late.P99)
 	}
 }

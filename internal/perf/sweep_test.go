@@ -79,6 +79,51 @@ func TestOfflineSaturatesTheServer(t *testing.T) {
 	}
 }
 
+func TestOfflineKeepsWorkWaitingAndTellsOfItsBound(t *testing.T) {
+	for instances, want := range map[int]string{
+		1:  "20.0 samples/s at concurrency 2.",
+		64: "160.0 samples/s at concurrency 8. Throughput was still rising at the most requests allowed in flight.",
+	} {
+		simulate(t, func(t *testing.T) {
+			scenario, err := Offline(t.Context(), queue(instances, 50*milli), 0, Options{MaxInFlight: 8}, nil)
+			if err != nil || scenario.Summary != want {
+				t.Errorf("%v: %s", err, scenario.Summary)
+			}
+		})
+	}
+}
+
+func TestServerRestsOnEnoughRequestsOrSaysSo(t *testing.T) {
+	for service, thin := range map[time.Duration]bool{20 * milli: false, time.Second: true} {
+		simulate(t, func(t *testing.T) {
+			scenario, err := Server(t.Context(), queue(1, service), Options{Limits: Limits{Latency: 4 * service}}, nil)
+			if err != nil {
+				t.Fatal(err)
+			}
+			best := scenario.Best
+			near(t, "throughput", best.Throughput, best.Rate, 3)
+			if thin != (best.Requests < 500) || thin != strings.Contains(scenario.Summary, "a p99 needs about 500") {
+				t.Errorf("%d requests: %s", best.Requests, scenario.Summary)
+			}
+			if !slices.ContainsFunc(scenario.Results, func(r Result) bool { return r.Requests < best.Requests }) {
+				t.Error("no rate was cut short once it had failed")
+			}
+		})
+	}
+}
+
+func TestServerDoesNotTakeADeadServerForABusyOne(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		s := queue(1, 10*milli)
+		scenario, err := Server(t.Context(), s, Options{Limits: Limits{Latency: time.Second}}, func(Result) {
+			s.answer = func(ctx context.Context, _ int, _ time.Duration) Outcome { return work(ctx, time.Hour) }
+		})
+		if !errors.Is(err, ErrNoSuccess) || len(scenario.Results) != 2 || !strings.HasPrefix(scenario.Summary, "The search did not finish. 50 requests/s") {
+			t.Errorf("%v after %d rates: %s", err, len(scenario.Results), scenario.Summary)
+		}
+	})
+}
+
 // By Erlang, a request to an M/D/1 queue waits at most one service time with probability
 // (1-ρ)e^ρ, which is 0.9 at ρ = 0.3917.
 func TestServerFindsTheRateThatTheoryGives(t *testing.T) {

@@ -2,7 +2,6 @@ package perf
 
 import (
 	"math"
-	"syscall"
 	"time"
 )
 
@@ -12,15 +11,6 @@ type mark struct {
 	cpu time.Duration
 	// due counts the requests that have fallen due, and waiting those of them not yet answered.
 	due, waiting int64
-}
-
-// processCPU is replaced in tests, where time is fake and CPU time is not.
-var processCPU = func() time.Duration {
-	var usage syscall.Rusage
-	if syscall.Getrusage(syscall.RUSAGE_SELF, &usage) != nil {
-		return 0
-	}
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // fellBehind says whether the requests that wait grew between two marks by more than chance
