@@ -14,8 +14,10 @@ import (
 const (
 	// rounds is how often each finalist is measured, if there is time.
 	rounds = 3
-	// spareTurns are for measuring again under less load.
+	// spareTurns are for starting again after a retreat.
 	spareTurns = 3
+	// safeShare is the part of the latency budget that a runner-up may use.
+	safeShare = 0.8
 	// noisy is the ratio between two turns from which the user is warned.
 	noisy = 1.25
 )
@@ -63,7 +65,12 @@ func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
 				}
 				t.sayf("%s again: %s", f.name, Describe(t.Goal, &row))
 				f.turns = append(f.turns, row)
-				if spare == 0 || t.left() < t.turnCost(0)+t.pace.start+roundCost+2*t.pace.copy || !t.easeLoad(f) {
+				turnsLeft := int((t.left() - t.pace.start - roundCost - 2*t.pace.copy) / t.turnCost(0))
+				mayRepeat := spare > 0 && turnsLeft > 0
+				if mayRepeat && f.missesBudget(t.Goal, turnsLeft < 2*len(finalists)) {
+					t.retreat(f, original)
+				}
+				if !mayRepeat || len(f.turns) > round {
 					roundCost += seconds(row.Seconds)
 					break
 				}
@@ -98,22 +105,45 @@ func challenger(goal result.Goal, rows []result.Trial, evidence []search.Trial) 
 	return nil
 }
 
-// easeLoad lowers the load on a finalist that misses the latency budget, which a search that
-// presses against the budget makes likely. Its turns so far become ordinary trials.
-func (t *tuner) easeLoad(f *finalist) bool {
-	if f.failed() || t.Goal.LatencyBudgetMS == 0 {
+// missesBudget reports whether f is over the latency budget. One stall can spoil a turn,
+// so that takes two of them, unless time is short.
+func (f *finalist) missesBudget(goal result.Goal, hurried bool) bool {
+	if f.failed() || goal.LatencyBudgetMS == 0 {
 		return false
 	}
-	load := eased(t.Goal, f.typical(t.Goal))
-	if maps.Equal(load, f.Concurrency) {
-		return false
+	misses := 0
+	for _, row := range f.turns {
+		if !maps.Equal(eased(goal, &row), row.Load) {
+			misses++
+		}
 	}
+	return misses >= 2 || hurried && 2*misses >= len(f.turns)
+}
+
+// retreat moves a finalist away from the latency budget, which the search presses against: to
+// less load, or to a runner-up that promises more. Its turns so far become ordinary trials.
+func (t *tuner) retreat(f, original *finalist) {
+	missed := f.typical(t.Goal)
 	for _, row := range f.turns {
 		row.Number, row.Reason = len(t.record.Trials)+1, "measured again, and over the latency budget"
 		t.record.Trials = append(t.record.Trials, row)
 	}
-	f.Concurrency, f.turns = load, nil
-	return true
+	f.turns, f.Concurrency = nil, eased(t.Goal, missed)
+	if f == original || t.problem().Objective != search.Throughput {
+		return
+	}
+	// A config that waits to fill its batches loses throughput in step with its clients.
+	atWorst := missed.Measurement.Throughput
+	for model, load := range f.Concurrency {
+		atWorst = min(atWorst, missed.Measurement.Throughput*float64(load)/float64(missed.Load[model]))
+	}
+	problem := t.problem()
+	problem.Limits.P99 = time.Duration(float64(problem.Limits.P99) * safeShare)
+	verdict, _ := problem.Judge(t.evidence())
+	next := verdict.Winner
+	if len(next.Trials) > 0 && len(next.Unmet) == 0 && !next.SameSettings(original.Candidate) && t.record.Trials[next.Trials[0]].Measurement.Throughput > atWorst {
+		f.Candidate, f.number = next.Candidate, next.Trials[0]+1
+	}
 }
 
 // eased returns a load at which the trial should be within the latency budget, as a closed

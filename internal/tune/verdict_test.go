@@ -50,6 +50,24 @@ func TestDecide(t *testing.T) {
 	}
 }
 
+func TestOneStallIsNoReasonToRetreat(t *testing.T) {
+	within, over := *measured(8, 100, 45), *measured(8, 100, 130)
+	for _, c := range []struct {
+		turns         []result.Trial
+		hurried, want bool
+	}{
+		{[]result.Trial{over}, false, false},
+		{[]result.Trial{over}, true, true},
+		{[]result.Trial{within}, true, false},
+		{[]result.Trial{over, within, within}, true, false},
+		{[]result.Trial{within, over, over}, false, true},
+	} {
+		if got := (&finalist{turns: c.turns}).missesBudget(within50ms, c.hurried); got != c.want {
+			t.Errorf("%d turns, hurried %t: got %t", len(c.turns), c.hurried, got)
+		}
+	}
+}
+
 func TestOneLuckyTurnDoesNotDecide(t *testing.T) {
 	f := &finalist{turns: []result.Trial{*measured(8, 900, 45), *measured(8, 100, 60), *measured(8, 110, 5)}}
 	if m := f.typical(within50ms).Measurement; m.Throughput != 110 || m.Latency.P99 != 45 || m.Models[0].Latency.P99 != 45 {

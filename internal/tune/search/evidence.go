@@ -243,7 +243,7 @@ func (p Problem) changes(c Candidate) int {
 }
 
 // limitCaution is above 1 because a p99 is noisier than a throughput.
-const limitCaution = 1.3
+const limitCaution = 2
 
 // merit ranks a point as if it were better than measured by some standard errors.
 // Until a point is within the limits, only nearing them counts.
