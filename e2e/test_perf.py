@@ -12,6 +12,7 @@ import pytest
 
 from e2e import harness, perf_models, terminal, triton
 from e2e.perf_models import PARTS, SLEEP_MS, STALL_MS
+from e2e.test_generate import WRITER, WRITER_CONFIG
 
 # Percentiles are kept to three digits.
 SLEEP = SLEEP_MS * 0.99
@@ -21,7 +22,11 @@ both_protocols = pytest.mark.parametrize("protocol", ["http", "grpc"])
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    return perf_models.write(tmp_path_factory.mktemp("models"))
+    repository = perf_models.write(tmp_path_factory.mktemp("models"))
+    (repository / "writer/1").mkdir(parents=True)
+    (repository / "writer/1/model.py").write_text(WRITER)
+    (repository / "writer/config.pbtxt").write_text(WRITER_CONFIG)
+    return repository
 
 
 @pytest.fixture(scope="module")
@@ -116,6 +121,15 @@ def test_a_decoupled_stream_is_timed_to_its_end(measure, server):
 
 
 @both_protocols
+def test_a_python_models_words_are_timed_as_tokens(measure, server, protocol):
+    # It sends its prompt back, a word at a time.
+    flags = "--isl 7 --extra-inputs width:5 --request-count 2"
+    [r] = measure(server, "writer", flags, protocol)["results"]
+    assert (r["requests"], r["tokens"]["mean_output_tokens"]) == (2, 7)
+    assert 0 < r["tokens"]["time_to_first_token"]["mean_ms"] <= r["latency"]["mean_ms"]
+
+
+@both_protocols
 def test_an_ensemble_is_split_by_member(measure, server, protocol):
     before = counts(server, "second")
     [r] = measure(server, "pipeline", "--request-count 4", protocol)["results"]
@@ -167,6 +181,11 @@ def test_a_range_stops_at_the_threshold(neso, ours):
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("over the limit") == 1
     assert "No level was served in full with a mean latency within 10 ms." in done.stdout
+
+
+def test_a_binary_search_tries_the_ends_first(measure, ours):
+    flags = "--concurrency-range 1:9 --binary-search --latency-budget 1m --request-count 9"
+    assert [r["concurrency"] for r in measure(ours, "first", flags)["results"]] == [1, 9]
 
 
 def test_offline_scenario(measure, ours):

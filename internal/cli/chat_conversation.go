@@ -88,7 +88,7 @@ func (c *conversation) note(format string, args ...any) {
 }
 
 // harmless escapes what a terminal would act on, but for new lines and tabs. It applies
-// to a pipe too, which often ends at a terminal. Unlike server.Printable it keeps the
+// to a pipe too, which often ends at a terminal. Unlike infer.Printable it keeps the
 // joiners and spaces that scripts and emoji need.
 func harmless(text string) string {
 	var out strings.Builder

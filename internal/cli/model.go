@@ -14,7 +14,6 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/repository"
-	"neso/internal/server"
 )
 
 // The model commands use plain flags. With a variable for each, a NESO_VERSION or a
@@ -76,7 +75,7 @@ func drivesServer(cmd *cobra.Command, run func(*remote, []string) error) *cobra.
 func printableLines(text string) []string {
 	lines := strings.Split(strings.TrimRight(text, "\r\n"), "\n")
 	for i, line := range lines {
-		lines[i] = server.Printable(strings.TrimSuffix(line, "\r"))
+		lines[i] = infer.Printable(strings.TrimSuffix(line, "\r"))
 	}
 	return lines
 }
@@ -101,7 +100,7 @@ func writeIndex(out io.Writer, rows []modelRow) error {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "MODEL\tVERSION\tSTATE\tREASON")
-	cell := func(text string) string { return server.Printable(cmp.Or(text, "-")) }
+	cell := func(text string) string { return infer.Printable(cmp.Or(text, "-")) }
 	for _, row := range rows {
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", cell(row.Name), cell(row.Version), cell(row.State), strings.Join(printableLines(row.Reason), "\n\t\t\t"))
 	}
@@ -129,7 +128,7 @@ func modelLoadCommand() *cobra.Command {
 		if err := r.post(controlPath(args[0], "load"), map[string]any{"parameters": parameters}, nil); err != nil {
 			return err
 		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s is loaded\n", server.Printable(args[0]))
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s is loaded\n", infer.Printable(args[0]))
 		return err
 	})
 }
@@ -148,7 +147,7 @@ func modelUnloadCommand() *cobra.Command {
 		if err := r.post(controlPath(args[0], "unload"), struct{}{}, nil); err != nil {
 			return err
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is unloaded\n", server.Printable(args[0]))
+		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is unloaded\n", infer.Printable(args[0]))
 		return err
 	})
 }
@@ -182,7 +181,7 @@ func writeServing(out io.Writer, serving modelRow, asJSON bool) error {
 	if asJSON {
 		return json.NewEncoder(out).Encode(serving)
 	}
-	_, err := fmt.Fprintln(out, server.Printable(serving.Name+" version "+serving.Version+" is serving"))
+	_, err := fmt.Fprintln(out, infer.Printable(serving.Name+" version "+serving.Version+" is serving"))
 	return err
 }
 

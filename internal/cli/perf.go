@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"neso/internal/infer"
 	"neso/internal/perf"
 	"neso/internal/perf/output"
-	"neso/internal/server"
 )
 
 func (p *program) perfCommand() *cobra.Command {
@@ -28,7 +28,7 @@ speaks KServe v2 or the OpenAI API. It takes the flags of Triton's perf_analyzer
   neso perf -m ranker --scenario server --latency-budget 20ms`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return errors.New("expected only flags; name the model with -m NAME")
+				return fmt.Errorf("expected only flags, got %s; name the model with -m NAME, and repeat a flag to give it several values", infer.Quote(args[0]))
 			}
 			return nil
 		},
@@ -78,7 +78,7 @@ func (s *perfSettings) run(ctx context.Context, stdout io.Writer, stderr *os.Fil
 	if s.json {
 		text.Out = io.Discard
 		for _, note := range run.Notes {
-			fmt.Fprintln(stderr, server.Printable(note))
+			fmt.Fprintln(stderr, infer.Printable(note))
 		}
 	}
 	live := output.Live{Terminal: stderr}

@@ -57,6 +57,7 @@ func (l *llmSettings) flags() group {
 		},
 		// These are only for genai-perf's command lines.
 		{name: "output-tokens-mean-deterministic", own: true, set: boolean(new(bool))},
+		{name: "artifact-dir", arg: "DIR", own: true, set: always(refusal("no folder of results is written; use -f, --html or --json"))},
 		{name: "tokenizer", arg: "NAME", own: true, set: always(inert("the server counts the tokens"))},
 		{name: "backend", arg: "NAME", own: true, set: always(inert("the model's metadata says which inputs it has"))},
 		{name: "num-dataset-entries", alias: "num-prompts", arg: "N", own: true, set: always(inert("every request has a prompt of its own"))},
@@ -118,7 +119,7 @@ func goodputLimits(to *perf.Limits) setter {
 func (l *llmSettings) settle(s *perfSettings) error {
 	limits := &s.options.Limits
 	if limits.Latency != 0 && l.limits.Latency != 0 && limits.Latency != l.limits.Latency {
-		return errors.New("--latency-budget and --goodput's request_latency set the same limit; give one")
+		return errors.New("the latency budget or threshold and --goodput's request_latency set the same limit; give one")
 	}
 	*limits = perf.Limits{Latency: cmp.Or(limits.Latency, l.limits.Latency), FirstToken: l.limits.FirstToken, PerToken: l.limits.PerToken}
 	if s.server.headers.Get("Authorization") != "" {

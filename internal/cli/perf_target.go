@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -56,6 +57,8 @@ func (s *perfSettings) openTarget(ctx context.Context) (t *perfTarget, err error
 func (s *perfSettings) clientOptions() kserve.Options {
 	options := s.server.clientOptions()
 	options.Compression = s.compression
+	// Inferences have no bound of their own: the measurement gives up on them, and counts their wait.
+	options.QueryTimeout = cmp.Or(s.options.Timeout, perf.DefaultTimeout)
 	options.JSONInputs, options.JSONOutputs = s.inputFormat == "json", s.outputFormat == "json"
 	return options
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"neso/internal/hub"
-	"neso/internal/server"
+	"neso/internal/infer"
 )
 
 // pullCommand uses plain flags, as the model commands do: a NESO_NAME that was set for
@@ -64,7 +64,7 @@ pull resumes. HF_TOKEN, HF_ENDPOINT and HTTPS_PROXY apply.`,
 		if !result.Added {
 			line = "Nothing to add: %s version %d in %s has these files"
 		}
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), server.Printable(fmt.Sprintf(line, result.Name, result.Version, result.Path)))
+		_, err = fmt.Fprintln(cmd.OutOrStdout(), infer.Printable(fmt.Sprintf(line, result.Name, result.Version, result.Path)))
 		return err
 	}
 	return cmd

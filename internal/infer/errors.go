@@ -65,3 +65,16 @@ func Quote(text string) string {
 	escaped := strconv.Quote(text)
 	return "'" + escaped[1:len(escaped)-1] + ellipsis + "'"
 }
+
+// Printable escapes whatever a terminal would act on.
+func Printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if strconv.IsPrint(r) {
+			out.WriteRune(r)
+		} else {
+			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return out.String()
+}

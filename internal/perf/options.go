@@ -109,14 +109,12 @@ type Options struct {
 	Timeout time.Duration
 	// Limits, if any is set, make the Result report goodput.
 	Limits Limits
+	// AllowedMisses, if positive, waives WindowRequests once more answers than that were not good.
+	AllowedMisses float64
 	// Seed chooses the Poisson arrivals.
 	Seed uint64
 	// Progress is called a few times a second, on the goroutine that called Measure.
 	Progress func(Progress)
-
-	// decided, if set, says whether so many requests that were not good settle the matter, so that
-	// a window need not wait for WindowRequests.
-	decided func(misses int64) bool
 }
 
 // Progress is the state of a measurement under way.

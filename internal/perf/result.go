@@ -35,6 +35,9 @@ type Result struct {
 	// Windows has every window measured. The figures above are of those that are Reported.
 	Windows  []Window  `json:"windows"`
 	Warnings []Warning `json:"warnings,omitempty"`
+
+	// silent says that the server stopped answering.
+	silent bool
 }
 
 // A Distribution is of durations in milliseconds. Percentiles are right to three digits.

@@ -193,7 +193,7 @@ func (r *run) complete(now time.Duration) bool {
 	length, least := r.options.Interval, r.options.WindowRequests
 	if r.phase == warming {
 		length, least = r.options.Warmup, r.options.WarmupRequests
-	} else if r.options.decided != nil && r.options.decided(answers-w.good) {
+	} else if allowed := r.options.AllowedMisses; allowed > 0 && float64(answers-w.good) > allowed {
 		least = 0
 	}
 	// A closed loop's windows hold whole rounds of its callers. A batch's answers come all at

@@ -116,8 +116,7 @@ func (o Options) forRate(rate float64) Options {
 	o.Duration = serverDuration
 	if o.WindowRequests == 0 {
 		requests := max(min(enoughRequests(o.Percentile), rate*serverPatience.Seconds()), serverRequests)
-		allowed := requests * (100 - o.Percentile) / 100
-		o.WindowRequests, o.decided = int(requests), func(misses int64) bool { return float64(misses) > allowed }
+		o.WindowRequests, o.AllowedMisses = int(requests), requests*(100-o.Percentile)/100
 	}
 	return o
 }

@@ -4,7 +4,7 @@ import "fmt"
 
 // result sums up a run that has stopped. If no request succeeded, failure says why.
 func (r *run) result(how ending, statistics *statisticsLog) (result Result, failure error) {
-	result = Result{Load: r.load, Unanswered: r.unanswered}
+	result = Result{Load: r.load, Unanswered: r.unanswered, silent: how == timedOut}
 	result.Stable = how == finished && stable(r.windows, r.options.Stability)
 	first := 0
 	if result.Stable {

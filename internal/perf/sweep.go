@@ -78,7 +78,8 @@ type series struct {
 	results []Result
 }
 
-// measure keeps the result unless an error came before there was anything to report.
+// measure keeps the result unless an error came before there was anything to report. A server
+// that stops answering is an error, as every further level would only wait for it.
 func (s *series) measure(ctx context.Context, load Load) (*Result, error) {
 	result, err := Measure(ctx, s.target, load, s.options)
 	if err == nil || result.Requests+result.Errors+result.Unanswered > 0 {
@@ -86,6 +87,9 @@ func (s *series) measure(ctx context.Context, load Load) (*Result, error) {
 		if s.each != nil {
 			s.each(result)
 		}
+	}
+	if err == nil && result.silent {
+		err = fmt.Errorf("the server stopped answering at %v", load)
 	}
 	return &result, err
 }

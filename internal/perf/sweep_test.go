@@ -48,6 +48,15 @@ func TestAnInterruptedSweepKeepsItsLevels(t *testing.T) {
 	})
 }
 
+func TestASweepEndsWhenTheServerStopsAnswering(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		results, err := Sweep(t.Context(), stalling(2*time.Second, time.Hour), Range{Start: 1, End: 9}, Options{}, nil)
+		if err == nil || !strings.Contains(err.Error(), "stopped answering at concurrency 1") || len(results) != 1 || results[0].Requests == 0 {
+			t.Errorf("%v: %+v", err, results)
+		}
+	})
+}
+
 func TestBadRangesAreRefused(t *testing.T) {
 	for _, levels := range []Range{
 		{},

@@ -55,7 +55,7 @@ func table(statuses []lifecycle.Status) string {
 	}
 	rows := []row{{[3]string{"MODEL", "VERSION", "STATE"}, []string{"REASON"}}}
 	for _, status := range statuses {
-		cells := [3]string{Printable(status.Name), versionText(status, "-"), string(status.State)}
+		cells := [3]string{infer.Printable(status.Name), versionText(status, "-"), string(status.State)}
 		rows = append(rows, row{cells, reasonLines(status)})
 	}
 	var widths [3]int
@@ -87,20 +87,7 @@ func versionText(status lifecycle.Status, none string) string {
 func reasonLines(status lifecycle.Status) []string {
 	lines := strings.Split(strings.TrimRight(status.Reason, "\r\n"), "\n")
 	for i, line := range lines {
-		lines[i] = Printable(strings.TrimSuffix(line, "\r"))
+		lines[i] = infer.Printable(strings.TrimSuffix(line, "\r"))
 	}
 	return lines
-}
-
-// Printable escapes whatever a terminal would act on.
-func Printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }

@@ -48,6 +48,8 @@ type Options struct {
 	Compression string
 	// Timeout bounds each call, except Load and Unload; 0 sets no bound.
 	Timeout time.Duration
+	// QueryTimeout, if set, replaces it for the calls that run no model.
+	QueryTimeout time.Duration
 }
 
 func (o *Options) check() error {
@@ -97,6 +99,7 @@ type Client struct {
 // Dial checks the options and returns a client, which connects when first used.
 func Dial(options Options) (_ *Client, err error) {
 	options.Protocol = cmp.Or(options.Protocol, HTTP)
+	options.QueryTimeout = cmp.Or(options.QueryTimeout, options.Timeout)
 	if options.Compression == "none" {
 		options.Compression = ""
 	}

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"strings"
 	"syscall"
+	"time"
+
+	"neso/internal/infer"
 )
 
 var errStreamNeedsGRPC = errors.New("only gRPC can stream responses; add -i grpc, and give the gRPC port in -u (8001 by default)")
@@ -43,26 +45,18 @@ func (e *ServerError) Error() string {
 // printable makes a server's text into one line that no terminal acts on.
 func printable(text string) string {
 	const limit = 1000
-	var out strings.Builder
-	for _, r := range strings.TrimSpace(text) {
-		switch {
-		case out.Len() >= limit:
-			return out.String() + "..."
-		case strconv.IsPrint(r):
-			out.WriteRune(r)
-		default:
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
+	if text = strings.TrimSpace(text); len(text) > limit {
+		text = strings.ToValidUTF8(text[:limit], "") + "..."
 	}
-	return out.String()
+	return infer.Printable(text)
 }
 
 func malformed(err error) error {
 	return fmt.Errorf("the server's answer does not follow the KServe v2 protocol: %s", printable(err.Error()))
 }
 
-func (o *Options) timedOut() error {
-	return fmt.Errorf("no answer from %s within %v", o.Address, o.Timeout)
+func (o *Options) timedOut(timeout time.Duration) error {
+	return fmt.Errorf("no answer from %s within %v", o.Address, timeout)
 }
 
 func (o *Options) nothingListening() error {

@@ -151,7 +151,7 @@ func (t *grpcTransport) call(ctx context.Context, timeout time.Duration, rpc fun
 		<-ctx.Done()
 		return ctx.Err()
 	case expired(inner):
-		return t.options.timedOut()
+		return t.options.timedOut(timeout)
 	default:
 		return t.explain(err)
 	}
@@ -205,29 +205,29 @@ func ask[Request, Reply any](ctx context.Context, t *grpcTransport, timeout time
 }
 
 func (t *grpcTransport) server(ctx context.Context) (*pb.ServerMetadataResponse, error) {
-	return ask(ctx, t, t.options.Timeout, t.service.ServerMetadata, &pb.ServerMetadataRequest{})
+	return ask(ctx, t, t.options.QueryTimeout, t.service.ServerMetadata, &pb.ServerMetadataRequest{})
 }
 
 func (t *grpcTransport) ready(ctx context.Context, model, version string) (bool, error) {
 	if model == "" {
-		reply, err := ask(ctx, t, t.options.Timeout, t.service.ServerReady, &pb.ServerReadyRequest{})
+		reply, err := ask(ctx, t, t.options.QueryTimeout, t.service.ServerReady, &pb.ServerReadyRequest{})
 		return reply.GetReady(), err
 	}
-	reply, err := ask(ctx, t, t.options.Timeout, t.service.ModelReady, &pb.ModelReadyRequest{Name: model, Version: version})
+	reply, err := ask(ctx, t, t.options.QueryTimeout, t.service.ModelReady, &pb.ModelReadyRequest{Name: model, Version: version})
 	return reply.GetReady(), err
 }
 
 func (t *grpcTransport) metadata(ctx context.Context, model, version string) (*pb.ModelMetadataResponse, error) {
-	return ask(ctx, t, t.options.Timeout, t.service.ModelMetadata, &pb.ModelMetadataRequest{Name: model, Version: version})
+	return ask(ctx, t, t.options.QueryTimeout, t.service.ModelMetadata, &pb.ModelMetadataRequest{Name: model, Version: version})
 }
 
 func (t *grpcTransport) config(ctx context.Context, model, version string) (*pb.ModelConfig, error) {
-	reply, err := ask(ctx, t, t.options.Timeout, t.service.ModelConfig, &pb.ModelConfigRequest{Name: model, Version: version})
+	reply, err := ask(ctx, t, t.options.QueryTimeout, t.service.ModelConfig, &pb.ModelConfigRequest{Name: model, Version: version})
 	return reply.GetConfig(), err
 }
 
 func (t *grpcTransport) statistics(ctx context.Context, model, version string) ([]*pb.ModelStatistics, error) {
-	reply, err := ask(ctx, t, t.options.Timeout, t.service.ModelStatistics, &pb.ModelStatisticsRequest{Name: model, Version: version})
+	reply, err := ask(ctx, t, t.options.QueryTimeout, t.service.ModelStatistics, &pb.ModelStatisticsRequest{Name: model, Version: version})
 	return reply.GetModelStats(), err
 }
 

@@ -166,7 +166,7 @@ func (l *grpcLine) sendStreamed(ctx context.Context, request *mem.BufferSlice) (
 		<-ctx.Done()
 		outcome.Err = ctx.Err()
 	case late:
-		outcome.Err = l.transport.options.timedOut()
+		outcome.Err = l.transport.options.timedOut(l.transport.options.Timeout)
 	case outcome.Err != nil: // the server's own words say more
 	case errors.Is(err, io.EOF):
 		outcome.Err = errStreamEnded

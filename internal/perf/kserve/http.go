@@ -162,7 +162,7 @@ func refusalIn(response *fasthttp.Response) error {
 // get reads an answer into a message, unless that is nil.
 func (t *httpTransport) get(ctx context.Context, path string, into proto.Message) error {
 	request := append(t.appendStart(nil, http.MethodGet, path), "\r\n"...)
-	body, _, err := t.exchange(ctx, request, t.options.Timeout)
+	body, _, err := t.exchange(ctx, request, t.options.QueryTimeout)
 	if err != nil || into == nil {
 		return err
 	}

@@ -67,7 +67,7 @@ func (c *httpConn) roundTrip(ctx context.Context, request []byte, timeout time.D
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case timeout > 0 && !time.Now().Before(deadline):
-		return c.options.timedOut()
+		return c.options.timedOut(timeout)
 	default:
 		return err
 	}

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"neso/internal/infer"
 	"neso/internal/perf"
-	"neso/internal/server"
 )
 
 // A record is one level's cells, each with the name of its column.
@@ -59,7 +59,7 @@ func (r *record) members(prefix string, s *perf.ServerSplit) {
 
 // inert keeps a spreadsheet from taking text for a formula, and a terminal from acting on it.
 func inert(text string) string {
-	text = server.Printable(text)
+	text = infer.Printable(text)
 	if strings.IndexAny(strings.TrimLeft(text, " "), "=+-@") == 0 {
 		return "'" + text
 	}
@@ -74,6 +74,11 @@ func (run *Run) record(r *perf.Result) (cells record) {
 		cells.add("Concurrency", level(r))
 	}
 	cells.number("Inferences/Second", r.Throughput)
+	if r.Stream != nil {
+		cells.number("Response Throughput", r.Stream.ResponsesPerSecond)
+	} else if slices.ContainsFunc(run.Results, func(other perf.Result) bool { return other.Stream != nil }) {
+		cells.add("Response Throughput", "")
+	}
 	split, served := r.Server, r.Server != nil && r.Server.Requests > 0
 	if !served {
 		split = &perf.ServerSplit{}
@@ -108,7 +113,6 @@ func (run *Run) record(r *perf.Result) (cells record) {
 		cells.number("Goodput", r.Goodput.RequestsPerSecond)
 	}
 	if r.Stream != nil {
-		cells.number("Response Throughput", r.Stream.ResponsesPerSecond)
 		cells.spread("first response", &r.Stream.FirstResponse)
 	}
 	if t := r.Tokens; t != nil {

@@ -94,6 +94,17 @@ func TestCSVBeginsAsPerfAnalyzersDoes(t *testing.T) {
 	}
 }
 
+func TestAStreamsResponsesAreTheThirdColumnAsPerfAnalyzerHasThem(t *testing.T) {
+	run := sweep()
+	run.Results[1].Stream = &perf.Stream{ResponsesPerSecond: 3750}
+	lines := strings.Split(render(t, WriteCSV, run), "\n")
+	for i, want := range []string{"Concurrency,Inferences/Second,Response Throughput,Client Send,", "1,500.000,,,500,", "8,1250.000,3750.000,"} {
+		if !strings.HasPrefix(lines[i], want) {
+			t.Errorf("line %d is\n%s\nand should begin\n%s", i+1, lines[i], want)
+		}
+	}
+}
+
 func TestTextFromOutsideStaysText(t *testing.T) {
 	for _, text := range []string{"=1+1", " +1", "-1", "@A1", "\t=1", "\r=1", "a,\"\n=1", "\x1b[2J", "<b>bold</b>"} {
 		run := sweep()

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"neso/internal/server"
+	"neso/internal/infer"
 )
 
 // A Text prints a run for a reader, each level as soon as it has been measured.
@@ -85,7 +85,7 @@ func (t *Text) table(table *table) {
 	widths := make([]int, len(table.header))
 	for _, row := range append([][]string{table.header}, table.rows...) {
 		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(server.Printable(cell)))
+			widths[i] = max(widths[i], utf8.RuneCountInString(infer.Printable(cell)))
 		}
 	}
 	t.heading(table, widths)
@@ -106,13 +106,13 @@ func (t *Text) row(table *table, widths []int, cells []string) {
 		if i > 0 && i == table.text {
 			width = -width
 		}
-		fmt.Fprintf(&row, "  %*s", width, server.Printable(cell))
+		fmt.Fprintf(&row, "  %*s", width, infer.Printable(cell))
 	}
 	t.line(strings.TrimRight(row.String(), " "))
 }
 
 func (t *Text) line(text string) {
 	if t.err == nil {
-		_, t.err = fmt.Fprintln(t.Out, server.Printable(text))
+		_, t.err = fmt.Fprintln(t.Out, infer.Printable(text))
 	}
 }
