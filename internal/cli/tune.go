@@ -23,7 +23,7 @@ func (p *program) tuneCommand() *cobra.Command {
 		Long: `Search a model's batching, instances, threads and format, by measuring real servers on a
 copy of it. The winner is checked against the original's answers, and measured again
 beside it. The same command resumes a run that was interrupted.`,
-		Example: "  neso tune --model-repository models -m ranker --latency-budget=50ms --output=tuned\n  cp -r tuned/models/. models/",
+		Example: "  neso tune --model-repository models -m ranker --latency-budget=50ms --output=tuned\n  cp -ru tuned/models/. models/",
 		Args:    onlyFlags, ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	var s tuneSettings
@@ -80,8 +80,10 @@ func (s *tuneSettings) conclude(out io.Writer, run *result.Run, failure error) e
 	switch {
 	case run != nil && errors.Is(failure, tune.ErrInterrupted):
 		failure = fmt.Errorf("interrupted after %s, which are in %s; the same command resumes the run", result.Counted(len(run.Trials), "trial"), report)
+	case failure == nil && run.Winner == nil && run.Original.Measurement == nil:
+		failure = errors.New("no config came through the final measurement; " + report + " has the errors")
 	case failure == nil && run.Outcome == result.Impossible:
-		failure = errors.New("the budget cannot be met; " + report + " has the nearest")
+		failure = errors.New("the budget cannot be met by any config that was tried; " + report + " has the nearest")
 	case failure == nil:
 		return nil
 	}

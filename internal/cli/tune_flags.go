@@ -35,7 +35,7 @@ func (s *tuneSettings) flags() []group {
 	objectives := []string{string(result.Throughput), string(result.Latency), string(result.Memory), string(result.Power)}
 	groups := []group{
 		{"Flags", []flag{
-			{name: "model-repository", alias: "model-store", arg: "DIR", set: paths(&s.repositories), help: "the folder of models, which is only read"},
+			{name: "model-repository", alias: "model-store", arg: "DIR", repeatable: true, set: paths(&s.repositories), help: "the folder of models, which is only read"},
 			{name: "model", short: "m", arg: "NAME", repeatable: true, set: s.addModel, help: "a model to tune; several are loaded together"},
 			{name: "output", arg: "DIR", set: outputPath(&s.Output), help: "where the tuned models and the report go"},
 			{name: "time-budget", arg: "TIME", initial: "2m", set: positiveTime(&s.timeBudget), help: "how long to take in all"},
@@ -148,12 +148,14 @@ func (s *tuneSettings) resolve() (err error) {
 	switch {
 	case len(s.repositories) == 0:
 		return errors.New("no models to tune: name their folder with --model-repository DIR")
+	case len(s.repositories) > 1:
+		return errors.New("--model-repository is given more than once; name the one folder that holds the models to tune")
 	case len(s.Models) == 0:
 		return errors.New("no model to tune: name it with -m MODEL")
 	case s.Output == "":
 		return errors.New("nowhere to write: name a folder for the tuned models and the report with --output DIR")
 	}
-	s.Repository, s.Threads, s.Variants.Finder = s.repositories[0], s.server.Threads, &s.server.Runtimes
+	s.Repository, s.Threads, s.Runtimes = s.repositories[0], s.server.Threads, &s.server.Runtimes
 	s.Goal.LatencyBudgetMS, s.Goal.TimeBudgetSeconds = float64(s.latencyBudget)/float64(time.Millisecond), s.timeBudget.Seconds()
 	s.InputData = map[string][]string{}
 	for _, value := range s.inputData {

@@ -80,11 +80,24 @@ func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
 		slices.Reverse(finalists)
 	}
 	decide(t.record, original.typical(t.Goal), winner.typical(t.Goal))
+	if row := failureOf(t.record.Winner, t.record.Trials); row != nil {
+		t.notef("The config that was chosen failed in trial %d, with %s: %s.", row.Number, result.Counted(row.Concurrency, "client"), row.Error)
+	}
 	if spread := max(original.spread(), winner.spread()); spread > noisy {
 		t.notef("Measurements of the same config were up to %.1f times apart, so the result is rough. If the machine was busy, tune again when it is idle.", spread)
 	}
 	if t.left() < -time.Second {
 		t.notef("The run took longer than its time budget, which was too short to load the models and measure them twice.")
+	}
+	return nil
+}
+
+// failureOf returns a trial in which the winner's settings failed, if there is a winner.
+func failureOf(winner *result.Trial, rows []result.Trial) *result.Trial {
+	for i, row := range rows {
+		if winner != nil && row.Measurement == nil && slices.Equal(row.Settings, winner.Settings) {
+			return &rows[i]
+		}
 	}
 	return nil
 }

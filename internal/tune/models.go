@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -82,29 +83,44 @@ func (t *tuner) deliverModel(m *model, s search.Settings, dir string) error {
 		}
 	}
 	for _, caveat := range f.Caveats(s) {
-		t.notef("%s", caveat)
+		t.notef("%s: %s", m.Name, caveat)
+	}
+	if format := variant.Format(s.Variant); format != "" {
+		t.noteFormat(m, format)
+	}
+	if files.IsLink(filepath.Join(t.Repository, m.Name, repository.ConfigFile)) {
+		t.notef("%s: Its %s is a symbolic link. Remove that before you copy, or cp changes the file that it leads to.", m.Name, repository.ConfigFile)
 	}
 	t.record.Changes = append(t.record.Changes, result.Change{Model: m.Name, Diff: edit.Diff(m.Name+"/"+repository.ConfigFile, before, after)})
 	return os.WriteFile(filepath.Join(dir, repository.ConfigFile), after, 0o644)
 }
 
+// noteFormat says what a winning format changes, beyond speed.
+func (t *tuner) noteFormat(m *model, format variant.Format) {
+	if format.Lossy() {
+		t.notef("%s: The format %s is lossy, so answers differ from the original's. Check them on more of your data, or leave it out of --formats.", m.Name, format)
+	}
+	if file := m.forms[string(format)].Served.GetDefaultModelFilename(); file != m.served.Config.GetDefaultModelFilename() {
+		t.notef("%s: Only the served version was converted. With this config, any other version needs a %s too.", m.Name, file)
+	}
+}
+
 // makeVariants adds the other formats that answer rightly to the search. Unless the user
-// has given them time of their own, they get a third of what is left.
+// has given them time of their own, they get a third of what is left, installs aside.
 func (t *tuner) makeVariants(ctx context.Context) error {
-	limited := ctx
-	if t.Variants.TimeLimit == 0 {
-		var cancel context.CancelFunc
-		limited, cancel = context.WithTimeout(ctx, t.left()/3)
-		defer cancel()
+	limited, clock, cancel := allow(ctx, t.left()/3)
+	defer cancel()
+	if t.Variants.TimeLimit > 0 {
+		limited = ctx
 	}
 	unused := slices.Clone(t.Formats)
 	for _, m := range t.models {
-		maker := t.maker(m)
+		maker := t.maker(m, clock)
 		for _, format := range maker.Formats() {
+			unused = slices.DeleteFunc(unused, func(f variant.Format) bool { return f == format })
 			if !slices.Contains(t.Formats, format) || t.serves(m, func(target *target) bool { return target.erratic }) {
 				continue
 			}
-			unused = slices.DeleteFunc(unused, func(f variant.Format) bool { return f == format })
 			same := func(v result.Variant) bool { return v.Model == m.Name && v.Name == string(format) }
 			if at := slices.IndexFunc(t.record.Variants, same); at >= 0 && t.reuse(ctx, m, t.record.Variants[at]) {
 				continue
@@ -112,7 +128,7 @@ func (t *tuner) makeVariants(ctx context.Context) error {
 			began := time.Now()
 			v := t.makeVariant(limited, m, maker, format)
 			if t.Variants.TimeLimit > 0 {
-				t.record.ExtraSeconds += time.Since(began).Seconds()
+				t.excuse(began)
 			}
 			if ctx.Err() != nil {
 				return ctx.Err()
@@ -144,12 +160,13 @@ func (t *tuner) reuse(ctx context.Context, m *model, v result.Variant) bool {
 	return v.Rejected != outOfTime
 }
 
-func (t *tuner) maker(m *model) *variant.Maker {
+func (t *tuner) maker(m *model, clock *allowance) *variant.Maker {
 	original := variant.Original{Dir: m.forms[""].dir, Config: m.served.Config}
 	var set *inputs.Set
 	if at := slices.IndexFunc(t.targets, func(target *target) bool { return target.Name == m.Name }); at >= 0 {
 		set = t.targets[at].inputs
 	} else {
+		original.IsStep = true
 		set, _ = inputs.Build(m.served.Metadata, m.served.Config, inputs.Options{}) // without samples the maker skips every format
 	}
 	if set != nil {
@@ -160,10 +177,19 @@ func (t *tuner) maker(m *model) *variant.Maker {
 		original.OwnSamples = !set.Generated
 	}
 	opts := t.Variants
+	opts.Install = func(ctx context.Context, runtime string) (string, error) {
+		if t.Variants.TimeLimit == 0 { // otherwise the whole format is off the clock
+			defer clock.pause()()
+			defer t.excuse(time.Now())
+		}
+		return t.Runtimes.Library(ctx, runtime)
+	}
 	opts.Ask = func(ctx context.Context, dir string, requests [][]tensor.Tensor) ([][]tensor.Tensor, error) {
 		defer t.stop()
-		if err := t.launch(ctx, map[string]folder{m.Name: {dir: dir}}, true); err != nil {
-			return nil, err
+		if dir != original.Dir || !maps.Equal(t.serving, t.originalSettings()) {
+			if err := t.launch(ctx, map[string]folder{m.Name: {dir: dir}}, true); err != nil {
+				return nil, err
+			}
 		}
 		exchanges := make([]trial.Exchange, len(requests))
 		for i, request := range requests {
@@ -175,7 +201,6 @@ func (t *tuner) maker(m *model) *variant.Maker {
 }
 
 func (t *tuner) makeVariant(ctx context.Context, m *model, maker *variant.Maker, format variant.Format) result.Variant {
-	t.stop()
 	made := variant.Variant{Status: variant.Skipped}
 	if ctx.Err() == nil {
 		made = maker.Make(ctx, format)

@@ -22,6 +22,7 @@ import (
 	"neso/internal/perf/inputs"
 	"neso/internal/perf/kserve"
 	"neso/internal/repository"
+	"neso/internal/runtimes"
 	"neso/internal/tune/result"
 	"neso/internal/tune/search"
 	"neso/internal/tune/trial"
@@ -43,9 +44,10 @@ type Options struct {
 	// Formats are those to try. FormatsNamed says that the user listed them.
 	Formats      []variant.Format
 	FormatsNamed bool
-	// Variants has the tolerances, of which Exact holds for a change of config too. Run sets Ask.
+	// Variants has the tolerances, of which Exact holds for a change of config too. Run sets Ask and Install.
 	// With a TimeLimit, making formats does not count against the time budget.
 	Variants variant.Options
+	Runtimes *runtimes.Finder
 	// Launcher starts the servers. Run gives it a snapshot store.
 	Launcher trial.Launcher
 	Version  string
@@ -127,10 +129,10 @@ func (t *tuner) run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := t.checkBatching(ctx); err != nil {
+	if err := t.makeVariants(ctx); err != nil {
 		return err
 	}
-	if err := t.makeVariants(ctx); err != nil {
+	if err := t.checkBatching(ctx); err != nil {
 		return err
 	}
 	if err := t.search(ctx, func(search.Candidate) bool { return true }); err != nil {
@@ -247,6 +249,9 @@ func (t *tuner) save() error {
 func (t *tuner) left() time.Duration {
 	return seconds(t.Goal.TimeBudgetSeconds+t.record.ExtraSeconds) - time.Since(t.began)
 }
+
+// excuse keeps the time since a moment from counting against the budget.
+func (t *tuner) excuse(since time.Time) { t.record.ExtraSeconds += time.Since(since).Seconds() }
 
 func (t *tuner) sayf(format string, args ...any) {
 	elapsed := time.Since(t.began) / time.Second

@@ -99,3 +99,18 @@ func TestLoadIsEasedToTheBudget(t *testing.T) {
 		}
 	}
 }
+
+func TestAWinnersFailureUnderMoreLoadIsFound(t *testing.T) {
+	batched := []result.Settings{{Model: "m", MaxBatchSize: 8}}
+	rows := []result.Trial{
+		{Number: 1, Settings: []result.Settings{{Model: "m"}}, Error: "another config's"},
+		{Number: 2, Settings: batched, Measurement: &result.Measurement{}},
+		{Number: 3, Settings: batched, Error: "it crashed"},
+	}
+	if got := failureOf(&rows[1], rows); got == nil || got.Number != 3 {
+		t.Errorf("got %+v, want trial 3", got)
+	}
+	if got := failureOf(nil, rows); got != nil {
+		t.Errorf("without a winner, got %+v", got)
+	}
+}

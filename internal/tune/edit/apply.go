@@ -1,7 +1,6 @@
 package edit
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,7 +10,6 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 
 	"neso/internal/config"
-	"neso/internal/repository"
 	"neso/internal/tune/search"
 )
 
@@ -31,9 +29,9 @@ func (m Model) Apply(s search.Settings) ([]byte, error) {
 	if text == nil {
 		text = writeOut(m.Served)
 	}
-	d := &document{name: m.Served.GetName() + "/" + repository.ConfigFile}
-	if d.Outline, d.err = config.ParseOutline(d.name, text); d.err != nil {
-		return nil, d.err
+	d, err := open(m.Served.GetName(), text)
+	if err != nil {
+		return nil, err
 	}
 	if s.Batch != now.Batch {
 		m.setBatch(d, s)
@@ -47,13 +45,7 @@ func (m Model) Apply(s search.Settings) ([]byte, error) {
 	if s.Threads != now.Threads || s.Instances != now.Instances && m.dividesThreads() && s.Threads > 0 {
 		m.setThreads(d, s)
 	}
-	if d.err != nil {
-		return nil, fmt.Errorf("the edited configuration does not parse: %w", d.err)
-	}
-	if bytes.Contains(m.Text, []byte("\r\n")) || bytes.Contains(m.Text, []byte("\r\x00\n")) {
-		return []byte(strings.ReplaceAll(d.Text, "\n", "\r\n")), nil
-	}
-	return []byte(d.Text), nil
+	return d.bytes(m.Text)
 }
 
 func (m Model) check(s, now search.Settings) error {

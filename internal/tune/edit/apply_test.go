@@ -233,3 +233,10 @@ func TestRefusesSettingsThatDoNotApply(t *testing.T) {
 		}
 	}
 }
+
+func TestWarnsThatClassesComeByRow(t *testing.T) {
+	m := asWritten(t, `input { name: "x" dims: [-1, 4] } output { name: "y" dims: [-1, 4] label_filename: "labels.txt" }`)
+	if caveats := m.Caveats(search.Settings{Batch: 8, Instances: 1}); len(caveats) != 2 || !strings.Contains(caveats[1], "[rows, K]") {
+		t.Errorf("got %q", caveats)
+	}
+}

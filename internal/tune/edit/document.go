@@ -1,10 +1,14 @@
 package edit
 
 import (
+	"bytes"
+	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"neso/internal/config"
+	"neso/internal/repository"
 )
 
 // A document is a configuration that is being edited. Each edit parses it again, so
@@ -14,6 +18,23 @@ type document struct {
 	name string
 	// err is from the first edit that left text which does not parse. Later edits do nothing.
 	err error
+}
+
+func open(model string, text []byte) (d *document, err error) {
+	d = &document{name: filepath.Join(model, repository.ConfigFile)}
+	d.Outline, err = config.ParseOutline(d.name, text)
+	return d, err
+}
+
+// bytes returns the edited text, with the line ends of the file that it replaces.
+func (d *document) bytes(replaced []byte) ([]byte, error) {
+	if d.err != nil {
+		return nil, fmt.Errorf("the edited configuration does not parse: %w", d.err)
+	}
+	if bytes.Contains(replaced, []byte("\r\n")) || bytes.Contains(replaced, []byte("\r\x00\n")) {
+		return []byte(strings.ReplaceAll(d.Text, "\n", "\r\n")), nil
+	}
+	return []byte(d.Text), nil
 }
 
 // A path finds a block anew after each edit.

@@ -160,6 +160,9 @@ func (m Model) Caveats(s search.Settings) []string {
 	if m.Served.GetMaxBatchSize() == 0 && s.Batch > 0 {
 		caveats = append(caveats, "The first dimension becomes the batch. Shapes stay the same for clients, but a request may have at most "+
 			strconv.Itoa(m.limitFor(s))+" rows, as many in each input, and the model must treat each row on its own.")
+		if slices.ContainsFunc(m.Served.GetOutput(), func(out *pb.ModelOutput) bool { return out.GetLabelFilename() != "" }) {
+			caveats = append(caveats, "A request for the top K classes gets them for each row, in the shape [rows, K] in place of [K].")
+		}
 	}
 	if m.Served.GetBackend() == "python" && s.Instances > 1 && now.Instances == 1 && m.Served.GetSequenceBatching() == nil {
 		caveats = append(caveats, "Each instance is a process of its own, so whatever model.py keeps between requests is not shared.")

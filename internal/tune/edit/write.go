@@ -29,33 +29,35 @@ func fieldsOf(m protoreflect.Message) []string {
 	var written []string
 	fields := m.Descriptor().Fields()
 	for i := range fields.Len() {
-		fd := fields.Get(i)
-		name, value := fd.TextName(), m.Get(fd)
-		switch {
 		// Left out, a max_batch_size of 0 could be inferred to be more.
-		case !m.Has(fd) && name != "max_batch_size":
-		case fd.IsMap():
-			var entries []string
-			for key, entry := range value.Map().Range {
-				entries = append(entries, fmt.Sprintf("%s { %s %s }", name, fieldOf(fd.MapKey(), key.Value()), fieldOf(fd.MapValue(), entry)))
-			}
-			slices.Sort(entries)
-			written = append(written, entries...)
-		case fd.IsList():
-			items := make([]string, value.List().Len())
-			for j := range items {
-				items[j] = valueOf(fd, value.List().Get(j))
-			}
-			if fd.Message() == nil {
-				written = append(written, name+": [ "+strings.Join(items, ", ")+" ]")
-			} else {
-				written = append(written, name+" [\n  "+strings.Join(items, ",\n  ")+"\n]")
-			}
-		default:
-			written = append(written, fieldOf(fd, value))
+		if fd := fields.Get(i); m.Has(fd) || fd.TextName() == "max_batch_size" {
+			written = append(written, mentionsOf(fd, m.Get(fd))...)
 		}
 	}
 	return written
+}
+
+// mentionsOf writes a field: once for each entry of a map, and otherwise once.
+func mentionsOf(fd protoreflect.FieldDescriptor, value protoreflect.Value) (written []string) {
+	switch name := fd.TextName(); {
+	case fd.IsMap():
+		for key, entry := range value.Map().Range {
+			written = append(written, fmt.Sprintf("%s { %s %s }", name, fieldOf(fd.MapKey(), key.Value()), fieldOf(fd.MapValue(), entry)))
+		}
+		slices.Sort(written)
+		return written
+	case fd.IsList():
+		items := make([]string, value.List().Len())
+		for i := range items {
+			items[i] = valueOf(fd, value.List().Get(i))
+		}
+		if fd.Message() == nil {
+			return []string{name + ": [ " + strings.Join(items, ", ") + " ]"}
+		}
+		return []string{name + " [\n  " + strings.Join(items, ",\n  ") + "\n]"}
+	default:
+		return []string{fieldOf(fd, value)}
+	}
 }
 
 func fieldOf(fd protoreflect.FieldDescriptor, value protoreflect.Value) string {

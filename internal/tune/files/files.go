@@ -15,7 +15,7 @@ import (
 func Fill(to, from string, place func(to, from string, info fs.FileInfo) error, above ...fs.FileInfo) error {
 	info, err := os.Stat(from)
 	switch {
-	case err != nil && len(above) > 0 && isLink(from):
+	case err != nil && len(above) > 0 && IsLink(from):
 		return nil // it leads nowhere
 	case err != nil:
 		return err
@@ -41,7 +41,8 @@ func Fill(to, from string, place func(to, from string, info fs.FileInfo) error, 
 	return nil
 }
 
-func isLink(path string) bool {
+// IsLink reports whether a path is a symbolic link.
+func IsLink(path string) bool {
 	_, err := os.Readlink(path)
 	return err == nil
 }

@@ -18,7 +18,7 @@ type Run struct {
 	Started     time.Time `json:"started"`
 	// Seconds is the time spent, over all resumptions.
 	Seconds float64 `json:"seconds"`
-	// ExtraSeconds is the part of it that the user allowed for making formats, beyond the time budget.
+	// ExtraSeconds is the part of it that is beyond the time budget: installs, and formats with their own time.
 	ExtraSeconds float64 `json:"extra_seconds,omitempty"`
 	Repository   string  `json:"repository"`
 	// Models are those that were asked for and put under load.

@@ -2,11 +2,9 @@ package variant
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
-	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/config"
@@ -93,11 +91,4 @@ func addTensorRT(cfg *pb.ModelConfig, precision string) {
 	proto.Merge(cfg, &pb.ModelConfig{Optimization: &pb.ModelOptimizationPolicy{
 		ExecutionAccelerators: &pb.ModelOptimizationPolicy_ExecutionAccelerators{GpuExecutionAccelerator: []*accelerator{tensorRT}},
 	}})
-}
-
-// configText prints a config.pbtxt, without the spaces that prototext varies between builds.
-func configText(cfg *pb.ModelConfig) []byte {
-	text := []byte(prototext.MarshalOptions{Multiline: true}.Format(cfg))
-	text = regexp.MustCompile(`(?m)^( *\w+): +\{`).ReplaceAll(text, []byte("$1 {"))
-	return regexp.MustCompile(`(?m)^( *\w+): +`).ReplaceAll(text, []byte("$1: "))
 }

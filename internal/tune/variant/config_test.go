@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/config"
+	"neso/internal/tune/edit"
 )
 
 func TestConfigs(t *testing.T) {
@@ -42,7 +43,8 @@ func TestConfigs(t *testing.T) {
 		"TensorRT in FP16":                  {TensorRTFP16, "", servedONNX + gpu, onnx + gpu + "optimization { execution_accelerators {" + tensorRT("FP16")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			text := configText(configFor(c.format, source{written: parse(t, c.written), served: parse(t, c.served)}, "f.onnx"))
+			text, err := edit.Rewrite([]byte(c.written), configFor(c.format, source{written: parse(t, c.written), served: parse(t, c.served)}, "f.onnx"))
+			must(t, err)
 			dir := t.TempDir()
 			must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), text, 0o644))
 			draft, err := config.Load(dir, "")

@@ -50,13 +50,30 @@ func converterFor(format Format, backend string) (module, environment string) {
 	}
 }
 
+func (m *Maker) install(ctx context.Context, runtime string) (string, error) {
+	path, err := m.opts.Install(ctx, runtime)
+	if errors.Is(err, runtimes.ErrOffline) {
+		err = skipped(err.Error())
+	}
+	return path, err
+}
+
+// installRuntime does ahead of a variant's server what that would do within the time for a load.
+func (m *Maker) installRuntime(ctx context.Context, format Format) (err error) {
+	switch {
+	case format == OpenVINO:
+		_, err = m.install(ctx, runtimes.OpenVINO)
+	case format == ONNX && !isOnGPU(m.original.Config):
+		_, err = m.install(ctx, runtimes.ONNXRuntime)
+	}
+	return err
+}
+
 // convert writes the model in a format to the file output.
 func (m *Maker) convert(ctx context.Context, format Format, base source, output string) error {
 	module, environment := converterFor(format, base.served.GetBackend())
-	interpreter, err := m.opts.Finder.Library(ctx, environment)
-	if errors.Is(err, runtimes.ErrOffline) {
-		return skipped(err.Error())
-	} else if err != nil {
+	interpreter, err := m.install(ctx, environment)
+	if err != nil {
 		return err
 	}
 	// Beside the output, as several copies of a model may not fit in /tmp.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"neso/internal/repository"
+	"neso/internal/tune/edit"
 	"neso/internal/tune/files"
 )
 
@@ -38,7 +39,14 @@ func (m *Maker) build(ctx context.Context, format Format, base source, dir strin
 	if err := copyShared(base.dir, dir); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, repository.ConfigFile), configText(configFor(format, base, file)), 0o644)
+	text, err := os.ReadFile(filepath.Join(base.dir, repository.ConfigFile))
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if text, err = edit.Rewrite(text, configFor(format, base, file)); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, repository.ConfigFile), text, 0o644)
 }
 
 // fileName returns one that the original's version does not have, so that copying the

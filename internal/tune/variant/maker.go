@@ -84,6 +84,9 @@ func (m *Maker) make(ctx context.Context, v *Variant) error {
 	if err := m.askOriginal(ctx); err != nil {
 		return err
 	}
+	if err := m.installRuntime(ctx, v.Format); err != nil {
+		return err
+	}
 	// A variant has its own name only once it has passed, so none is ever found half made.
 	final, err := filepath.Abs(filepath.Join(m.dir, string(v.Format)))
 	if err != nil {
@@ -119,9 +122,9 @@ func (m *Maker) whyNot(format Format) error {
 	case cfg.GetSequenceBatching() != nil || cfg.GetModelTransactionPolicy().GetDecoupled():
 		return skipped("single requests cannot show that a model with sequences or streams answers the same")
 	case format.Lossy() && !m.original.OwnSamples:
-		return skipped("it is lossy, and generated inputs cannot show its accuracy; give real ones with --input-data")
+		return skipped("it is lossy, and generated inputs cannot show its accuracy; " + m.howToGiveSamples())
 	case len(m.original.Samples) == 0:
-		return skipped("there are no sample inputs to check it on; give some with --input-data")
+		return skipped("there are no sample inputs to check it on; " + m.howToGiveSamples())
 	case len(cfg.GetCcModelFilenames()) > 0:
 		return skipped("cc_model_filenames gives the model several files")
 	case len(cfg.GetModelOperations().GetOpLibraryFilename()) > 0 && format != TensorRT && format != TensorRTFP16:
@@ -134,6 +137,13 @@ func (m *Maker) whyNot(format Format) error {
 		return skipped("the model has an optional input, which would be required once converted")
 	}
 	return nil
+}
+
+func (m *Maker) howToGiveSamples() string {
+	if m.original.IsStep {
+		return "an ensemble's samples are not its steps', so tune this model on its own, with --input-data"
+	}
+	return "give real ones with --input-data"
 }
 
 // A source is a model folder that a variant is built from.

@@ -66,7 +66,13 @@ func newMaker(t *testing.T, served string, answer func(batch []float32) ([]float
 	}
 	original := Original{Dir: dir, Config: parse(t, served), Samples: [][]tensor.Tensor{rows("x", 1), rows("x", 2), rows("x", 4)}}
 	finder := &runtimes.Finder{Dir: t.TempDir(), Offline: true}
-	return NewMaker(original, t.TempDir(), Options{Ask: ask, Finder: finder, Exact: agree.Tolerance{Deviation: 0.2}})
+	install := func(ctx context.Context, runtime string) (string, error) {
+		if runtime == runtimes.OpenVINO || runtime == runtimes.ONNXRuntime {
+			return "", nil // ask stands for them
+		}
+		return finder.Library(ctx, runtime)
+	}
+	return NewMaker(original, t.TempDir(), Options{Ask: ask, Install: install, Exact: agree.Tolerance{Deviation: 0.2}})
 }
 
 func echo(batch []float32) ([]float32, error) { return batch, nil }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"neso/internal/pb"
-	"neso/internal/runtimes"
 	"neso/internal/tensor"
 	"neso/internal/tensor/agree"
 )
@@ -48,6 +47,8 @@ type Original struct {
 	Samples [][]tensor.Tensor
 	// OwnSamples says that they are the user's, and not generated.
 	OwnSamples bool
+	// IsStep says that it is tuned only as part of an ensemble.
+	IsStep bool
 }
 
 // Ask serves the model in a folder, which has the model's name, sends it the requests one at
@@ -57,8 +58,8 @@ type Ask func(ctx context.Context, modelDir string, requests [][]tensor.Tensor) 
 // Options are the settings of a Maker.
 type Options struct {
 	Ask Ask
-	// Finder supplies the converters' Python. It announces installs, and honours --offline and --python.
-	Finder *runtimes.Finder
+	// Install is runtimes.Finder.Library, for a converter's Python and a variant's runtime.
+	Install func(ctx context.Context, runtime string) (string, error)
 	// Exact and Lossy are the tolerances for the two kinds of format.
 	Exact, Lossy agree.Tolerance
 	// TimeLimit bounds one converter's run, without its install. Zero means DefaultTimeLimit.
