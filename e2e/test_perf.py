@@ -166,7 +166,7 @@ def test_a_perf_analyzer_line_gives_a_table_csv_and_a_page(neso, ours, tmp_path)
     assert done.returncode == 0, done.stderr
     assert done.stderr.startswith("neso: --async has no effect: ")
     assert done.stderr.count("\n") == 1, "progress is only for a terminal"
-    for words in "p85", "stable", "> second", "Windows", "The most throughput was":
+    for words in "p85", "Verdict", "> second", "Windows", "The most throughput was":
         assert words in done.stdout
     rows = list(csv.DictReader(sheet.read_text().splitlines()))
     assert [row["Concurrency"] for row in rows] == ["1", "3"]

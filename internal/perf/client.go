@@ -44,6 +44,8 @@ func (r *Result) warnOfClient(crowded bool) {
 	cores := min(cpu.Limit(), runtime.GOMAXPROCS(0))
 	share := r.Client.CPUCores / float64(cores)
 	late := r.Client.Lateness
+	// A starved generator gets little CPU time, and shows as latency that the server does not know of.
+	mostlyOutside := !r.open() && r.Server != nil && r.Server.Requests > 0 && r.Stream == nil && r.Server.TotalMS < r.Latency.Mean/2
 	switch {
 	case share > busyShare:
 		r.warn(ClientBound, "The load generator used %.1f of its %d cores, so it may be the bottleneck. Give it more, or a machine of its own.",
@@ -51,8 +53,8 @@ func (r *Result) warnOfClient(crowded bool) {
 	case late != nil && r.Requests > 0 && (late.Mean > max(0.25, r.Latency.Mean/10) || late.P99 > max(1, r.Latency.P99/4)):
 		r.warn(ClientBound, "The load generator sent requests late, by %.3g ms on average and %.3g ms at p99, and latency includes that. "+
 			"Give it cores of its own.", late.Mean, late.P99)
-	case crowded && share > 0.1:
-		r.warn(ClientBound, "The load generator used %.1f of its %d cores and other processes the rest, so it and the server may have slowed each other. "+
+	case crowded && (share > 0.1 || mostlyOutside):
+		r.warn(ClientBound, "The load generator used %.2g of its %d cores and other processes the rest, so it and the server may have slowed each other. "+
 			"Give it cores of its own.", r.Client.CPUCores, cores)
 	}
 }

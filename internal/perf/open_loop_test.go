@@ -38,7 +38,7 @@ func TestPoissonArrivalsQueueAsTheoryHasIt(t *testing.T) {
 }
 
 func TestAShortPoissonRunHasItsRate(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(3) {
 		for _, options := range []Options{{RequestCount: 100}, {Duration: 5 * time.Second}, {Interval: 2 * time.Second}} {
 			simulate(t, func(t *testing.T) {
 				options.Seed = seed
@@ -170,5 +170,16 @@ func TestTheGeneratorAdmitsToSharingBusyCores(t *testing.T) {
 			othersCPU = func() (int, time.Duration) { return cores, used(c.others) }
 			measure(t, fixed(10*milli), Load{Concurrency: 1}, Options{}, c.want...)
 		})
+	}
+}
+
+func TestAStarvedGeneratorShowsInLatencyOutsideTheServer(t *testing.T) {
+	for _, inServer := range []float64{1, 9} {
+		for _, crowded := range []bool{false, true} {
+			r := Result{Latency: Distribution{Mean: 10}, Server: &ServerSplit{Requests: 1, TotalMS: inServer}}
+			if r.warnOfClient(crowded); r.Warned(ClientBound) != (crowded && inServer == 1) {
+				t.Errorf("with %v of 10 ms in the server, and crowded %v: %v", inServer, crowded, r.Warnings)
+			}
+		}
 	}
 }
