@@ -135,7 +135,8 @@ class TritonPythonModel(LanguageEngine):
         answer.choices += [Choice(ask.prefix) for _ in range(best_of - n)]
         sequences = len(answer.choices)
         news: asyncio.Queue[asyncio.Task[None] | None] = asyncio.Queue()
-        results, followers = [], []
+        results: list[Any] = []
+        followers = []
 
         async def follow(result: Any, choice: Choice) -> None:
             reader, last = Reader(choice, ask, self._tokenizer), arrival
