@@ -1,14 +1,18 @@
 """Saves models for the format search, with their framework's own predictions beside them.
 
+One model of each framework is also converted here, where the framework is already imported.
 It runs as a program, as TensorFlow and torch do not always share a process in peace:
 python -m e2e.format_models pytorch|tensorflow REPOSITORY
 """
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from neso.convert.__main__ import main as run_converter
 
 # Other than the sizes that the models are saved and converted with.
 ROWS, LENGTH = 3, 7
@@ -25,6 +29,34 @@ def _write(repository: Path, name: str, file: str, config: str = "") -> Path:
 def _expect(repository: Path, name: str, inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
     np.savez(repository.parent / f"{name}.inputs.npz", **inputs)
     np.savez(repository.parent / f"{name}.outputs.npz", **outputs)
+
+
+def _convert(
+    converter: str, file: Path, platform: str, sample: dict[str, Any], outputs: dict[str, Any]
+) -> None:
+    """Writes NAME.onnx beside the repository. outputs has their dims, which follow the rows."""
+
+    def ports(dims: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{"name": name, "data_type": "TYPE_FP32", "dims": d} for name, d in dims.items()]
+
+    model = file.parents[1]
+    [(name, array)] = sample.items()
+    dims = [-1] * (array.ndim - 2) + [array.shape[-1]]
+    config = {"name": model.name, "platform": platform, "max_batch_size": 4, "parameters": {}}
+    config |= {"input": ports({name: dims}), "output": ports(outputs)}
+    job = {
+        "converter": converter,
+        "dir": str(model),
+        "version": 1,
+        "file": str(file),
+        "config": config,
+        "output": str(model.parents[1] / f"{model.name}.onnx"),
+        "samples": [[{"name": name, "shape": array.shape, "size": array.nbytes}]],
+    }
+    (scratch := model.parents[1] / "job").mkdir()
+    (scratch / "job.json").write_text(json.dumps(job))
+    (scratch / "samples.bin").write_bytes(array.tobytes())
+    assert run_converter(scratch) == 0
 
 
 def pytorch(repository: Path) -> None:
@@ -75,9 +107,12 @@ def pytorch(repository: Path) -> None:
     pooling = Pooling().eval()
     shapes = [{0: torch.export.Dim("rows", max=16), 1: torch.export.Dim("length")}]
     saved = pytorch_models.exported(pooling, torch.randn(2, 5, 4), dynamic_shapes=shapes)
-    _write(repository, "exported", "model.pt2").write_bytes(saved)
+    (file := _write(repository, "exported", "model.pt2")).write_bytes(saved)
     steps = torch.randn(ROWS, LENGTH, 4)
     _expect(repository, "exported", {"steps": steps}, pooling(steps))
+    # A length of 1 is what an exporter is most likely to fix.
+    sample = {"steps": np.ones((1, 1, 4), np.float32)}
+    _convert("from_pytorch", file, "", sample, {"linear": [-1, 2], "mean": [4]})
 
 
 def tensorflow(repository: Path) -> None:
@@ -93,13 +128,14 @@ def tensorflow(repository: Path) -> None:
         features = tf.compat.v1.placeholder(tf.float32, [None, 4], "features")
         weights = RANDOM.standard_normal((4, 2), np.float32)
         result = tf.tanh(tf.matmul(features, weights), "head/value")
-    _write(repository, "graph", "model.graphdef").write_bytes(
-        graph.as_graph_def().SerializeToString()
-    )
+    file = _write(repository, "graph", "model.graphdef")
+    file.write_bytes(graph.as_graph_def().SerializeToString())
     rows = RANDOM.standard_normal((ROWS, 4), np.float32)
     with tf.compat.v1.Session(graph=graph) as session:
         value = session.run(result, {features: rows})
     _expect(repository, "graph", {"features": rows}, {"head/value": value})
+    sample = {"features": rows[:1]}
+    _convert("from_tensorflow", file, "tensorflow_graphdef", sample, {"head/value": [2]})
 
 
 if __name__ == "__main__":

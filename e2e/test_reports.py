@@ -4,17 +4,11 @@ import json
 
 import pytest
 
-from e2e import browser, harness, models
+from e2e import browser, harness, models, tuning
 
 # A folder's name can hold no slash. If this were markup, it would ask for a picture.
 HOSTILE = "<img src=x onerror=alert(1)>&amp;'"
-# With few clients the delay is wasted, which gives neso tune something to change.
-CONFIG = """
-backend: "onnxruntime"
-max_batch_size: 8
-# </pre><script>alert(1)</script>
-dynamic_batching { max_queue_delay_microseconds: 20000 }
-"""
+SCRIPT = "# </pre><script>alert(1)</script>\n"
 
 # The centre of each element, in pixels.
 CENTRES = """elements => elements.map(element => {
@@ -32,7 +26,7 @@ def chromium():
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     path = tmp_path_factory.mktemp("models")
-    models.write(path, HOSTILE, models.tiny(), CONFIG)
+    models.write(path, HOSTILE, models.tiny(), "max_batch_size: 8")
     return path
 
 
@@ -50,15 +44,15 @@ def perf(binary, repository, serve_module, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tune(binary, repository, tmp_path_factory):
+def tune(binary, tmp_path_factory):
     """The report's path, and the record of the same run."""
     scratch = tmp_path_factory.mktemp("tune")
-    done = harness.run(
-        binary, scratch, "tune", "--model-repository", repository, "-m", HOSTILE, "--json",
-        "--latency-budget=5s", "--time-budget=7s", "--max-concurrency=2", "--formats=none",
-        "--output", scratch / "out",
-    )  # fmt: skip
-    assert done.returncode == 0, done.stderr
+    # The comments surround whatever changes, so that the diff has one.
+    config = tuning.CONFIG.replace("\n", "\n" + SCRIPT)
+    tuning.write_doubler(scratch / "models", name=HOSTILE, config=config)
+    flags = ["-m", HOSTILE, "--json", "--latency-budget=5s", "--max-concurrency=32"]
+    args = tuning.command(scratch / "models", scratch / "out", *flags)
+    done = tuning.tune_until(binary, scratch, args, tuning.doubler_gained)
     return scratch / "out" / "report.html", json.loads(done.stdout)
 
 
@@ -130,8 +124,9 @@ def test_tune_gives_its_verdict_first_and_shows_every_trial(chromium, tune):
         diffs = "".join(tab.page.locator(".diff pre").all_text_contents())
     measured = [trial.get("measurement", {}).get("throughput") for trial in record["trials"]]
     assert shown == pytest.approx(measured, rel=0.01)
-    for change in record.get("changes", []):
-        assert change["diff"][change["diff"].index("@@") :] in diffs
+    [change] = record["changes"]
+    assert change["diff"][change["diff"].index("@@") :] in diffs
+    assert SCRIPT in diffs
 
 
 def test_a_tab_notices_requests_and_errors(chromium, tmp_path):

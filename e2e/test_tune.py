@@ -1,11 +1,8 @@
 """neso tune, against real servers. Gains come from models that sleep, so load cannot hide them."""
 
 import json
-import re
 import shutil
-import signal
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -14,32 +11,16 @@ import tritonclient.http as httpclient
 from onnx import helper
 
 from e2e import harness, models
-
-CONFIG = """# A comment of the user's.
-backend: "python"
-max_batch_size: 64
-input { name: "X" data_type: TYPE_FP32 dims: 4 }
-output { name: "Y" data_type: TYPE_FP32 dims: 4 }
-instance_group { kind: KIND_CPU count: 1 }
-"""
-
-# An execution costs the same however many requests it has.
-DOUBLER = """
-import time
-from pathlib import Path
-import triton_python_backend_utils as pb
-import factor
-
-class TritonPythonModel:
-    def initialize(self, args):
-        Path(__file__).with_name("scribble").write_text("loaded")
-        {initialize}
-
-    def execute(self, requests):
-        time.sleep(0.02)
-        xs = [pb.get_input_tensor_by_name(r, "X").as_numpy() for r in requests]
-        return [pb.InferenceResponse([pb.Tensor("Y", x * factor.VALUE)]) for x in xs]
-"""
+from e2e.tuning import (
+    CONFIG,
+    command,
+    doubler_gained,
+    interrupt,
+    tune_until,
+    tuning,
+    write_doubler,
+    write_python,
+)
 
 # It computes the name of the model that it calls, so only running it can tell.
 CALLER = """
@@ -63,55 +44,13 @@ ensemble_scheduling { step {
 """
 
 
-def write_python(repository, name, code, config=CONFIG):
-    version = repository / name / "1"
-    version.mkdir(parents=True)
-    (version / "model.py").write_text(code)
-    (version / "factor.py").write_text("VALUE = 2\n")
-    (repository / name / "config.pbtxt").write_text(config)
-
-
-def write_doubler(repository, initialize="pass"):
-    write_python(repository, "doubler", DOUBLER.format(initialize=initialize))
-
-
 def state(folder):
     """Returns all that a write would change, through links too."""
     return {path: (path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in folder.rglob("*")}
 
 
-def command(repository, out, *flags):
-    return ["tune", "--model-repository", repository, "--output", out, "--formats=none", *flags]
-
-
 def record(out):
     return json.loads((out / "run.json").read_text())
-
-
-@contextmanager
-def tuning(binary, scratch, args, until, env=None):
-    """Starts a long run, and yields it once its log satisfies until. So no test races a budget."""
-    scratch.mkdir(exist_ok=True)
-    log = scratch / "log"
-    with (
-        log.open("w") as stderr,
-        subprocess.Popen(
-            [binary, *args, "--time-budget=90s"],
-            stderr=stderr,
-            env=harness.environment(scratch, env),
-        ) as process,
-    ):
-        try:
-            harness.wait_until(lambda: until(log.read_text()) or None, "a trial", 120)
-            yield process
-        finally:
-            process.kill()
-            print(log.read_text())
-
-
-def interrupt(process):
-    process.send_signal(signal.SIGINT)
-    assert process.wait(60) == 1
 
 
 def is_running(pid):
@@ -132,15 +71,8 @@ def test_the_winner_serves_when_copied_over_the_repository(binary, serve, tmp_pa
     env = {"NESO_ALLOW_GRPC": "false", "NESO_MODEL_CONTROL_MODE": "explicit", "NESO_HTTP_PORT": "x"}
 
     args = command(repository, out, "-m", "doubler", "--latency-budget=5s", "--max-concurrency=32")
+    done = tune_until(binary, scratch, args, doubler_gained, env)
 
-    def found_a_gain(log):
-        return any(float(rate) > 150 for rate in re.findall(r"([\d.]+) inferences/s", log))
-
-    with tuning(binary, scratch, args, found_a_gain, env) as process:
-        interrupt(process)
-    done = harness.run(binary, scratch, *args, "--time-budget=1s", env=env)
-
-    assert done.returncode == 0, done.stderr
     run = record(out)
     assert run["outcome"] == "improved", done.stderr
     original, winner = run["original"]["measurement"], run["winner"]["measurement"]
@@ -173,7 +105,7 @@ def test_the_winner_serves_when_copied_over_the_repository(binary, serve, tmp_pa
         assert client.infer("doubler", [x]).as_numpy("Y").tolist() == [[2, 4, 6, 8]]
 
 
-def test_a_winning_format_serves_when_copied_over_the_repository(binary, neso, serve, tmp_path):
+def test_a_winning_format_serves_when_copied_over_the_repository(binary, serve, tmp_path):
     repository, out = tmp_path / "models", tmp_path / "out"
     # Unoptimised, this multiplies two constants for every request. OpenVINO does so once.
     nodes = [
@@ -183,16 +115,17 @@ def test_a_winning_format_serves_when_copied_over_the_repository(binary, neso, s
     ]
     ports = [models.value("X", "FP32", (4,))], [models.value("Y", "FP32", (4,))]
     wasteful = models.build(nodes, *ports, {"eye": np.eye(640, dtype=np.float32)})
-    models.write(repository, "m", wasteful, "optimization { graph { level: 2 } }")
+    models.write(repository, "m", wasteful, "# Mine.\noptimization { graph { level: 2 } }")
     args = command(repository, out, "-m", "m", "--formats=openvino", "--convert-timeout=5m")
     args.append("--max-concurrency=2")
 
-    with tuning(binary, tmp_path, args, lambda log: ": openvino, " in log) as process:
-        interrupt(process)
-    done = neso(*args, "--time-budget=1s")
+    done = tune_until(binary, tmp_path, args, lambda log: ": openvino, " in log)
 
     assert "m runs as openvino" in done.stdout, done.stderr
-    shutil.copytree(out / "models", repository, dirs_exist_ok=True)
+    weights = state(repository / "m/1")
+    subprocess.run(["cp", "-ru", f"{out}/models/.", repository], check=True)
+    assert state(repository / "m/1") == weights
+    assert "# Mine." in (repository / "m/config.pbtxt").read_text()
     with httpclient.InferenceServerClient(serve(repository).http) as client:
         assert client.get_model_config("m")["backend"] == "openvino"
         x = httpclient.InferInput("X", [4], "FP32")
@@ -300,6 +233,7 @@ def test_an_interrupted_run_resumes_and_a_failed_trial_is_a_row(binary, neso, tm
         (["-m", "broken"], "model 'broken' failed to load"),
         (["-m", "doubler", "--formats=onyx"], "there is no format 'onyx'"),
         (["-m", "doubler", "--latency-budget=50"], "expected a time with its unit"),
+        (["-m", "doubler", "--model-repository=other"], "is given more than once"),
         ([], "name it with -m MODEL"),
     ],
 )

@@ -77,36 +77,42 @@ def config_of(server, model):
         return client.get_model_config(model).config
 
 
+def predictions(folder, name):
+    return (dict(np.load(folder / f"{name}.{side}.npz")) for side in ("inputs", "outputs"))
+
+
+def assert_same(answers, expected):
+    for got, want in zip(answers, expected.values(), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize(
-    ("framework", "names"),
-    [("pytorch", ["script", "exported"]), ("tensorflow", ["keras", "graph"])],
+    ("framework", "name", "converted"),
+    [("pytorch", "script", "exported"), ("tensorflow", "keras", "graph")],
     ids=["pytorch", "tensorflow"],
 )
-def test_a_framework_s_models_become_onnx(tune, serve, tmp_path, framework, names):
+def test_a_framework_s_models_become_onnx(tune, serve, tmp_path, framework, name, converted):
     repository = tmp_path / "models"
     command = [sys.executable, "-m", "e2e.format_models", framework, repository]
     subprocess.run(command, cwd=harness.ROOT, env=os.environ | PYTHON_PATH, check=True)
-    flags = ["--formats=onnx,openvino", *(f"--model={name}" for name in names)]
-    # A length of 1 is what an exporter is most likely to fix.
-    tuned = tune(repository, *flags, *(["--shape=steps:1,4"] if "exported" in names else []))
+    inputs, expected = predictions(tmp_path, converted)
+    session = models.reference(tmp_path / f"{converted}.onnx")
+    assert_same(session.run(list(expected), inputs), expected)
 
-    for name in names:
-        inputs = dict(np.load(tmp_path / f"{name}.inputs.npz"))
-        expected = dict(np.load(tmp_path / f"{name}.outputs.npz"))
-        for form, backend in ("onnx", "onnxruntime"), ("openvino", "openvino"):
-            server = serve(tuned.copy_over(repository, name, form))
-            config = config_of(server, name)
-            assert config.backend == backend
-            assert config.HasField("dynamic_batching")
-            assert config.max_batch_size == {"script": 8, "exported": 16}.get(name, 4)
-            assert {output.name for output in config.output} == set(expected)
-            answers = infer(server, name, inputs, expected)
-            for got, want in zip(answers, expected.values(), strict=True):
-                np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5, strict=True)
-            if name == "script":
-                (top,) = infer(server, name, inputs, ["scores__1"], class_count=1)
-                label = [b"ant", b"bee", b"cat"][expected["best__0"][0, 0]]
-                assert top[0, 0].endswith(b":" + label)
+    tuned = tune(repository, "--formats=onnx,openvino", "-m", name)
+    inputs, expected = predictions(tmp_path, name)
+    for form, backend in ("onnx", "onnxruntime"), ("openvino", "openvino"):
+        server = serve(tuned.copy_over(repository, name, form))
+        config = config_of(server, name)
+        assert config.backend == backend
+        assert config.HasField("dynamic_batching")
+        assert config.max_batch_size == {"script": 8, "keras": 4}[name]
+        assert {output.name for output in config.output} == set(expected)
+        assert_same(infer(server, name, inputs, expected), expected)
+        if name == "script":
+            (top,) = infer(server, name, inputs, ["scores__1"], class_count=1)
+            label = [b"ant", b"bee", b"cat"][expected["best__0"][0, 0]]
+            assert top[0, 0].endswith(b":" + label)
 
 
 def embedder(repository, config=""):
