@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/spf13/cobra"
 
 	"neso/internal/infer"
@@ -78,7 +79,7 @@ func TestPerfFlagsMeanWhatTheyDoToPerfAnalyzer(t *testing.T) {
 		s, err := parsePerf(c.line)
 		if err != nil || len(s.warnings) > 0 {
 			t.Errorf("%s: error %v, warnings %v", c.line, err, s.warnings)
-		} else if diff := cmp.Diff(c.want, c.of(s)); diff != "" {
+		} else if diff := cmp.Diff(c.want, c.of(s), cmpopts.IgnoreUnexported(perf.Options{})); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", c.line, diff)
 		}
 	}
