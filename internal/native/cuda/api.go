@@ -29,6 +29,7 @@ const (
 	streamPerThread    = 2
 	eventDisableTiming = 2
 	hostAllocPortable  = 1
+	ipcLazyPeerAccess  = 1
 
 	allocationPinned   = 1
 	handleDescriptor   = 1
@@ -90,6 +91,9 @@ var driver struct {
 	mapMemory        func(address Pointer, size, offset, handle, flags uint64) result
 	unmapMemory      func(address Pointer, size uint64) result
 	setAccess        func(address Pointer, size uint64, access *accessDesc, count uint64) result
+	ipcOpen          func(address *Pointer, handle ipcHandle, flags uint32) result
+	ipcClose         func(address Pointer) result
+	addressRange     func(base *Pointer, size *uint64, address Pointer) result
 }
 
 var symbols = map[string]any{
@@ -129,6 +133,9 @@ var symbols = map[string]any{
 	"cuMemMap":                       &driver.mapMemory,
 	"cuMemUnmap":                     &driver.unmapMemory,
 	"cuMemSetAccess":                 &driver.setAccess,
+	"cuIpcOpenMemHandle_v2":          &driver.ipcOpen,
+	"cuIpcCloseMemHandle":            &driver.ipcClose,
+	"cuMemGetAddressRange_v2":        &driver.addressRange,
 }
 
 var (

@@ -33,6 +33,8 @@ func Claims() (claims []string) {
 		"CU_MEM_LOCATION_TYPE_DEVICE":                         locationDevice,
 		"CU_MEM_ACCESS_FLAGS_PROT_READWRITE":                  accessReadWrite,
 		"CU_MEM_ALLOC_GRANULARITY_MINIMUM":                    granularityMinimum,
+		"CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS":                  ipcLazyPeerAccess,
+		"sizeof(CUipcMemHandle)":                              unsafe.Sizeof(ipcHandle{}),
 		"sizeof(CUresult)":                                    unsafe.Sizeof(result(0)),
 		"sizeof(CUuuid)":                                      unsafe.Sizeof(UUID{}),
 		"sizeof(CUmemAllocationProp)":                         unsafe.Sizeof(prop),

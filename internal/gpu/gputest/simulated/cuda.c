@@ -253,4 +253,5 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     return 0;
 }
 
+#include "ipc.h"
 #include "streams.h"
