@@ -95,7 +95,7 @@ linters:
             &server { pkg: neso/internal/server, desc: it is in a higher layer },
           ]
         engine:
-          files: ["**/internal/engine/**", "!$test"]
+          files: ["**/internal/engine/**", "**/internal/shm/**", "!$test"]
           deny: [
             *cli, *server,
             &api { pkg: neso/internal/api, desc: it is in a higher layer },

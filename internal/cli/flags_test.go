@@ -174,11 +174,11 @@ func TestRefusedAndMalformedFlags(t *testing.T) {
 		"--backend-config onnxruntime":      "expected KEY=VALUE or BACKEND,KEY=VALUE",
 		"--runtime-library /lib/x.so":       "expected NAME=PATH",
 		"--runtime-library torch=x.so":      "unknown runtime 'torch'",
-		"--grpc-use-ssl":                    "TLS is not supported",
+		"--grpc-use-ssl":                    "need --grpc-server-cert and --grpc-server-key",
 		"--grpc-use-ssl=yes":                "expected true",
-		"NESO_GRPC_USE_SSL_MUTUAL=1":        "NESO_GRPC_USE_SSL_MUTUAL: TLS is not supported",
-		"--http-restricted-api=a:k=secret":  "open to everyone",
-		"--grpc-restricted-protocol a:k=v":  "open to everyone",
+		"NESO_GRPC_USE_SSL_MUTUAL=1":        "need --grpc-server-cert and --grpc-server-key",
+		"--http-restricted-api=a:k=secret":  "unknown restricted API",
+		"--grpc-restricted-protocol a:k=v":  "unknown restricted protocol",
 		"--model-control-mode sometimes":    "expected one of none, poll, explicit, on-demand",
 		"--load-model=*":                    "needs --model-control-mode=explicit or on-demand, and the mode is none",
 		"--model-control-mode explicit --load-model=* --load-model=m": "give no other",
@@ -188,8 +188,6 @@ func TestRefusedAndMalformedFlags(t *testing.T) {
 		"--model-idle-timeout=60":                   "a time with its unit",
 		"--max-parked-models=2":                     "needs --model-control-mode=on-demand",
 		"--pin-model=m":                             "needs --model-control-mode=on-demand",
-		"--allow-sagemaker true":                    "not supported",
-		"--allow-vertex-ai true":                    "not supported",
 		"--backend-config=default-max-batch-size=x": "for --backend-config: expected a whole number",
 	} {
 		_, _, err := parse(nil, line)
@@ -201,12 +199,12 @@ func TestRefusedAndMalformedFlags(t *testing.T) {
 
 func TestFlagsWithoutEffectWarn(t *testing.T) {
 	for arg := range strings.FieldsSeq(`
-		--allow-client-shm=true --repository-poll-secs=15 --http-header-forward-pattern=.* --grpc-header-forward-pattern=.*
+		--repository-poll-secs=15 --http-header-forward-pattern=.* --grpc-header-forward-pattern=.*
 		--http-thread-count=8 --grpc-server-cert=f --grpc-server-key=f --grpc-root-cert=f --grpc-infer-thread-count=2
-		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9 --grpc-infer-response-compression-level=high
+		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9 --allow-sagemaker=true --allow-vertex-ai=true
 		--grpc-http2-max-pings-without-data=2 --grpc-http2-max-ping-strikes=0
-		--metrics-config=summary_latencies=true --trace-config=level=TIMESTAMPS --repoagent-directory=d
-		--cache-directory=d --backend-config=dali,plugin_libs=a --cache-config=local,size=9 --rate-limit=execution_count
+		--metrics-config=colour=red --trace-config=level=TIMESTAMPS --repoagent-directory=d
+		--cache-directory=d --backend-config=dali,plugin_libs=a --cache-config=local,size=9
 		--rate-limit-resource=R1:4 --pinned-memory-pool-byte-size=9 --cuda-memory-pool-byte-size=0:9 --cuda-virtual-address-size=0:9
 		--buffer-manager-thread-count=1 --host-policy=a,numa-node=0 --model-load-gpu-limit=0:0.5
 		--enable-peer-access=true --sagemaker-port=8080 --sagemaker-thread-count=8 --sagemaker-safe-port-range=1-2 --vertex-ai-port=8080

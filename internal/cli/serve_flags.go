@@ -18,9 +18,11 @@ func (s *settings) flags() []group {
 	return []group{
 		{"Models", s.modelFlags()},
 		{"Model control", s.controlFlags()},
+		{"Rate limiter", s.limiterFlags()},
 		{"Snapshots", s.snapshotFlags()},
 		{"Server", s.serverFlags()},
 		{"Listeners", s.listenerFlags()},
+		{"Security", s.securityFlags()},
 		{"gRPC connections, in milliseconds", s.keepaliveFlags()},
 		{"Logs and metrics", s.observeFlags()},
 		{"Runtimes", runtimeFlags(&s.Runtimes)},
@@ -68,10 +70,12 @@ func (s *settings) listenerFlags() []flag {
 		{name: "allow-http", initial: "true", set: boolean(&http.Enabled), help: "serve HTTP"},
 		{name: "allow-grpc", initial: "true", set: boolean(&grpc.Enabled), help: "serve gRPC"},
 		{name: "allow-metrics", initial: "true", set: boolean(&metrics.Enabled), help: "serve Prometheus metrics"},
+		{name: "allow-client-shm", set: s.allowClientSHM, help: "let clients pass tensors in shared memory"},
 		{name: "reuse-http-port", set: boolean(&http.ReusePort), help: "share the HTTP port with other processes"},
 		{name: "reuse-grpc-port", set: boolean(&grpc.ReusePort), help: "share the gRPC port with other processes"},
 		{name: "http-max-input-size", arg: "SIZE", initial: "64MiB", set: size(&s.HTTP.MaxInputSize), help: "the largest request, decompressed"},
 		{name: "grpc-max-input-size", own: true, arg: "SIZE", initial: "256MiB", set: size(&s.grpcMaxInputSize), help: "the largest request, decompressed"},
+		s.compressionFlag(),
 		{name: "http-allowed-origins", own: true, arg: "ORIGIN,...", repeatable: true, set: commaList(&s.HTTP.AllowedOrigins), help: "web pages that may call the server"},
 		{name: "http-allowed-hosts", own: true, arg: "NAME,...", repeatable: true, set: commaList(&s.HTTP.AllowedHosts), help: "host names to answer to, besides localhost"},
 	}
@@ -101,6 +105,7 @@ func (s *settings) observeFlags() []flag {
 		{name: "log-error", initial: "true", set: boolean(&s.log.Error), help: "log errors"},
 		{name: "allow-cpu-metrics", initial: "true", set: boolean(&s.Metrics.CPU), help: "report the machine's CPU and memory use"},
 		{name: "allow-gpu-metrics", initial: "true", set: boolean(&s.GPUMetrics), help: "report each GPU's load, memory and power"},
+		s.metricsConfigFlag(),
 		{name: "metrics-interval-ms", arg: "MS", initial: "2000", set: duration(&s.Metrics.CPUInterval, time.Millisecond), help: "least time between CPU and GPU readings"},
 	}
 }

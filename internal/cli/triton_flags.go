@@ -3,17 +3,8 @@ package cli
 // refusedFlags ask for something that a deployment would be unsafe or wrong without.
 func refusedFlags() []flag {
 	const (
-		tls        = refusal("TLS is not supported, and the server would speak plain text; remove the flag and end TLS at a proxy")
-		restricted = refusal("restricted APIs are not supported, and they would be open to everyone; remove the flag and restrict them at a proxy")
-		cloud      = refusal("this endpoint is not supported; remove the flag and use the HTTP or gRPC port")
 	)
 	return []flag{
-		{name: "grpc-use-ssl", set: ifTrue(tls)},
-		{name: "grpc-use-ssl-mutual", set: ifTrue(tls)},
-		{name: "http-restricted-api", arg: "GROUPS:KEY=VALUE", set: always(restricted)},
-		{name: "grpc-restricted-protocol", arg: "GROUPS:KEY=VALUE", set: always(restricted)},
-		{name: "allow-sagemaker", set: ifTrue(cloud)},
-		{name: "allow-vertex-ai", set: ifTrue(cloud)},
 	}
 }
 
@@ -23,16 +14,13 @@ func inertFlags() []flag {
 	const (
 		gpu     = inert("pinned and GPU memory are taken as tensors need them")
 		pools   = inert("threads and buffers are sized by the load; --threads bounds the models")
-		plugins = inert("backends are built in, and no plug-ins are loaded")
+		plugins = inert("backends and the checksum agent are built in, and no plug-ins are loaded")
 		cache   = inert("there is no response cache")
 		trace   = inert("requests are not traced")
-		limiter = inert("there is no rate limiter; --threads bounds the models")
-		cloud   = inert("there is no SageMaker or Vertex AI endpoint")
-		tls     = inert("TLS is off")
+		cloud   = inert("there is no SageMaker or Vertex AI endpoint; use the HTTP or gRPC port")
 		headers = inert("headers are not passed to models")
 	)
 	return []flag{
-		{name: "allow-client-shm", set: ifTrue(inert("shared memory is not supported, so registering a region fails"))},
 		{name: "http-header-forward-pattern", arg: "PATTERN", set: always(headers)},
 		{name: "grpc-header-forward-pattern", arg: "PATTERN", set: always(headers)},
 
@@ -42,14 +30,9 @@ func inertFlags() []flag {
 		{name: "grpc-max-response-pool-size", arg: "N", set: always(pools)},
 		{name: "buffer-manager-thread-count", arg: "N", set: always(pools)},
 
-		{name: "grpc-server-cert", arg: "FILE", set: always(tls)},
-		{name: "grpc-server-key", arg: "FILE", set: always(tls)},
-		{name: "grpc-root-cert", arg: "FILE", set: always(tls)},
-		{name: "grpc-infer-response-compression-level", arg: "LEVEL", set: unless(inert("responses are not compressed"), "none")},
 		{name: "grpc-http2-max-pings-without-data", arg: "N", set: unless(inert("the server's pings are not limited"), "0")},
 		{name: "grpc-http2-max-ping-strikes", arg: "N", set: unless(inert("a client always gets two strikes"), "2")},
 
-		{name: "metrics-config", arg: "KEY=VALUE", set: always(inert("counters and the neso_ histograms are always on, and there are no summaries"))},
 		{name: "trace-config", arg: "[MODE,]KEY=VALUE", set: always(trace)},
 		{name: "trace-file", arg: "FILE", set: always(trace)},
 		{name: "trace-level", arg: "LEVEL", set: unless(trace, "off")},
@@ -62,8 +45,6 @@ func inertFlags() []flag {
 		{name: "cache-config", arg: "CACHE,KEY=VALUE", set: always(cache)},
 		{name: "response-cache-byte-size", arg: "N", set: unless(cache, "0")},
 
-		{name: "rate-limit", arg: "MODE", set: unless(limiter, "off")},
-		{name: "rate-limit-resource", arg: "NAME:COUNT", set: always(limiter)},
 		{name: "host-policy", arg: "NAME,KEY=VALUE", set: always(inert("instances are not bound to cores or NUMA nodes; use taskset or numactl"))},
 
 		{name: "enable-peer-access", set: ifTrue(inert("the driver routes copies between GPUs"))},
@@ -72,6 +53,8 @@ func inertFlags() []flag {
 		{name: "cuda-virtual-address-size", arg: "DEVICE:N", set: always(gpu)},
 		{name: "model-load-gpu-limit", arg: "DEVICE:FRACTION", set: always(inert("a load is not refused for the GPU memory in use"))},
 
+		{name: "allow-sagemaker", set: ifTrue(cloud)},
+		{name: "allow-vertex-ai", set: ifTrue(cloud)},
 		{name: "sagemaker-port", arg: "PORT", set: always(cloud)},
 		{name: "sagemaker-thread-count", arg: "N", set: always(cloud)},
 		{name: "sagemaker-safe-port-range", arg: "FIRST-LAST", set: always(cloud)},

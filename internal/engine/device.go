@@ -10,8 +10,8 @@ import (
 	"neso/internal/pb"
 )
 
-// fetchInputs brings to the host what another model left on a card, unless v can take it
-// there. An ensemble has seen to that, but its member may have been swapped since.
+// fetchInputs brings to the host what a client or another model left on a card, unless v can
+// take it there. An ensemble has seen to that, but its member may have been swapped since.
 func fetchInputs(r *infer.Request, v *lifecycle.Version) error {
 	callers := true
 	for i := range r.Inputs {

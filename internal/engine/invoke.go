@@ -57,7 +57,7 @@ func (e *Engine) schedule(r *infer.Request, v *lifecycle.Version, c *call, unary
 	} else {
 		err = v.Signature.Admit(r)
 	}
-	if err == nil && r.Origin != nil {
+	if err == nil {
 		err = fetchInputs(r, v)
 	}
 	if err == nil && r.Origin != nil {
@@ -86,6 +86,8 @@ type call struct {
 	version *lifecycle.Version
 	next    infer.Sink
 	err     error // the first, which is the one that counts
+
+	responded bool
 }
 
 func (c *call) Send(response infer.Response) {
@@ -99,6 +101,13 @@ func (c *call) Send(response infer.Response) {
 		if c.err == nil {
 			c.err = response.Err
 		}
+	}
+	if !c.responded {
+		c.responded = true
+		v.Stats.RecordFirstResponse(c.request, &response)
+	}
+	if !response.Final && c.request.Origin != nil {
+		defer lendIfStalled(c.request.Batch)()
 	}
 	if response.Final {
 		// Counted first, so that a caller who has an answer finds it in the statistics.

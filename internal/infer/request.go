@@ -62,7 +62,7 @@ type RequestedOutput struct {
 	Name string
 	// Classes, if positive, asks for the best so many classes in place of the scores.
 	Classes int64
-	// OnDevice lets the output stay on the card that made it. No client sets it.
+	// OnDevice lets the output stay on the card that made it.
 	OnDevice bool
 }
 

@@ -6,13 +6,15 @@ import (
 	"neso/internal/api"
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/shm"
 )
 
 // control serves every call but inference. Its errors carry infer codes, which
 // guardUnary translates.
 type control struct {
 	pb.UnimplementedGRPCInferenceServiceServer
-	engine api.Server
+	engine  api.Server
+	regions *shm.Registry
 }
 
 func (control) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {

@@ -16,7 +16,6 @@ const (
 	emptyFinalKey     = "triton_enable_empty_final_response"
 	finalResponseKey  = "triton_final_response"
 	classificationKey = "classification"
-	sharedMemoryKey   = "shared_memory_region"
 )
 
 func invalid(format string, args ...any) error {
@@ -88,22 +87,25 @@ func parameterValue(parameter *pb.InferParameter) any {
 }
 
 func decodeInputs(inputs []*pb.ModelInferRequest_InferInputTensor, raw [][]byte) ([]tensor.Tensor, error) {
-	tensors := make([]tensor.Tensor, len(inputs))
+	tensors, inMessage := make([]tensor.Tensor, len(inputs)), 0
 	for i, input := range inputs {
 		if err := decodeInput(&tensors[i], input, len(raw) > 0); err != nil {
 			return nil, fmt.Errorf("input %s: %w", infer.Quote(input.Name), err)
 		}
+		if !inRegion(input.Parameters) {
+			if inMessage < len(raw) {
+				tensors[i].Data = raw[inMessage]
+			}
+			inMessage++
+		}
 	}
-	if len(raw) > 0 && len(raw) != len(inputs) {
-		return nil, invalid("raw_input_contents has %d entries for %d inputs; send one for each input, in the same order", len(raw), len(inputs))
-	}
-	for i, data := range raw {
-		tensors[i].Data = data
+	if len(raw) > 0 && len(raw) != inMessage {
+		return nil, invalid("raw_input_contents has %d entries for %d inputs; send one for each input that is not in shared memory, in the same order", len(raw), inMessage)
 	}
 	return tensors, nil
 }
 
-// decodeInput leaves the data of a raw input to its caller.
+// decodeInput leaves out the data of an input that is raw or in shared memory.
 func decodeInput(t *tensor.Tensor, input *pb.ModelInferRequest_InferInputTensor, raw bool) (err error) {
 	t.Name, t.Type, t.Shape = input.Name, tensor.ParseDataType(input.Datatype), input.Shape
 	switch {
@@ -111,8 +113,10 @@ func decodeInput(t *tensor.Tensor, input *pb.ModelInferRequest_InferInputTensor,
 		return invalid("unknown datatype %s; expected one of %s", infer.Quote(input.Datatype), tensor.DataTypeNames)
 	case len(t.Shape) > tensor.MaxRank:
 		return invalid("the shape has %d dimensions; the most is %d", len(t.Shape), tensor.MaxRank)
-	case input.Parameters[sharedMemoryKey] != nil:
-		return errSharedMemory
+	case inRegion(input.Parameters):
+		if countValues(input.Contents) > 0 {
+			return invalid("contents field must not be specified when using shared memory; drop one or the other")
+		}
 	case !raw:
 		t.Data, err = DecodeContents(t.Type, t.Shape, input.Contents)
 	case countValues(input.Contents) > 0:
@@ -128,9 +132,6 @@ func decodeOutputs(outputs []*pb.ModelInferRequest_InferRequestedOutputTensor) (
 	requested := make([]infer.RequestedOutput, len(outputs))
 	for i, output := range outputs {
 		classes, err := decodeClasses(output.Parameters[classificationKey])
-		if output.Parameters[sharedMemoryKey] != nil {
-			err = errSharedMemory
-		}
 		if err != nil {
 			return nil, fmt.Errorf("output %s: %w", infer.Quote(output.Name), err)
 		}

@@ -116,8 +116,8 @@ var refusedCases = []struct {
 	{`parameters {key: "triton_enable_empty_final_response" value {int64_param: 1}}`, codes.InvalidArgument, "expected a bool_param"},
 	{`outputs {name: "y" parameters {key: "classification" value {int64_param: -1}}}`, codes.InvalidArgument, "output 'y': parameter 'classification'"},
 	{`outputs {name: "y" parameters {key: "classification" value {string_param: "3"}}}`, codes.InvalidArgument, "count of classes"},
-	{inputX("BOOL", region), codes.Unimplemented, "input 'x': this server does not support shared memory"},
-	{`outputs {name: "y" ` + region + `}`, codes.Unimplemented, "output 'y': this server does not support shared memory"},
+	{inputX("BOOL", region), codes.Unimplemented, "input 'x': client shared memory is disabled"},
+	{`outputs {name: "y" ` + region + `}`, codes.Unimplemented, "output 'y': client shared memory is disabled"},
 }
 
 func TestRefusedRequests(t *testing.T) {

@@ -2,12 +2,16 @@ package grpcapi
 
 import (
 	"cmp"
+	"crypto/tls"
 	"log/slog"
 	"math"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
+
+	"neso/internal/access"
+	"neso/internal/shm"
 )
 
 // Options configure a Server. The zero value accepts every client that Triton's
@@ -18,6 +22,16 @@ type Options struct {
 	// MaxMessageSize bounds a request, once decompressed and once decoded. Zero
 	// means 2 GiB. Replies are not bound by it.
 	MaxMessageSize int
+	// SharedMemory is nil unless clients may register regions.
+	SharedMemory *shm.Registry
+
+	// Compression applies to inference replies, for the clients that accept gzip or deflate.
+	Compression Compression
+
+	// TLS, if set, encrypts every connection.
+	TLS *tls.Config
+	// Access, if set, checks each call's key and restricted headers.
+	Access *access.Gate
 
 	// KeepaliveTime is how long a connection may be silent before the server
 	// pings it. Zero means 2 hours, and the least is a second.

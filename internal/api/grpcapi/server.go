@@ -21,6 +21,7 @@ import (
 
 	"neso/internal/api"
 	"neso/internal/pb"
+	"neso/internal/shm"
 )
 
 var errShuttingDown = status.Error(codes.Unavailable, "the server is shutting down; open a new stream and resend what was not answered")
@@ -33,11 +34,16 @@ type Server struct {
 	engine api.Server
 	log    *slog.Logger
 	codec  *codec
+	keeper gatekeeper
+	// regions is nil unless clients may register shared memory.
+	regions *shm.Registry
 	// gRPC sends its clients away only by stopping, after which it would answer no
 	// probe. So main stops when the drain begins, and late takes over the listener.
 	main, late *grpc.Server
 	stopMain   func()       // returns once main's calls have ended
 	open       atomic.Int64 // inference calls and streams
+
+	compresses bool
 
 	// draining ends when BeginDrain is called, and stopping when Shutdown is.
 	draining, stopping context.Context
@@ -47,6 +53,9 @@ type Server struct {
 // New returns a server for engine. The caller must call Shutdown.
 func New(engine api.Server, opts Options) *Server {
 	s := &Server{engine: engine, log: cmp.Or(opts.Log, slog.Default()), codec: &codec{limit: opts.requestLimit()}}
+	s.regions = opts.SharedMemory
+	s.compresses = useCompression(opts.Compression)
+	s.keeper = gatekeeper{opts.Access}
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.main = s.newGRPC(opts, grpc.NumStreamWorkers(streamWorkers))
@@ -58,8 +67,9 @@ func New(engine api.Server, opts Options) *Server {
 
 func (s *Server) newGRPC(opts Options, more ...grpc.ServerOption) *grpc.Server {
 	more = append(more, grpc.ForceServerCodecV2(s.codec), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))
+	more = append(more, opts.security()...)
 	server := grpc.NewServer(append(opts.transport(), more...)...)
-	server.RegisterService(s.inferenceService(), control{engine: s.engine})
+	server.RegisterService(s.inferenceService(), control{engine: s.engine, regions: s.regions})
 	grpc_health_v1.RegisterHealthServer(server, health{engine: s.engine})
 	reflection.Register(server)
 	return server
@@ -134,6 +144,9 @@ func (s *Server) Shutdown(ctx context.Context) error {
 // guardUnary gives a handler's error or panic its status.
 func (s *Server) guardUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
 	defer s.survive(info.FullMethod, &err)
+	if err := s.keeper.checkChange(ctx, request); err != nil {
+		return nil, err
+	}
 	if reply, err = handler(ctx, request); err != nil {
 		return nil, statusOf(err)
 	}

@@ -15,6 +15,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/shm"
 )
 
 // closeOnErrorKey is the metadata by which a client asks that a model's error
@@ -37,7 +38,7 @@ type stream struct {
 func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
 	ctx, cancel := context.WithCancel(rpc.Context())
 	defer cancel() // and with it the open requests
-	if err := replyUncompressed(ctx); err != nil {
+	if err := s.chooseCompressor(ctx); err != nil {
 		return err
 	}
 	st := &stream{server: s, rpc: rpc, ctx: ctx, outbox: newOutbox()}
@@ -85,6 +86,10 @@ func (st *stream) submit(c *streamCall) {
 	c.size = proto.Size(&c.in.ModelInferRequest)
 	err := c.in.decode(&c.request)
 	if err == nil {
+		c.transfer, err = st.server.beginTransfer(&c.request, &c.in.ModelInferRequest)
+		c.size += c.transfer.InputBytes()
+	}
+	if err == nil {
 		// If there is no such model, Submit says so.
 		config, _ := st.server.engine.ModelConfig(c.request.Model, c.request.Version)
 		c.decoupled = config.GetModelTransactionPolicy().GetDecoupled()
@@ -93,6 +98,7 @@ func (st *stream) submit(c *streamCall) {
 		st.stateful.Store(true)
 	}
 	if !st.outbox.admit(c) {
+		c.transfer.Close()
 		return
 	}
 	if err == nil {
@@ -132,6 +138,9 @@ func (st *stream) send(r *reply) error {
 		return nil
 	}
 	c.answered = true
+	if err := c.transfer.Write(&r.Response); err != nil {
+		r.Err = err
+	}
 
 	out := &pb.ModelStreamInferResponse{InferResponse: new(pb.ModelInferResponse)}
 	err := encodeResponse(out.InferResponse, &c.in.ModelInferRequest, r.version, &r.Response)
@@ -153,7 +162,8 @@ type streamCall struct {
 	outbox    *outbox
 	in        inferMessage
 	request   infer.Request
-	size      int // of in, as it was sent
+	transfer  *shm.Transfer
+	size      int // of in, as it was sent, and of the inputs in shared memory
 	decoupled bool
 	answered  bool // the writer's own: it has sent a reply
 
@@ -174,6 +184,14 @@ type reply struct {
 	version int64
 	refused bool // the request never reached the model
 	size    int  // of the outputs, which are gone once written
+}
+
+// Release gives up the outputs, and with the final reply the call's shared memory.
+func (r *reply) Release() {
+	r.Response.Release()
+	if r.Final {
+		r.call.transfer.Close()
+	}
 }
 
 func (r *reply) onlyFinal() bool {

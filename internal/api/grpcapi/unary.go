@@ -24,14 +24,19 @@ func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 	}
 	s.open.Add(1)
 	defer s.open.Add(-1)
-	if err := replyUncompressed(rpc.Context()); err != nil {
+	if err := s.chooseCompressor(rpc.Context()); err != nil {
 		return err
 	}
 	call.request = infer.Request{Context: rpc.Context()}
 	if err := call.in.decode(&call.request); err != nil {
 		return statusOf(err)
 	}
+	transfer, err := s.beginTransfer(&call.request, &call.in.ModelInferRequest)
+	if err != nil {
+		return statusOf(err)
+	}
 	response, err := s.engine.Infer(&call.request)
+	err = transfer.Finish(&response, err)
 	defer response.Release() // after SendMsg, which copies the outputs
 	if err := cmp.Or(err, response.Err); err != nil {
 		return statusOf(err)

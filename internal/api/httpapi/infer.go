@@ -16,8 +16,13 @@ func (x *exchange) infer() error {
 	if err := x.decode(r); err != nil {
 		return err
 	}
+	transfer, err := x.server.options.SharedMemory.Begin(r, x.decoder.Spans())
+	if err != nil {
+		return err
+	}
 	x.server.conns.watch(x.conn)
 	response, err := x.server.api.Infer(r)
+	err = transfer.Finish(&response, err)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,10 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"neso/internal/access"
 	"neso/internal/api/openai"
 	"neso/internal/infer"
+	"neso/internal/shm"
 )
 
 // A handler answers a request, or returns the error that does.
@@ -22,12 +24,15 @@ type handler func(*exchange) error
 type route struct {
 	segments  []string
 	get, post handler
+	// What each handler does, for the check of rights.
+	getAction, postAction access.Action
 }
 
 // routes are tried in order, so inference comes first.
 var routes = func() (table []route) {
 	addPath := func(path string, get, post handler) {
-		table = append(table, route{strings.Split(path, "/")[1:], get, post})
+		getAction, postAction := actionsOf(path)
+		table = append(table, route{strings.Split(path, "/")[1:], get, post, getAction, postAction})
 	}
 	add := func(path string, get, post handler) { addPath("/v2"+path, get, post) }
 	addForModel := func(path string, get, post handler) {
@@ -60,14 +65,15 @@ var routes = func() (table []route) {
 	add("/trace/setting", trace, trace)
 	add("/models/MODEL/trace/setting", trace, trace)
 	add("/logging", logging, logging)
-	sharedMemory := unsupported("shared memory; use binary tensors")
-	for _, kind := range []string{"/systemsharedmemory", "/cudasharedmemory"} {
-		add(kind+"/status", (*exchange).noRegions, nil)
-		add(kind+"/unregister", nil, succeed) // there are none, and clients call it on start-up
-		add(kind+"/region/REGION/status", sharedMemory, nil)
-		add(kind+"/region/REGION/register", nil, sharedMemory)
-		add(kind+"/region/REGION/unregister", nil, sharedMemory)
+	addForRegions := func(path string, kind shm.Kind, register handler) {
+		add(path+"/status", regionStatus(kind), nil)
+		add(path+"/unregister", nil, unregisterRegion(kind))
+		add(path+"/region/REGION/status", regionStatus(kind), nil)
+		add(path+"/region/REGION/register", nil, register)
+		add(path+"/region/REGION/unregister", nil, unregisterRegion(kind))
 	}
+	addForRegions("/systemsharedmemory", shm.System, onRegion(registerSystemRegion))
+	addForRegions("/cudasharedmemory", shm.CUDA, onRegion(registerCUDARegion))
 	return table
 }()
 
@@ -162,6 +168,9 @@ func (x *exchange) dispatch() error {
 			x.http.Response.Header.Set("Allow", r.allowed())
 			refuse(x.http, http.StatusMethodNotAllowed,
 				fmt.Sprintf("method %s is not allowed for %s; use %s", infer.Quote(string(x.http.Method())), infer.Quote(string(path)), r.allowed()))
+			return nil
+		}
+		if gate := x.server.options.Access; gate != nil && !x.authorize(gate, r) {
 			return nil
 		}
 		if err := x.setModel(model, version); err != nil {

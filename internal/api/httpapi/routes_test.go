@@ -40,7 +40,7 @@ func TestRoutes(t *testing.T) {
 		{"GET /v2/systemsharedmemory/status", "", 200, "[]"},
 		{"POST /v2/systemsharedmemory/unregister", "", 200, ""},
 		{"POST /v2/cudasharedmemory/unregister", "", 200, ""},
-		{"POST /v2/cudasharedmemory/region/r/register", "{}", 501, "does not support shared memory"},
+		{"POST /v2/cudasharedmemory/region/r/register", "{}", 501, "--allow-client-shm=true"},
 		{"GET /v2/models/m/trace/setting", "", 501, "trace"},
 		{"POST /v2/logging", "{}", 501, "log settings"},
 		{"GET /", "", 404, "no route for '/'"},

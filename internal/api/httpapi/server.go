@@ -17,8 +17,10 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"neso/internal/access"
 	"neso/internal/api"
 	"neso/internal/api/openai"
+	"neso/internal/shm"
 )
 
 // DefaultMaxInputSize is the limit on a request's size when Options gives none.
@@ -37,6 +39,10 @@ type Options struct {
 	// "https://app.example". AllowedHosts are the names, beyond localhost and IP
 	// addresses, that it answers to. In both, "*" allows all.
 	AllowedOrigins, AllowedHosts []string
+	// SharedMemory is nil unless clients may register regions.
+	SharedMemory *shm.Registry
+	// Access, if set, checks each request's key and restricted headers.
+	Access *access.Gate
 	// Spin lets a lone, quick client keep a processor awake between its requests.
 	Spin bool
 	// Templates is needed for chat completions only.
@@ -84,6 +90,9 @@ func New(server api.Server, options Options) *Server {
 		NoDefaultContentType:         true,
 		NoDefaultDate:                true,
 		SecureErrorLogMessage:        true,
+	}
+	if options.Access != nil {
+		s.http.HeaderReceived = s.skipBodyWithoutKey
 	}
 	return s
 }

@@ -40,13 +40,6 @@ func (x *exchange) statistics() error {
 	return x.sendMessage(x.server.api.Statistics(x.model, x.version))
 }
 
-// noRegions lists the registered shared-memory regions, of which there can be none.
-func (x *exchange) noRegions() error {
-	x.reply = append(x.reply, "[]"...)
-	x.send(jsonType, x.reply)
-	return nil
-}
-
 // sendMessage answers with the result of a call, unless it failed.
 func (x *exchange) sendMessage(message proto.Message, err error) error {
 	if err != nil {

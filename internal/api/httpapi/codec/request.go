@@ -6,6 +6,7 @@ import (
 
 	"neso/internal/api"
 	"neso/internal/infer"
+	"neso/internal/shm"
 	"neso/internal/tensor"
 )
 
@@ -32,6 +33,7 @@ type Decoder struct {
 	dims    []int64
 	inputs  []tensor.Tensor
 	outputs []infer.RequestedOutput
+	spans   []shm.Span
 
 	// How the caller wants its outputs.
 	binaryByDefault bool
@@ -57,6 +59,10 @@ func (d *Decoder) Decode(r *infer.Request, text, binary []byte, limit int64) err
 	return d.err
 }
 
+// Spans says which tensors of the last request are in shared memory. Such an input
+// has no Data yet.
+func (d *Decoder) Spans() []shm.Span { return d.spans }
+
 // Reset ends the life of the last request, and readies d for the next.
 func (d *Decoder) Reset() {
 	clear(d.inputs)
@@ -65,7 +71,7 @@ func (d *Decoder) Reset() {
 	d.scanner = scanner{scratch: Recycle(d.scratch)}
 	d.arena, d.dims = Recycle(d.arena), Recycle(d.dims)
 	d.inputs, d.outputs, d.binaryOutputs = d.inputs[:0], d.outputs[:0], d.binaryOutputs[:0]
-	d.binary, d.binaryByDefault = nil, false
+	d.binary, d.binaryByDefault, d.spans = nil, false, d.spans[:0]
 }
 
 // Recycle empties a buffer for reuse. It drops one that is huge, or large and

@@ -146,15 +146,6 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-func TestSharedMemoryIsRefused(t *testing.T) {
-	for _, list := range []string{`"inputs":`, `"inputs":[],"outputs":`} {
-		_, err := answer(`{`+list+`[{"name":"x","datatype":"FP32","shape":[1],"parameters":{"shared_memory_region":"r"}}]}`, "")
-		if infer.CodeOf(err) != infer.Unsupported || !strings.Contains(err.Error(), "'x': this server does not support shared memory") {
-			t.Errorf("%s: got %v", list, err)
-		}
-	}
-}
-
 func TestAClaimedShapeReservesNothing(t *testing.T) {
 	var d Decoder
 	err := d.Decode(new(infer.Request), []byte(oneInput("FP64", "[1000000000]", "[1]")), nil, 1<<40)

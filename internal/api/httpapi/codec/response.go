@@ -42,8 +42,10 @@ func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.R
 			dst = strconv.AppendInt(append(dst, `,"parameters":{"binary_data_size":`...), int64(len(t.Data)), 10)
 			dst = append(dst, '}')
 			binarySize += len(t.Data)
-		} else if dst, err = appendData(append(dst, `,"data":`...), t); err != nil {
-			return dst, 0, err
+		} else if !d.inRegion(t.Name) {
+			if dst, err = appendData(append(dst, `,"data":`...), t); err != nil {
+				return dst, 0, err
+			}
 		}
 		dst = append(dst, "},"...)
 	}
@@ -65,6 +67,16 @@ func (d *Decoder) wantsBinary(output string) bool {
 		return d.binaryByDefault
 	}
 	return slices.Contains(d.binaryOutputs, output)
+}
+
+// inRegion reports whether the caller has the output in shared memory.
+func (d *Decoder) inRegion(output string) bool {
+	for i := range d.spans {
+		if span := &d.spans[i]; span.Output && d.outputs[span.Index].Name == output {
+			return true
+		}
+	}
+	return false
 }
 
 func appendParameters(dst []byte, parameters infer.Parameters) []byte {

@@ -2,6 +2,7 @@ package codec
 
 import (
 	"neso/internal/infer"
+	"neso/internal/shm"
 	"neso/internal/tensor"
 )
 
@@ -53,8 +54,11 @@ func (d *Decoder) tensor(role string) {
 		d.fail("'datatype' is missing; expected one of %s", tensor.DataTypeNames)
 	case !seen.shape:
 		d.fail("'shape' is missing; expected the dimensions, such as [1,16]")
+	case parameters.shared && (seen.data || parameters.sized):
+		d.fail("expected only one of 'data' and the parameters binary_data_size and shared_memory_region")
 	case parameters.shared:
-		d.refuseSharedMemory()
+		parameters.span.Index = len(d.inputs) - 1
+		d.spans = append(d.spans, parameters.span)
 	case seen.data && parameters.sized:
 		d.fail("expected either 'data' or the parameter binary_data_size, got both")
 	case parameters.sized:
@@ -141,11 +145,12 @@ func (d *Decoder) output() {
 		d.fail("'name' is missing")
 	}
 	if parameters.shared {
-		d.refuseSharedMemory()
+		parameters.span.Output, parameters.span.Index = true, len(d.outputs)
+		d.spans = append(d.spans, parameters.span)
 	}
 	d.withinTensor("output", name, len(d.outputs))
 	d.outputs = append(d.outputs, infer.RequestedOutput{Name: name, Classes: parameters.classes})
-	if parameters.binary {
+	if parameters.binary && !parameters.shared {
 		d.binaryOutputs = append(d.binaryOutputs, name)
 	}
 }
@@ -155,6 +160,7 @@ func (d *Decoder) output() {
 type tensorParameters struct {
 	size, classes         int64
 	sized, binary, shared bool
+	span                  shm.Span
 }
 
 func (d *Decoder) tensorParameters() (p tensorParameters) {
@@ -170,18 +176,17 @@ func (d *Decoder) tensorParameters() (p tensorParameters) {
 			p.binary = d.boolean("true or false for 'binary_data'")
 		case "classification":
 			p.classes = d.natural("a whole number from 0 for 'classification'")
-		case "shared_memory_region":
-			p.shared = true
-			d.skip()
+		case shm.RegionKey:
+			p.span.Region, p.shared = d.names.String(d.str("a string for 'shared_memory_region'")), true
+		case shm.OffsetKey:
+			p.span.Offset = uint64(d.natural("a whole number from 0 for 'shared_memory_offset'"))
+		case shm.SizeKey:
+			p.span.Size, p.span.HasSize = uint64(d.natural("a whole number from 0 for 'shared_memory_byte_size'")), true
 		default:
 			d.skip()
 		}
 	}
 	return p
-}
-
-func (d *Decoder) refuseSharedMemory() {
-	d.failWith(infer.Errorf(infer.Unsupported, "this server does not support shared memory; drop shared_memory_region and use binary tensors"))
 }
 
 // withinTensor names the tensor in an error: by its place if it has no name.
