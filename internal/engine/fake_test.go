@@ -140,6 +140,7 @@ func (in *fakeInstance) relay(r *infer.Request, to string) {
 	time.Sleep(time.Second)
 	origin := r.Origin.Nested("")
 	origin.HoldsMemory, origin.Blocked = true, &infer.BlockedInstance{Model: r.Model, Version: r.Version}
+	origin.Lender = r.Batch.Lender
 	response, err := in.model.spec.Host.Infer(&infer.Request{Context: r.Context, Model: to, Version: infer.Latest, Inputs: r.Inputs, Origin: origin})
 	r.Sink.Send(infer.Response{Outputs: response.Outputs, Err: err, Final: true})
 }

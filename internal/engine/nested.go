@@ -24,7 +24,14 @@ func (w *waits) add(origin *infer.Origin, target *lifecycle.Version) error {
 		return infer.Errorf(infer.InvalidArgument, "model %s was called from %d models deep, and the limit is %d; end the recursion sooner",
 			infer.Quote(target.Name), origin.Depth, maxDepth)
 	}
-	caller := origin.Blocked
+	if err := w.block(origin.Blocked, target); err != nil {
+		return err
+	}
+	target.CountCall(1)
+	return nil
+}
+
+func (w *waits) block(caller *infer.BlockedInstance, target *lifecycle.Version) error {
 	if caller == nil {
 		return nil
 	}
@@ -41,6 +48,7 @@ func (w *waits) add(origin *infer.Origin, target *lifecycle.Version) error {
 }
 
 func (w *waits) remove(origin *infer.Origin, target *lifecycle.Version) {
+	target.CountCall(-1)
 	if origin.Blocked != nil {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -19,6 +19,15 @@ type Batch struct {
 	// Counted belongs to the statistics, under their lock: it makes a batch count
 	// as one execution however many responses it has.
 	Counted bool
+
+	// Lender is set if the execution holds resources of the rate limiter.
+	Lender Lender
+}
+
+// A Lender is an execution whose resources the models that it waits for may need.
+type Lender interface {
+	// Lend lets nested requests use them until takeBack is called.
+	Lend() (takeBack func())
 }
 
 // NewBatch starts a batch now. It keeps the slice.

@@ -13,6 +13,8 @@ type Origin struct {
 	// Blocked, if set, is an instance that can take no other batch until the request
 	// is answered. The engine refuses a request that would make such waits a circle.
 	Blocked *BlockedInstance
+	// Lender is that of the batch that made this very call, if it has one.
+	Lender Lender
 }
 
 // A BlockedInstance stands for one execution. Its identity is its address.

@@ -23,6 +23,7 @@ import (
 	"neso/internal/observe"
 	"neso/internal/pb"
 	"neso/internal/repository"
+	"neso/internal/sched/limiter"
 )
 
 // A Mode says what decides which models are loaded.
@@ -51,6 +52,8 @@ type Options struct {
 	Config       config.Options
 	// Threads bounds the executions that run at once.
 	Threads *cpu.Budget
+	// Limiter is the rate limiter, or nil if it is off.
+	Limiter *limiter.Limiter
 	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.
 	ConfigName string
 	// LoadThreads models load at once, and each gets LoadRetries further tries.
@@ -134,10 +137,8 @@ func (m *Manager) Start(ctx context.Context) error {
 		return err
 	}
 	m.logSkipped(skipped)
-	for _, name := range slices.Concat(m.opts.StartWith, m.opts.Pinned) {
-		if name != AllModels && found[name] == nil {
-			return m.errNoFolder(name)
-		}
+	if err := m.checkNamed(found); err != nil {
+		return err
 	}
 
 	var watcher *poller
@@ -162,6 +163,16 @@ func (m *Manager) Start(ctx context.Context) error {
 		m.background(m.sweep)
 	}
 	return err
+}
+
+// checkNamed fails if the options name a model that was not found.
+func (m *Manager) checkNamed(found map[string][]folder) error {
+	for _, name := range slices.Concat(m.opts.StartWith, m.opts.Pinned) {
+		if name != AllModels && found[name] == nil {
+			return m.errNoFolder(name)
+		}
+	}
+	return nil
 }
 
 // startModel leaves a failure to show in Statuses.

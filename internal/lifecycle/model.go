@@ -41,6 +41,7 @@ type model struct {
 
 	// Under the turn.
 	lastFailure failure
+	digests     repository.Digests
 	// proven is the last plan that loaded. Its request outlasts a folder that goes
 	// missing for a while, and a wake falls back on it.
 	proven *plan

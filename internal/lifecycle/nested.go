@@ -91,11 +91,12 @@ func (h modelHost) during(name string, awakeWillDo bool, call func() error) erro
 }
 
 func (h modelHost) Submit(r *infer.Request) error {
-	return h.during(r.Model, true, func() error { return h.Host.Submit(r) })
+	return h.during(r.Model, true, func() error { return submitOnLoan(h.Host, r) })
 }
 
 func (h modelHost) Infer(r *infer.Request) (response infer.Response, err error) {
 	err = h.during(r.Model, true, func() error {
+		defer lend(r)()
 		response, err = h.Host.Infer(r)
 		return err
 	})

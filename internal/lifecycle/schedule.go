@@ -26,10 +26,10 @@ func (m *Manager) newScheduler(e *model, v *Version, members []*Offer) (sched.Sc
 		})
 	case v.Config.GetSequenceBatching() != nil:
 		return sequence.New(sequence.Options{
-			Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Hold: v.hold, Log: v.log, Started: started,
+			Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Limiter: v.limiter(), Hold: v.hold, Log: v.log, Started: started,
 		})
 	default:
-		return dynamic.New(v.Config, v.active, gate), nil
+		return dynamic.New(v.Config, v.active, gate, v.limiter()), nil
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"neso/internal/repository"
 	"neso/internal/sched"
 	"neso/internal/sched/ensemble"
+	"neso/internal/sched/limiter"
 	"neso/internal/signature"
 )
 
@@ -25,6 +26,7 @@ type Version struct {
 	Instances []backend.Instance
 
 	active  []sched.Executor
+	limits  *limiter.Model // nil unless it is under the rate limiter
 	weights *weights
 	log     *slog.Logger
 	touch   func() // notes the time of a use
@@ -79,6 +81,10 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 	v := &Version{Dir: p.folder.Dir, log: spec.Log, unheld: make(chan struct{})}
 	v.touch = func() { e.lastUsed.Store(int64(time.Since(m.epoch))) }
 	v.holders.Store(1)
+	verify := func() error { return p.draft.VerifyChecksums(m.life, p.folder.Dir, &e.digests) }
+	if err := verify(); err != nil {
+		return nil, err
+	}
 	if v.weights, err = m.openWeights(e, p, spec, k, prior); err != nil {
 		return nil, err
 	}
@@ -88,10 +94,18 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 		}
 	}()
 
+	// A file may have been replaced in between. None is read again unless it was.
+	if err := verify(); err != nil {
+		return nil, err
+	}
+
 	woken := prior != nil && prior.key == k && prior.Config != nil
 	if woken {
 		v.Offer = prior
 	} else if err := v.complete(spec, k, p.draft, m.opts.Config, members); err != nil {
+		return nil, err
+	}
+	if err := m.limit(v); err != nil {
 		return nil, err
 	}
 	if err := m.createInstances(v); err != nil {
@@ -225,6 +239,9 @@ func (v *Version) drain(park func() bool) {
 func neverPark() bool { return false }
 
 func (v *Version) closeBackend(park func() bool) {
+	if v.limits != nil {
+		v.limits.Close()
+	}
 	var errs []error
 	for _, instance := range v.Instances {
 		errs = append(errs, instance.Close())

@@ -47,6 +47,23 @@ func (Unbounded) TryEnter(func()) bool { return true }
 // Leave implements Gate.
 func (Unbounded) Leave() {}
 
+// A Limiter is a model's part in the rate limiter, which knows instances by their
+// positions. Like a Gate, it is asked before a batch is formed.
+//
+// A scheduler passes each idle instance to Take or Withdraw whenever its state changes.
+// Only then does one that has executed give its resources back, so that it competes
+// for the next turn if it has more to do.
+type Limiter interface {
+	// Take puts idle instances that have work in line. It returns the index in idle of
+	// one that may execute, or else -1, and then calls retry from another goroutine
+	// when that changes.
+	Take(retry func(), idle ...int) int
+	// Withdraw takes idle instances out of the line.
+	Withdraw(idle ...int)
+	// Begin is told of the batch that an instance was taken for.
+	Begin(instance int, b *infer.Batch)
+}
+
 // A Stateful scheduler has sequences, whose requests must keep coming to it.
 type Stateful interface {
 	// Has reports whether a sequence has started and not ended. It is called under

@@ -16,6 +16,7 @@ type batch struct {
 	began    time.Duration
 	origin   *infer.Origin // of its most deeply nested request
 	blocked  infer.BlockedInstance
+	lender   infer.Lender
 	done     chan struct{} // closed when the instance has room again
 	deadline time.Time     // the latest of its requests', if all have one
 
@@ -75,6 +76,9 @@ func (l *Link) execute(instance int, requests []*infer.Request) bool {
 	b := &batch{executing: true, done: make(chan struct{}), open: len(requests), wanted: len(requests)}
 	b.blocked = infer.BlockedInstance{Model: requests[0].Model, Version: requests[0].Version}
 	b.deadline = latestDeadline(requests)
+	if scheduled := requests[0].Batch; scheduled != nil {
+		b.lender = scheduled.Lender
+	}
 
 	l.mu.Lock()
 	b.id = l.nextID()

@@ -55,7 +55,7 @@ func (l *Link) originFor(id uint64, namespace string) *infer.Origin {
 	origin := &infer.Origin{Namespace: namespace, Depth: 1}
 	if b := l.batches[id]; b != nil {
 		if origin = b.origin.Nested(namespace); b.executing {
-			origin.Blocked = &b.blocked
+			origin.Blocked, origin.Lender = &b.blocked, b.lender
 		}
 	}
 	origin.HoldsMemory = true

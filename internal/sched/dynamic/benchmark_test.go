@@ -23,7 +23,7 @@ func BenchmarkLoneCaller(b *testing.B) {
 	for _, delay := range []time.Duration{0, 100 * time.Microsecond} {
 		b.Run(fmt.Sprint("delay=", delay), func(b *testing.B) {
 			cfg := parseConfig(b, fmt.Sprintf(`max_batch_size: 32 dynamic_batching { max_queue_delay_microseconds: %d }`, delay.Microseconds()))
-			s := New(cfg, []sched.Executor{executorFunc(answerAll)}, cpu.NewBudget(1).NewShare())
+			s := New(cfg, []sched.Executor{executorFunc(answerAll)}, cpu.NewBudget(1).NewShare(), nil)
 			defer s.Close()
 			done := make(chan struct{}, 1)
 			r := &infer.Request{Context: b.Context(), Rows: 1, Blocking: true, Sink: infer.SinkFunc(func(infer.Response) { done <- struct{}{} })}
@@ -45,7 +45,7 @@ func BenchmarkQueued(b *testing.B) {
 			cfg := parseConfig(b, fmt.Sprintf(`max_batch_size: %d dynamic_batching {
 				max_queue_delay_microseconds: 60000000 priority_levels: 1000000 default_priority_level: 1
 				default_queue_policy { default_timeout_microseconds: 90000000 } }`, size))
-			s := New(cfg, []sched.Executor{executorFunc(answerAll)}, cpu.NewBudget(1).NewShare())
+			s := New(cfg, []sched.Executor{executorFunc(answerAll)}, cpu.NewBudget(1).NewShare(), nil)
 			ctx, cancel := context.WithCancel(b.Context())
 			defer cancel()
 			var answered sync.WaitGroup

@@ -5,13 +5,12 @@ import (
 	"time"
 
 	"neso/internal/infer"
-	"neso/internal/sched"
 	"neso/internal/sched/batcher"
 )
 
 // A job is a batch and the instance reserved for it. The zero value is no job.
 type job struct {
-	instance sched.Executor
+	instance int
 	first    *entry
 	count    int
 }
@@ -33,24 +32,36 @@ func (s *Scheduler) settle(keep func() bool) job {
 // caller to run; a nil keep takes none. The lock must be held.
 func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expired []*entry) {
 	expired = s.queue.expire(now)
+	inLine := false
 	for len(s.idle) > 0 && s.queue.len() > 0 && !s.stillHeld(now) {
 		if !s.gate.TryEnter(s.onRoom) {
 			s.heldUntil = never // no instance is kept for a fuller batch, as none may run
 			break
+		}
+		at := 0
+		if s.limiter != nil {
+			if at = s.limiter.Take(s.onRoom, s.idle...); at < 0 {
+				s.gate.Leave()
+				s.heldUntil, inLine = never, true
+				break
+			}
 		}
 		j := s.takeBatch(now)
 		if j.first == nil {
 			s.gate.Leave()
 			break
 		}
-		j.instance = s.idle[0]
-		s.idle = slices.Delete(s.idle, 0, 1)
+		j.instance = s.idle[at]
+		s.idle = slices.Delete(s.idle, at, at+1)
 		s.executing.Add(1)
 		if own.first == nil && keep != nil && keep() {
 			own = j
 		} else {
 			go s.serve(j)
 		}
+	}
+	if s.limiter != nil && !inLine {
+		s.limiter.Withdraw(s.idle...)
 	}
 	if s.queue.len() == 0 {
 		s.heldUntil = never
@@ -67,6 +78,7 @@ func (s *Scheduler) stillHeld(now time.Duration) bool {
 
 // takeBatch removes the requests that should run now, or else sets heldUntil.
 func (s *Scheduler) takeBatch(now time.Duration) job {
+	s.sortOut(now)
 	found := s.scan(now)
 	count, wait := s.policy.Decide(found)
 	s.heldUntil = never
@@ -139,5 +151,10 @@ func (s *Scheduler) execute(j job) {
 	for e := j.first; e != nil; e = e.next {
 		requests = append(requests, e.request)
 	}
-	j.instance.Execute(infer.NewBatch(requests))
+	b := infer.NewBatch(requests)
+	if s.limiter != nil {
+		s.limiter.Begin(j.instance, b)
+	}
+	s.instances[j.instance].Execute(b)
+	s.triage.ran(b)
 }

@@ -20,8 +20,12 @@ type entry struct {
 
 	// Under the scheduler's lock.
 	turn, expiry node
+	comeback     node // while it is set aside
+	triaged      bool // it has been set aside, which happens once
 	queued       bool
 	unwatch      func() bool // stops watching the request's context; may be nil
+	// queuedIn is set if it had to wait, and its caller can give up.
+	queuedIn *Scheduler
 
 	// Set on leaving the queue.
 	next     *entry // in the same batch
@@ -34,6 +38,9 @@ func (e *entry) Send(response infer.Response) {
 	if response.Final && e.answered.Swap(true) {
 		response.Release()
 		return
+	}
+	if response.Final && e.queuedIn != nil && e.request.Context.Err() != nil {
+		e.queuedIn.gaveUp(e)
 	}
 	if e.ticket != nil {
 		e.ticket.Send(response)

@@ -83,7 +83,7 @@ func TestEveryAcceptedRequestEndsOnceAndOnTime(t *testing.T) {
 			for range rapid.IntRange(1, 3).Draw(t, "instances") {
 				instances = append(instances, checkedInstance(t, cfg, drawMillis(t, "takes", 9), later))
 			}
-			s := New(cfg, instances, cpu.NewBudget(2).NewShare())
+			s := New(cfg, instances, cpu.NewBudget(2).NewShare(), nil)
 
 			var mu sync.Mutex
 			var accepted, ended, answered []int

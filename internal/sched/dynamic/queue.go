@@ -17,6 +17,7 @@ const demoted = 1 << 63
 type queue struct {
 	turns    nodeHeap // by level, then demotion, then arrival
 	expiries nodeHeap // by deadline, then arrival
+	returns  nodeHeap // those set aside, by when they get their places back
 	arrivals uint64
 	rows     int
 	atLevel  map[uint64]int // counts the requests at levels that have a limit
@@ -55,6 +56,7 @@ func (q *queue) restore(e *entry) { heap.Push(&q.turns, &e.turn) }
 func (q *queue) remove(e *entry) {
 	q.turns.remove(&e.turn)
 	q.expiries.remove(&e.expiry)
+	q.returns.remove(&e.comeback)
 	q.rows -= e.rows
 	e.queued = false
 	if e.limit > 0 {

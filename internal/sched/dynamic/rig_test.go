@@ -79,7 +79,7 @@ func withRig(t *testing.T, config string, models []executorFunc, test func(*rig)
 				model(b)
 			}))
 		}
-		g.Scheduler = New(parseConfig(t, config), instances, cpu.NewBudget(len(instances)).NewShare())
+		g.Scheduler = New(parseConfig(t, config), instances, cpu.NewBudget(len(instances)).NewShare(), nil)
 		defer g.Close()
 		test(g)
 	})

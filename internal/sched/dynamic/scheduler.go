@@ -9,7 +9,6 @@ package dynamic
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
@@ -24,7 +23,9 @@ type Scheduler struct {
 	model     string // quoted, for messages
 	batching  *pb.ModelDynamicBatching
 	matcher   batcher.Matcher
+	instances []sched.Executor
 	gate      sched.Gate
+	limiter   sched.Limiter  // nil if there is none
 	onRoom    func()         // made once, as it is passed with every batch
 	order     *batcher.Order // nil without preserve_ordering
 	epoch     time.Time      // times are durations since this
@@ -33,9 +34,10 @@ type Scheduler struct {
 	mu     sync.Mutex // guards the rest; never held while a model or a sink runs
 	policy batcher.Policy
 	queue  queue
+	triage triage
 	// Longest idle first. Instances that answer after Execute returns are always
 	// idle, and would not share the load in any other order.
-	idle []sched.Executor
+	idle []int
 	// While an instance is kept idle for a fuller batch, heldUntil is no later than
 	// the end of the delay, and all queued requests are compatible. Otherwise it is never.
 	heldUntil time.Duration
@@ -48,17 +50,21 @@ type Scheduler struct {
 
 var _ sched.Scheduler = (*Scheduler)(nil)
 
-// New returns a scheduler for a complete and valid configuration.
-func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate) *Scheduler {
+// New returns a scheduler for a complete and valid configuration. limiter may be nil.
+func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate, limiter sched.Limiter) *Scheduler {
 	s := &Scheduler{
 		model:     infer.Quote(cfg.GetName()),
 		batching:  cfg.GetDynamicBatching(),
 		matcher:   batcher.NewMatcher(cfg),
+		instances: instances,
 		gate:      gate,
+		limiter:   limiter,
 		epoch:     time.Now(),
 		policy:    newPolicy(cfg),
-		idle:      slices.Clone(instances),
 		heldUntil: never,
+	}
+	for i := range instances {
+		s.idle = append(s.idle, i)
 	}
 	s.alarm = batcher.NewAlarm(s.onAlarm)
 	s.onRoom = func() {
@@ -99,6 +105,7 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 	s.queue.add(e)
 	own, expired := s.advance(e.arrived, keep)
 	if e.queued && r.Context.Done() != nil {
+		e.queuedIn = s
 		e.unwatch = context.AfterFunc(r.Context, func() { s.onCancel(e) })
 	}
 	s.mu.Unlock()

@@ -51,14 +51,16 @@ func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job) {
 // fuller batch, it says until when.
 func (s *Scheduler) takeBatch(l *lane, now time.Duration) (j job, heldUntil time.Duration) {
 	if len(l.ready) == 0 {
+		s.withdraw(l)
 		return job{}, batcher.Never
 	}
 	chosen, wait := s.strategy.choose(l.ready, now)
 	defer clear(chosen)
 	if len(chosen) == 0 {
+		s.withdraw(l)
 		return job{}, now + wait
 	}
-	if !s.gate.TryEnter(s.onRoom) {
+	if !s.mayRun(l) {
 		return job{}, batcher.Never
 	}
 
@@ -85,6 +87,25 @@ func (s *Scheduler) takeBatch(l *lane, now time.Duration) (j job, heldUntil time
 	s.pending -= len(chosen)
 	s.executing.Add(1)
 	return j, batcher.Never
+}
+
+// mayRun passes the gate and the rate limiter, or neither.
+func (s *Scheduler) mayRun(l *lane) bool {
+	if !s.gate.TryEnter(s.onRoom) {
+		s.withdraw(l)
+		return false
+	}
+	if s.limiter != nil && s.limiter.Take(s.onRoom, l.position) < 0 {
+		s.gate.Leave()
+		return false
+	}
+	return true
+}
+
+func (s *Scheduler) withdraw(l *lane) {
+	if s.limiter != nil {
+		s.limiter.Withdraw(l.position)
+	}
 }
 
 // serve runs j, and then further batches for as long as one is ready.
@@ -129,6 +150,9 @@ func (s *Scheduler) execute(j job) {
 		e.fed.Sink, requests[row] = e, &e.fed
 	}
 	b := infer.NewBatch(requests)
+	if s.limiter != nil {
+		s.limiter.Begin(j.lane.position, b)
+	}
 	for _, e := range j.rows {
 		if e.request != nil {
 			e.request.Batch = b

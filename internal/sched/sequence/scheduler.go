@@ -29,6 +29,7 @@ type Options struct {
 	Dir       string
 	Instances []sched.Executor
 	Gate      sched.Gate
+	Limiter   sched.Limiter // may be nil
 	// Hold keeps the version loaded, through swaps and evictions, until release is
 	// called. Each live sequence holds it. It may be called only during Submit, and
 	// neither it nor release takes a lock.
@@ -45,6 +46,7 @@ type Scheduler struct {
 	feed      *Feed
 	matcher   batcher.Matcher
 	gate      sched.Gate
+	limiter   sched.Limiter
 	onRoom    func() // made once, as it is passed with every batch
 	hold      func() (release func())
 	started   func(id any)
@@ -92,6 +94,7 @@ func New(opts Options) (*Scheduler, error) {
 		feed:      feed,
 		matcher:   batcher.NewMatcher(opts.Config),
 		gate:      opts.Gate,
+		limiter:   opts.Limiter,
 		hold:      opts.Hold,
 		started:   opts.Started,
 		log:       opts.Log,
@@ -104,8 +107,8 @@ func New(opts Options) (*Scheduler, error) {
 	}
 	s.overlaps = s.decoupled && !s.iterative && len(feed.states) == 0
 	s.strategy, s.slots = newStrategy(opts.Config, s.compatible)
-	for _, instance := range opts.Instances {
-		l := &lane{instance: instance}
+	for i, instance := range opts.Instances {
+		l := &lane{instance: instance, position: i}
 		if batching.GetOldest().GetPreserveOrdering() {
 			l.order = batcher.NewOrder()
 		}

@@ -45,6 +45,7 @@ type sequence struct {
 // A lane is an instance and its slots.
 type lane struct {
 	instance sched.Executor
+	position int            // among the instances
 	order    *batcher.Order // nil without preserve_ordering
 	losses   uint64         // of its instance, as last seen
 	seated   int
