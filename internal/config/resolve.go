@@ -56,6 +56,9 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if err := d.refuseUnsupported(); err != nil {
 		return err
 	}
+	if _, err := d.checksums(); err != nil {
+		return err
+	}
 	if err := d.resolveVersionPolicy(); err != nil {
 		return err
 	}

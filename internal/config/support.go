@@ -47,6 +47,9 @@ var fieldSupport = map[string]support{
 	"ensemble_scheduling":    {},
 
 	"model_transaction_policy.decoupled": {},
+	"model_repository_agents.agents":     {},
+	"model_metrics.metric_control":       {},
+	"instance_group.rate_limiter":        {},
 
 	"input.name":               {},
 	"input.data_type":          {},
@@ -79,8 +82,6 @@ var fieldSupport = map[string]support{
 	"instance_group.secondary_devices":            {warned, notByBackend},
 	"instance_group.profile":                      {warned, "profiles belong to TensorRT"},
 	"instance_group.host_policy":                  {warned, "Neso does not pin instances to CPUs or NUMA nodes"},
-	"instance_group.rate_limiter":                 {warned, "Neso has no rate limiter"},
-	"model_metrics.metric_control":                {warned, "Neso's histograms have fixed buckets"},
 	"response_cache.enable":                       {warned, "Neso has no response cache"},
 	"optimization.priority":                       {warned, notByBackend},
 	"optimization.cuda":                           {warned, notByBackend},
@@ -89,7 +90,6 @@ var fieldSupport = map[string]support{
 	"optimization.gather_kernel_buffer_threshold": {warned, ownCopies},
 	"optimization.eager_batching":                 {warned, "a batch is formed when an instance has room for it"},
 
-	"model_repository_agents.agents": {refused, "Neso runs no repository agents; remove it to load the files as they are"},
 	"input.is_non_linear_format_io":  {refused, "tensors are in row-major order"},
 	"output.is_non_linear_format_io": {refused, "tensors are in row-major order"},
 }
