@@ -72,6 +72,8 @@ type Options struct {
 	AutoComplete bool
 	// DefaultMaxBatchSize is given to a model that is found to take batches.
 	DefaultMaxBatchSize int32
+	// RateLimiter and Histograms say that the server has these switched on.
+	RateLimiter, Histograms bool
 	// Devices stands in for gpu.Devices, if it is set.
 	Devices func() ([]*gpu.Device, error)
 	// IsPythonBased, if set, reports whether the user's own backend has taken a built-in one's name.

@@ -16,6 +16,9 @@ import (
 // Metrics holds the statistics of every loaded version. The zero value is ready
 // for use.
 type Metrics struct {
+	// Latencies does not change once a version is tracked.
+	Latencies LatencyOptions
+
 	mu     sync.Mutex // guards the map and its series; taken before a ModelStats's lock
 	series map[string]*series
 	others []prometheus.Collector
@@ -36,6 +39,8 @@ type series struct {
 	labels  prometheus.Labels
 	live    []*ModelStats // oldest first, never empty
 	retired totals
+
+	latencies latencies
 }
 
 // Track starts the statistics of a loaded version.
@@ -54,6 +59,8 @@ func (m *Metrics) Track(model Model) *ModelStats {
 		m.series[key] = group
 	}
 	s := &ModelStats{model: model, metrics: m, series: group, bySize: map[int]executions{}}
+	group.latencies = group.latencies.renew(m.Latencies, model.Config, labels)
+	s.latencies = group.latencies
 	group.live = append(group.live, s)
 	return s
 }
@@ -77,6 +84,7 @@ func (m *Metrics) forget(s *ModelStats) {
 type reading struct {
 	totals
 	labels    prometheus.Labels
+	latencies latencies
 	loadTime  time.Duration
 	queues    []func() int
 	reporters []func() []llm.Report
@@ -87,7 +95,7 @@ func (m *Metrics) read() []reading {
 	defer m.mu.Unlock()
 	readings := make([]reading, 0, len(m.series))
 	for _, group := range m.series {
-		r := reading{totals: group.retired, labels: group.labels}
+		r := reading{totals: group.retired, labels: group.labels, latencies: group.latencies}
 		for _, s := range group.live {
 			r.add(s.currentTotals())
 			r.loadTime = s.model.LoadTime

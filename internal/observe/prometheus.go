@@ -51,11 +51,14 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 		e.failures(r.failures)
 		e.counter("nv_inference_count", "Rows in the requests that succeeded.", r.rows)
 		e.counter("nv_inference_exec_count", "Batches executed.", r.batches.count)
-		e.micros("nv_inference_request_duration_us", "from arrival to response", r.latency.sum)
-		e.micros("nv_inference_queue_duration_us", "in the queue", r.queue.sum)
-		e.micros("nv_inference_compute_input_duration_us", "having their inputs gathered", r.compute.input)
-		e.micros("nv_inference_compute_infer_duration_us", "in the model", r.compute.infer)
-		e.micros("nv_inference_compute_output_duration_us", "having their outputs scattered", r.compute.output)
+		if !c.metrics.Latencies.NoCounters {
+			e.micros("nv_inference_request_duration_us", "from arrival to response", r.latency.sum)
+			e.micros("nv_inference_queue_duration_us", "in the queue", r.queue.sum)
+			e.micros("nv_inference_compute_input_duration_us", "having their inputs gathered", r.compute.input)
+			e.micros("nv_inference_compute_infer_duration_us", "in the model", r.compute.infer)
+			e.micros("nv_inference_compute_output_duration_us", "having their outputs scattered", r.compute.output)
+		}
+		r.latencies.collect(out)
 		e.gauge("nv_inference_pending_request_count", "Requests waiting for an instance.", float64(r.pending()))
 		e.gauge("nv_model_load_duration_secs", "Seconds that the version took to load.", r.loadTime.Seconds())
 

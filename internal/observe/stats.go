@@ -35,6 +35,8 @@ type ModelStats struct {
 	model   Model
 	metrics *Metrics
 	series  *series
+	// latencies have locks of their own.
+	latencies latencies
 
 	mu            sync.Mutex // also guards Counted in the batches that Record sees
 	totals        totals
@@ -63,6 +65,8 @@ func (s *ModelStats) Record(r *infer.Request, err error) {
 	var why reason
 	if err != nil {
 		why = reasonFor(infer.CodeOf(err), b != nil)
+	} else if s.latencies.summaries != nil {
+		s.latencies.summaries.observe(latency, queued, compute)
 	}
 
 	s.mu.Lock()

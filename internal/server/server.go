@@ -20,6 +20,7 @@ import (
 	"neso/internal/gpu"
 	"neso/internal/llm/chat"
 	"neso/internal/observe"
+	"neso/internal/overload"
 )
 
 // windDown is how long work that has been told to stop gets to do so. Native code
@@ -40,12 +41,16 @@ type Options struct {
 	BackendOptions
 	// AllowUploads takes models' files on listeners other than loopback.
 	AllowUploads bool
+	Security     Security
 
 	HTTPEndpoint, GRPCEndpoint, MetricsEndpoint Endpoint
+	Limits                                      overload.Options
 
 	HTTP    httpapi.Options
 	GRPC    grpcapi.Options
 	Metrics observe.ScrapeOptions
+	// Latencies chooses the forms of Triton's latency metrics.
+	Latencies observe.LatencyOptions
 	// GPUMetrics adds the cards to a scrape, which asks them at most once in Metrics.CPUInterval.
 	GPUMetrics bool
 	// MinComputeCapability hides older cards.
@@ -67,12 +72,19 @@ func Run(ctx context.Context, opts Options) error {
 	if err := probe(ctx, opts.endpoints()); err != nil {
 		return err
 	}
+	reloading, stopReloading := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopReloading()
+	credentials, err := opts.openCredentials(reloading)
+	if err != nil {
+		return err
+	}
 	s := newServer(opts)
+	s.secure(credentials)
 	defer s.stopBackends()
 	templates := chat.NewRenderer(s.Log)
 	defer templates.Close()
 	s.HTTP.Templates = templates
-	err := await(ctx, s.engine.Start)
+	err = await(ctx, s.engine.Start)
 	if ctx.Err() != nil {
 		s.Log.Info("stopped while loading")
 		return nil
@@ -90,6 +102,8 @@ type server struct {
 	Options
 	metrics      observe.Metrics
 	engine       *engine.Engine
+	limits       *overload.Limits
+	credentials  credentials
 	services     []service
 	sharedPorts  []listener
 	stopBackends func()
@@ -98,11 +112,15 @@ type server struct {
 func newServer(opts Options) *server {
 	s := &server{Options: opts}
 	s.HTTP.Log, s.GRPC.Log, s.Metrics.Log = s.Log, s.Log, s.Log
+	s.limits = overload.New(s.Limits, s.Log)
+	s.HTTP.Limits, s.GRPC.Limits = s.limits, s.limits
+	s.metrics.Register(s.limits)
 	if s.Threads == 0 {
 		s.Threads = cpu.Limit()
 	}
 	s.HTTP.Spin = min(s.Threads, cpu.Limit()) > 1
 	gpu.SetMinCapability(s.MinComputeCapability)
+	s.metrics.Latencies = s.Latencies
 	if s.GPUMetrics {
 		s.metrics.Register(gpu.NewCollector(s.Metrics.CPUInterval, s.Log))
 	}
@@ -128,12 +146,13 @@ func (s *server) serve(ctx context.Context, began time.Time) error {
 			s.sharedPorts = append(s.sharedPorts, l)
 		}
 		go func() {
-			if err := service.Serve(l.Listener); err != nil {
+			if err := service.Serve(s.encrypted(l.protocol, s.limited(l))); err != nil {
 				failed <- fmt.Errorf("serving %s on %s: %w", l.protocol, l.Addr(), err)
 			}
 		}()
 		addresses[l.protocol] = l.Addr()
 		s.Log.Info("listening", "protocol", l.protocol, "address", l.Addr().String())
+		s.warnIfExposed(l.protocol, l.Addr())
 	}
 	s.Log.Info("serving", "version", s.Engine.ServerVersion, "threads", s.Threads,
 		"startup", time.Since(began).Round(100*time.Microsecond).String())
