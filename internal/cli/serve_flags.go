@@ -23,6 +23,7 @@ func (s *settings) flags() []group {
 		{"Server", s.serverFlags()},
 		{"Listeners", s.listenerFlags()},
 		{"Security", s.securityFlags()},
+		{"Limits", s.limitFlags()},
 		{"gRPC connections, in milliseconds", s.keepaliveFlags()},
 		{"Logs and metrics", s.observeFlags()},
 		{"Runtimes", runtimeFlags(&s.Runtimes)},

@@ -17,6 +17,9 @@ type settings struct {
 	server.Options
 	log     observe.LogOptions
 	logFile string
+	limiter limiterSettings
+
+	tls tlsSettings
 
 	// resolve folds these into Options.
 	grpcMaxInputSize             int64
@@ -74,6 +77,12 @@ func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, 
 	if err != nil {
 		return nil, err
 	}
+	warnings = append(warnings, s.checkMetrics()...)
+	unused, err := s.resolveSecurity(getenv)
+	if err != nil {
+		return nil, err
+	}
+	warnings = append(warnings, unused...)
 	more, err := s.checkControl()
 	if err != nil {
 		return nil, err
@@ -102,6 +111,7 @@ func (s *settings) resolve() error {
 	config := &s.Engine.Models.Config
 	config.DefaultMaxBatchSize = int32(batchSize)
 	config.AutoComplete = !s.noAutoComplete && !s.strictConfig
+	s.resolveLimiter()
 	s.Engine.ServerVersion = version()
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"neso/internal/access"
+	"neso/internal/overload"
 	"neso/internal/shm"
 )
 
@@ -22,6 +23,11 @@ type Options struct {
 	// MaxMessageSize bounds a request, once decompressed and once decoded. Zero
 	// means 2 GiB. Replies are not bound by it.
 	MaxMessageSize int
+	// Limits are shared with the other listeners. Nil means limits of its own, at their defaults.
+	Limits *overload.Limits
+	// StreamBufferSize is what a stream may hold in requests and unsent replies before
+	// it is no longer read. Zero means 128 MiB.
+	StreamBufferSize int64
 	// SharedMemory is nil unless clients may register regions.
 	SharedMemory *shm.Registry
 
@@ -73,7 +79,9 @@ func (o *Options) requestLimit() int { return cmp.Or(o.MaxMessageSize, math.MaxI
 
 func (o *Options) transport() []grpc.ServerOption {
 	return []grpc.ServerOption{
-		grpc.MaxRecvMsgSize(o.requestLimit()),
+		// Past this a client would wait and not be told, so it is well above the limit that
+		// refuses. It bounds the health checks, which that one does not count.
+		grpc.MaxConcurrentStreams(uint32(min(2*o.Limits.MaxStreams+1024, math.MaxInt32))),
 		grpc.KeepaliveParams(keepalive.ServerParameters{
 			Time:                  o.KeepaliveTime,
 			Timeout:               o.KeepaliveTimeout,

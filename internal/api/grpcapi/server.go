@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"neso/internal/api"
+	"neso/internal/overload"
 	"neso/internal/pb"
 	"neso/internal/shm"
 )
@@ -34,6 +35,7 @@ type Server struct {
 	engine api.Server
 	log    *slog.Logger
 	codec  *codec
+	limits *overload.Limits
 	keeper gatekeeper
 	// regions is nil unless clients may register shared memory.
 	regions *shm.Registry
@@ -43,7 +45,8 @@ type Server struct {
 	stopMain   func()       // returns once main's calls have ended
 	open       atomic.Int64 // inference calls and streams
 
-	compresses bool
+	compresses   bool
+	streamBuffer int
 
 	// draining ends when BeginDrain is called, and stopping when Shutdown is.
 	draining, stopping context.Context
@@ -56,6 +59,10 @@ func New(engine api.Server, opts Options) *Server {
 	s.regions = opts.SharedMemory
 	s.compresses = useCompression(opts.Compression)
 	s.keeper = gatekeeper{opts.Access}
+	if opts.Limits == nil {
+		opts.Limits = overload.New(overload.Options{}, s.log)
+	}
+	s.limits, s.streamBuffer = opts.Limits, cmp.Or(int(opts.StreamBufferSize), maxOpenBytes)
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.main = s.newGRPC(opts, grpc.NumStreamWorkers(streamWorkers))
@@ -66,13 +73,13 @@ func New(engine api.Server, opts Options) *Server {
 }
 
 func (s *Server) newGRPC(opts Options, more ...grpc.ServerOption) *grpc.Server {
-	more = append(more, grpc.ForceServerCodecV2(s.codec), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.guardStream))
+	more = append(more, grpc.ForceServerCodecV2(s.codec), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.meterStream))
 	more = append(more, opts.security()...)
-	server := grpc.NewServer(append(opts.transport(), more...)...)
+	server := meteredServer{grpc.NewServer(append(opts.transport(), more...)...), s}
 	server.RegisterService(s.inferenceService(), control{engine: s.engine, regions: s.regions})
 	grpc_health_v1.RegisterHealthServer(server, health{engine: s.engine})
 	reflection.Register(server)
-	return server
+	return server.Server
 }
 
 // inferenceService is the generated service with our own handlers for inference.

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/infer"
+	"neso/internal/overload"
 	"neso/internal/pb"
 	"neso/internal/shm"
 )
@@ -33,6 +34,7 @@ type stream struct {
 	closeOnError bool
 	// stateful is set once the stream has carried a sequence, whose rest may still come in a drain.
 	stateful atomic.Bool
+	sending  atomic.Bool
 }
 
 func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
@@ -41,7 +43,7 @@ func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
 	if err := s.chooseCompressor(ctx); err != nil {
 		return err
 	}
-	st := &stream{server: s, rpc: rpc, ctx: ctx, outbox: newOutbox()}
+	st := &stream{server: s, rpc: rpc, ctx: ctx, outbox: newOutbox(s.limits, s.streamBuffer)}
 	st.outbox.stalled = cancel
 	st.closeOnError = slices.ContainsFunc(metadata.ValueFromIncomingContext(ctx, closeOnErrorKey), func(value string) bool {
 		return strings.EqualFold(value, "true")
@@ -61,6 +63,7 @@ func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
 			st.outbox.abandon(err)
 		}
 	}()
+	go s.watchReader(ctx, &st.outbox.written, st.sending.Load)
 	return st.write()
 }
 
@@ -73,6 +76,7 @@ func (st *stream) read() (err error) {
 		case errors.Is(err, io.EOF):
 			st.outbox.drain(nil)
 		case err != nil:
+			c.in.hold.Release()
 			return err
 		default:
 			st.submit(c)
@@ -88,6 +92,7 @@ func (st *stream) submit(c *streamCall) {
 	if err == nil {
 		c.transfer, err = st.server.beginTransfer(&c.request, &c.in.ModelInferRequest)
 		c.size += c.transfer.InputBytes()
+		c.in.hold.Add(c.transfer.InputBytes())
 	}
 	if err == nil {
 		// If there is no such model, Submit says so.
@@ -99,6 +104,7 @@ func (st *stream) submit(c *streamCall) {
 	}
 	if !st.outbox.admit(c) {
 		c.transfer.Close()
+		c.in.hold.Release()
 		return
 	}
 	if err == nil {
@@ -115,9 +121,11 @@ func (st *stream) write() error {
 	defer func() { releaseAll(replies) }()
 	for {
 		var end error
+		st.sending.Store(false)
 		if replies, end = st.outbox.take(replies); len(replies) == 0 {
 			return end
 		}
+		st.sending.Store(true)
 		for i := range replies {
 			if err := st.send(&replies[i]); err != nil {
 				return err
@@ -154,7 +162,15 @@ func (st *stream) send(r *reply) error {
 		out.ErrorMessage = errorText(err)
 	}
 	setParameter(out.InferResponse, finalResponseKey, EncodeParameter(r.Final))
-	return st.rpc.SendMsg(out)
+	if out.ErrorMessage != "" || outputSize(&r.Response) < loanPiece {
+		return st.rpc.SendMsg(out)
+	}
+	lent, err := st.server.lend(out.InferResponse, &r.Response, true, &st.outbox.written)
+	if err != nil {
+		return err
+	}
+	r.Release() // or the outputs would count twice
+	return lent.send(st.rpc)
 }
 
 // A streamCall is one request on a stream, and the sink for its responses.
@@ -182,15 +198,21 @@ type reply struct {
 	infer.Response
 	call    *streamCall
 	version int64
-	refused bool // the request never reached the model
-	size    int  // of the outputs, which are gone once written
+	refused bool             // the request never reached the model
+	size    int              // of the outputs, which are gone once written
+	charged *overload.Limits // with size, until the release
 }
 
-// Release gives up the outputs, and with the final reply the call's shared memory.
+// Release gives up the outputs, and with the final reply the call's memory.
 func (r *reply) Release() {
 	r.Response.Release()
+	if r.charged != nil {
+		r.charged.Charge(-r.size)
+		r.charged = nil
+	}
 	if r.Final {
 		r.call.transfer.Close()
+		r.call.in.hold.Release()
 	}
 }
 

@@ -2,6 +2,7 @@ package grpcapi
 
 import (
 	"cmp"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 
@@ -19,7 +20,18 @@ type unaryCall struct {
 func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 	defer s.survive(pb.GRPCInferenceService_ModelInfer_FullMethodName, &err)
 	call := new(unaryCall)
-	if err := rpc.RecvMsg(&call.in); err != nil {
+	call.in.hold = s.limits.Hold()
+	defer call.in.hold.Abandon() // after a panic, a model may still have the inputs
+	err = s.answer(call, rpc)
+	call.in.hold.Release()
+	return err
+}
+
+func (s *Server) answer(call *unaryCall, rpc grpc.ServerStream) (err error) {
+	if err := s.enter(rpc.Context(), &call.in.hold, true); err != nil {
+		return err
+	}
+	if err := s.receiveOnly(rpc.Context(), &call.in.intake, &call.in); err != nil {
 		return err
 	}
 	s.open.Add(1)
@@ -29,12 +41,13 @@ func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 	}
 	call.request = infer.Request{Context: rpc.Context()}
 	if err := call.in.decode(&call.request); err != nil {
-		return statusOf(err)
+		return refusal(rpc.Context(), err)
 	}
 	transfer, err := s.beginTransfer(&call.request, &call.in.ModelInferRequest)
 	if err != nil {
 		return statusOf(err)
 	}
+	call.in.hold.Add(transfer.InputBytes())
 	response, err := s.engine.Infer(&call.request)
 	err = transfer.Finish(&response, err)
 	defer response.Release() // after SendMsg, which copies the outputs
@@ -44,5 +57,14 @@ func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 	if err := encodeResponse(&call.out, &call.in.ModelInferRequest, call.request.Version, &response); err != nil {
 		return statusOf(err)
 	}
-	return rpc.SendMsg(&call.out)
+	if outputSize(&response) < loanPiece {
+		return rpc.SendMsg(&call.out)
+	}
+	written := new(atomic.Uint64)
+	lent, err := s.lend(&call.out, &response, false, written)
+	if err != nil {
+		return err
+	}
+	go s.watchReader(rpc.Context(), written, func() bool { return true })
+	return lent.send(rpc)
 }
