@@ -21,9 +21,15 @@ const tritonName = "tritonserver"
 // errReported is an error that the user has already been shown.
 var errReported = errors.New("reported")
 
+// An exitStatus is errReported with a status other than 1.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
+
 // Main runs a command line, program name included, and returns the exit status.
 func Main(args []string) int {
 	root := newRoot(filepath.Base(args[0]))
+	root.takeSecrets()
 	words, err := normalize(root, args[1:])
 	if err == nil {
 		root.SetArgs(words)
@@ -32,10 +38,13 @@ func Main(args []string) int {
 	if err == nil {
 		return 0
 	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
 	if !errors.Is(err, errReported) {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
 	}
-	return 1
+	return root.failureStatus(args[1:], err)
 }
 
 // untilSignal ends at the first SIGINT or SIGTERM. The second ends the process.
@@ -55,7 +64,8 @@ func untilSignal() context.Context {
 // A program is the commands that one program name offers.
 type program struct {
 	*cobra.Command
-	flags map[*cobra.Command]*flagSet
+	flags   map[*cobra.Command]*flagSet
+	secrets map[string]string // by variable
 }
 
 func newRoot(name string) *program {
@@ -69,7 +79,7 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand(), checkWorkerCommand())
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,7 +44,7 @@ It installs ONNX Runtime if need be, and takes the flags of 'neso serve'.`,
 		opts.Serving = func(addresses map[server.Protocol]net.Addr) {
 			if address, ok := addresses[server.HTTP].(*net.TCPAddr); ok {
 				fmt.Fprintf(cmd.OutOrStdout(), "\nThe model '%s' names the colour of an RGB value. Try it in another terminal:\n\n  %s\n\nPress Ctrl-C to stop.\n",
-					demo.Model, curlLine(address.AddrPort(), os.Getenv))
+					demo.Model, withCredentials(curlLine(address.AddrPort(), os.Getenv), opts.Security))
 			}
 		}
 		return server.Run(ctx, opts)
@@ -61,4 +62,15 @@ func curlLine(address netip.AddrPort, getenv func(string) string) string {
 		curl += " --noproxy '*'" // or curl would ask the proxy for its own loopback
 	}
 	return fmt.Sprintf("%s 'http://%s/v2/models/%s/infer' -d '%s'", curl, netip.AddrPortFrom(ip, address.Port()), demo.Model, demo.Request)
+}
+
+// withCredentials fits a curl line to a server that has TLS or keys.
+func withCredentials(line string, security server.Security) string {
+	if _, encrypted := security.TLS[server.HTTP]; encrypted {
+		line = strings.Replace(line, "'http://", "'https://", 1)
+	}
+	if security.KeyFile != "" || security.Keys != "" {
+		line += ` -H "Authorization: Bearer $` + clientKeyVariable + `"`
+	}
+	return line
 }

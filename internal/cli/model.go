@@ -34,6 +34,7 @@ func (*program) modelCommand() *cobra.Command {
 func addURLFlag(cmd *cobra.Command) {
 	cmd.PersistentFlags().StringP("url", "u", "", "the server's HTTP `ADDRESS` (default $NESO_URL, or "+defaultURL+")")
 	_ = cmd.RegisterFlagCompletionFunc("url", cobra.NoFileCompletions) // fails only for a missing flag
+	addCredentialFlags(cmd)
 }
 
 // drivesServer has cmd take the arguments that its Use names, and call run with the

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,9 +56,13 @@ func newRemote(ctx context.Context, cmd *cobra.Command) (*remote, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", source, err)
 	}
+	transport, err := credentialTransport(cmd, base)
+	if err != nil {
+		return nil, err
+	}
 	// Following a redirect would turn a POST into a GET.
 	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &remote{ctx: ctx, base: base, client: http.Client{CheckRedirect: stay}}, nil
+	return &remote{ctx: ctx, base: base, client: http.Client{Transport: transport, CheckRedirect: stay}}, nil
 }
 
 // parseServerURL leaves the address out of its error, as it may hold a password.
@@ -149,9 +154,14 @@ func (r *remote) call(method, path string, body io.Reader, answer any) error {
 		return r.noAnswer(err)
 	}
 	var failure struct{ Error string }
+	var openAIFailure struct{ Error *chatError }
 	switch ok := response.StatusCode == http.StatusOK; {
 	case ok && (answer == nil && len(text) == 0 || json.Unmarshal(text, cmp.Or[any](answer, new(any))) == nil):
 		return nil
+	case response.StatusCode == http.StatusUnauthorized:
+		return &statusError{response.StatusCode, r.base.Redacted() + " needs a valid API key; put one in " + clientKeyVariable}
+	case !ok && json.Unmarshal(text, &openAIFailure) == nil && openAIFailure.Error != nil:
+		return &statusError{response.StatusCode, openAIFailure.Error.Message}
 	case !ok && json.Unmarshal(text, &failure) == nil && failure.Error != "":
 		return &statusError{response.StatusCode, failure.Error}
 	default:
@@ -164,9 +174,14 @@ func (r *remote) noAnswer(err error) error {
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		err = failure.Err
 	}
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch network, ok := errors.AsType[*net.OpError](err); {
 	case r.ctx.Err() != nil:
 		return errors.New("interrupted; 'neso model list' shows whether the server went on")
+	case untrusted:
+		return fmt.Errorf("cannot trust %s (%w); use a name that its certificate has, and give its authority with --ssl-https-ca-certificates-file", r.base.Redacted(), err)
+	case ok && network.Op == "remote error":
+		return fmt.Errorf("%s refused the connection (%w); give a certificate that it trusts with --ssl-https-client-certificate-file", r.base.Redacted(), network.Err)
 	case ok && network.Op == "dial":
 		return fmt.Errorf("no server at %s (%w); start one with 'neso serve', or name yours with --url or NESO_URL", r.base.Redacted(), network.Err)
 	default:

@@ -40,13 +40,14 @@ func (p *program) runsServer(cmd *cobra.Command, defaults map[string]string, run
 	flags := p.addFlags(cmd, s.flags(), defaults)
 	cmd.Args, cmd.ValidArgsFunction = onlyFlags, cobra.NoFileCompletions
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		warnings, err := s.read(flags, os.Getenv)
+		warnings, err := s.read(flags, p.getenv)
 		if err != nil {
 			return err
 		}
 		if err := s.openLog(); err != nil {
 			return err
 		}
+		p.hideSecrets(&s)
 		for _, w := range warnings {
 			s.Log.Warn("setting has no effect", "setting", w.source, "reason", w.reason)
 		}

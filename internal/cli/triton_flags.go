@@ -2,10 +2,8 @@ package cli
 
 // refusedFlags ask for something that a deployment would be unsafe or wrong without.
 func refusedFlags() []flag {
-	const (
-	)
-	return []flag{
-	}
+	const ()
+	return []flag{}
 }
 
 // inertFlags tune or switch on something that Neso lacks. Requests get the same

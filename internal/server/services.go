@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"neso/internal/access"
 	"neso/internal/api/grpcapi"
 	"neso/internal/api/httpapi"
 )
@@ -24,7 +25,7 @@ type service interface {
 }
 
 func (s *server) newService(protocol Protocol, address net.Addr) service {
-	models := guardUploads(s.engine, address, s.AllowUploads)
+	models := s.guardUploads(s.engine, protocol, address)
 	switch protocol {
 	case HTTP:
 		return httpapi.New(models, s.HTTP)
@@ -35,6 +36,14 @@ func (s *server) newService(protocol Protocol, address net.Addr) service {
 	}
 }
 
+// limited keeps the metrics port out of the count, so that a full server can be watched.
+func (s *server) limited(l listener) net.Listener {
+	if l.protocol == Metrics {
+		return s.limits.ListenAside(l.Listener)
+	}
+	return s.limits.Listen(l.Listener)
+}
+
 type metricsService struct{ http *http.Server }
 
 func (s *server) newMetricsService(address net.Addr) metricsService {
@@ -43,7 +52,7 @@ func (s *server) newMetricsService(address net.Addr) metricsService {
 	routes.Handle("GET /metrics", scrape)
 	routes.Handle("GET /metrics/{$}", scrape)
 	return metricsService{&http.Server{
-		Handler:           httpapi.Guard(routes, address, s.HTTP.AllowedOrigins, s.HTTP.AllowedHosts),
+		Handler:           httpapi.Guard(httpapi.Require(s.gate(Metrics), access.ReadMetrics, routes), address, s.HTTP.AllowedOrigins, s.HTTP.AllowedHosts),
 		ReadHeaderTimeout: 10 * time.Second,
 		WriteTimeout:      time.Minute,
 		IdleTimeout:       5 * time.Minute,

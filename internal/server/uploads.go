@@ -2,72 +2,168 @@ package server
 
 import (
 	"context"
+	"errors"
 	"io"
+	"maps"
 	"net"
+	"path/filepath"
+	"slices"
 	"strings"
 
+	"neso/internal/access"
 	"neso/internal/api"
 	"neso/internal/backend/openvino"
+	"neso/internal/backend/python/environment"
 	"neso/internal/config"
 	"neso/internal/infer"
+	"neso/internal/lifecycle"
 	"neso/internal/pb"
+	"neso/internal/repository"
+	"neso/internal/runtimes"
 )
 
-// guardUploads returns the server as a listener's clients may see it. A model's
-// files can run code, so only this machine may send them unless the operator allows it.
-func guardUploads(server api.Server, listener net.Addr, allowed bool) api.Server {
-	if address, ok := listener.(*net.TCPAddr); allowed || ok && address.IP.IsLoopback() {
-		return server
+// guardUploads returns the models as a listener's clients may see them. A model's files can
+// run code, so they are taken only from this machine, from a client that has had to show a
+// secret to control models at all, or if the operator allows it.
+func (s *server) guardUploads(models api.Server, protocol Protocol, listener net.Addr) api.Server {
+	if s.AllowUploads || isLoopback(listener) || s.gate(protocol).Guards(access.ChangeModels) {
+		return models
 	}
-	return noUploads{server}
+	return noUploads{models, &s.Engine.Models, s.Runtimes}
 }
 
 // noUploads loads only what the operator put in the repositories.
-type noUploads struct{ api.Server }
+type noUploads struct {
+	api.Server
+	models   *lifecycle.Options
+	runtimes runtimes.Finder
+}
 
 func (noUploads) Push(_ context.Context, model string, _ int64, _ io.Reader) (int64, error) {
-	return 0, errUpload(model, "a push")
+	return 0, errUpload(model, "a push can run code")
 }
 
 func (s noUploads) Load(ctx context.Context, model string, override infer.Override) error {
 	if len(override.Files) > 0 {
-		return errUpload(model, "a load with files")
+		return errUpload(model, "a load with files can run code")
 	}
-	// The load parses it the same way, and reports a mistake.
-	if draft, err := config.FromJSON("", override.Config); err == nil {
-		if setting := codeSetting(draft.Config()); setting != "" {
-			return errUpload(model, "a config that sets "+setting)
+	if override.Config != "" {
+		for _, dir := range s.foldersOf(model) {
+			if err := s.checkConfig(ctx, model, dir, override.Config); err != nil {
+				return err
+			}
 		}
 	}
 	return s.Server.Load(ctx, model, override)
 }
 
-// codeParameters can name a library to load or, among torch.compile's options, a compiler to run.
-var codeParameters = []string{openvino.ExtensionParameter, "TORCH_COMPILE_OPTIONAL_PARAMETERS"}
-
-// codeSetting returns the name of a setting by which cfg chooses code to run, or nothing.
-func codeSetting(cfg *pb.ModelConfig) string {
-	if len(cfg.GetModelOperations().GetOpLibraryFilename()) > 0 {
-		return "model_operations"
-	}
-	for _, key := range codeParameters {
-		if cfg.GetParameters()[key].GetStringValue() != "" {
-			return key
-		}
-	}
-	for _, accelerator := range cfg.GetOptimization().GetExecutionAccelerators().GetGpuExecutionAccelerator() {
-		for key, value := range accelerator.GetParameters() {
-			// TensorRT has trt_extra_plugin_lib_paths and trt_engine_decryption_lib_path.
-			if strings.Contains(key, "_lib_path") && value != "" {
-				return infer.Quote(key)
+// foldersOf gives a model that has no folder an empty name for one, as it may get one at any moment.
+func (s noUploads) foldersOf(model string) (dirs []string) {
+	if repository.CheckName(model) == nil {
+		for _, root := range s.models.Repositories {
+			if found, ok := repository.Find(root, model); ok {
+				dirs = append(dirs, found.Dir)
 			}
 		}
 	}
-	return ""
+	if len(dirs) == 0 {
+		return []string{""}
+	}
+	return dirs
 }
 
-func errUpload(model, what string) error {
+// checkConfig lets a client's config do to the machine only what the folder's own does.
+// It passes one with a mistake, which the load finds in the same way, and reports.
+func (s noUploads) checkConfig(ctx context.Context, model, dir, text string) error {
+	asked, err := config.FromJSON(dir, text)
+	if err != nil {
+		return nil
+	}
+	var own *pb.ModelConfig
+	if dir != "" {
+		if draft, err := config.Load(dir, s.models.ConfigName); err == nil {
+			_ = draft.Resolve(model, s.models.Config) // if it fails, the backend is as written
+			own = draft.Config()
+		}
+	}
+	wanted, granted := diskSettings(asked.Config()), diskSettings(own)
+	for _, name := range slices.Sorted(maps.Keys(wanted)) {
+		if wanted[name] != granted[name] {
+			return errUpload(model, "a config that sets "+infer.Quote(name)+" can run code or reach files outside the model's folder")
+		}
+	}
+	if dir != "" && asked.Resolve(model, s.models.Config) == nil {
+		if need := needOf(asked.Config()); need != needOf(own) && s.wouldInstall(ctx, need) {
+			return errUpload(model, "this config would install a runtime for backend "+infer.Quote(need.backend))
+		}
+	}
+	return nil
+}
+
+// diskSettings returns, by name, the settings by which cfg chooses code to run or a
+// place on the disk. cfg may be nil.
+func diskSettings(cfg *pb.ModelConfig) map[string]string {
+	settings := map[string]string{}
+	add := func(name string, values ...string) {
+		for _, value := range values {
+			if value != "" {
+				settings[name] += value + "\x00"
+			}
+		}
+	}
+	add("model_operations", cfg.GetModelOperations().GetOpLibraryFilename()...)
+	// The second can name a compiler.
+	for _, key := range []string{openvino.ExtensionParameter, "TORCH_COMPILE_OPTIONAL_PARAMETERS"} {
+		add(key, cfg.GetParameters()[key].GetStringValue())
+	}
+	packed := cfg.GetParameters()[environment.Parameter].GetStringValue()
+	if rest, ok := strings.CutPrefix(packed, "$$TRITON_MODEL_DIRECTORY/"); !ok || !filepath.IsLocal(rest) || strings.Contains(rest, "..") {
+		add(environment.Parameter, packed)
+	}
+	for _, accelerator := range cfg.GetOptimization().GetExecutionAccelerators().GetGpuExecutionAccelerator() {
+		for key, value := range accelerator.GetParameters() {
+			// TensorRT's plugins, caches, calibration tables and dumps.
+			if slices.ContainsFunc([]string{"_path", "_prefix", "_table_name", "_dump_"}, func(part string) bool { return strings.Contains(key, part) }) {
+				add(key, value)
+			}
+		}
+	}
+	return settings
+}
+
+// A runtimeNeed is what decides which runtime a model installs.
+type runtimeNeed struct {
+	backend string
+	gpu     bool
+}
+
+func needOf(cfg *pb.ModelConfig) runtimeNeed {
+	return runtimeNeed{cfg.GetBackend(), config.GPUWishOf(cfg) == config.GPURequired}
+}
+
+func (s noUploads) wouldInstall(ctx context.Context, need runtimeNeed) bool {
+	if s.runtimes.Offline {
+		return false
+	}
+	if native, ok := nativeBackends[need.backend]; ok {
+		name := native.runtime
+		if need.gpu {
+			name = runtimes.ForGPUs(name)
+		}
+		return !s.runtimes.Has(name)
+	}
+	framework := runtimes.FindFramework(need.backend)
+	if framework == nil {
+		return false // what Python installs is in the folder's requirements
+	}
+	asItIs := s.runtimes
+	asItIs.Offline = true
+	_, err := asItIs.FrameworkPython(ctx, framework, need.gpu)
+	return errors.Is(err, runtimes.ErrOffline)
+}
+
+func errUpload(model, why string) error {
 	return infer.Errorf(infer.Forbidden,
-		"model %s: %s can run code, and this server listens beyond loopback; put the files in its repository, or start it with --allow-model-upload",
-		infer.Quote(model), what)
+		"model %s: %s, and this server listens beyond loopback with no API keys; make the change in its repository, or start it with --api-keys-file or --allow-model-upload",
+		infer.Quote(model), why)
 }

@@ -33,6 +33,10 @@ func tensorRTWith(key string) string {
 	return `{"optimization":{"execution_accelerators":{"gpu_execution_accelerator":[{"name":"tensorrt","parameters":{"` + key + `":"a"}}]}}}`
 }
 
+func packedIn(path string) string {
+	return `{"backend":"python","parameters":{"EXECUTION_ENV_PATH":{"string_value":"` + path + `"}}}`
+}
+
 func TestUploadsNeedLoopbackOrLeave(t *testing.T) {
 	for _, c := range []struct {
 		listener         net.Addr
@@ -45,7 +49,7 @@ func TestUploadsNeedLoopbackOrLeave(t *testing.T) {
 		{listener: elsewhere, refused: true},
 		{listener: everywhere, allowed: true},
 	} {
-		s := guardUploads(obliging{}, c.listener, c.allowed)
+		s := (&server{Options: Options{AllowUploads: c.allowed}}).guardUploads(obliging{}, HTTP, c.listener)
 		load := func(config string) error { return s.Load(t.Context(), "m", infer.Override{Config: config}) }
 		_, pushErr := s.Push(t.Context(), "m", infer.Latest, nil)
 		for i, err := range []error{
@@ -56,13 +60,19 @@ func TestUploadsNeedLoopbackOrLeave(t *testing.T) {
 			load(`{"parameters":{"TORCH_COMPILE_OPTIONAL_PARAMETERS":{"string_value":"{\"options\":{\"cpp.cxx\":\"cc\"}}"}}}`),
 			load(tensorRTWith("trt_extra_plugin_lib_paths")),
 			load(tensorRTWith("trt_engine_decryption_lib_path")),
+			load(tensorRTWith("trt_engine_cache_path")),
+			load(tensorRTWith("trt_engine_cache_prefix")),
+			load(tensorRTWith("int8_calibration_table_name")),
+			load(packedIn("/srv/other.tar.gz")),
+			load(packedIn("$$TRITON_MODEL_DIRECTORY/../other/env.tar.gz")),
+			load(packedIn("$$TRITON_MODEL_DIRECTORY-other/env.tar.gz")),
 			load("\ufeff" + `{"model\u004fperations":{"opLibraryFilename":"a.so"}}`),
 		} {
 			if refused := infer.CodeOf(err) == infer.Forbidden; refused != c.refused {
 				t.Errorf("%+v, upload %d: got %v", c, i, err)
 			}
 		}
-		for _, config := range []string{"", `{"max_batch_size":8}`, `{"model_operations":{"op_library_filename":[]}}`, tensorRTWith("precision_mode")} {
+		for _, config := range []string{"", `{"max_batch_size":8}`, `{"model_operations":{"op_library_filename":[]}}`, tensorRTWith("precision_mode"), packedIn("$$TRITON_MODEL_DIRECTORY/env.tar.gz")} {
 			if err := load(config); err != nil {
 				t.Errorf("%+v, config %s: got %v", c, config, err)
 			}

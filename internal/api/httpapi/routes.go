@@ -129,11 +129,14 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 		if cause := recover(); cause != nil {
 			s.options.Log.Error("panic in an HTTP handler", "path", string(ctx.Path()), "panic", cause, "stack", string(debug.Stack()))
 			// A scheduler may still hold the request, so its memory is not reused.
+			if c.exchange != nil {
+				c.exchange.hold.Abandon()
+			}
 			c.exchange = nil
 			refuse(ctx, http.StatusInternalServerError, "the server failed while handling the request; its log has the cause")
 			ctx.SetConnectionClose()
 		}
-		if s.draining.Load() || c.ctx.Err() != nil {
+		if s.draining.Load() || c.surplus || c.ctx.Err() != nil {
 			ctx.SetConnectionClose()
 		}
 		c.enter(sending)
@@ -142,7 +145,7 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 		return
 	}
 	x := exchanges.Get().(*exchange)
-	x.server, x.conn, x.http = s, c, ctx
+	x.server, x.conn, x.http, x.hold = s, c, ctx, s.options.Limits.Hold()
 	c.exchange = x
 	if err := x.dispatch(); err != nil {
 		fail(ctx, err)
@@ -172,6 +175,9 @@ func (x *exchange) dispatch() error {
 		}
 		if gate := x.server.options.Access; gate != nil && !x.authorize(gate, r) {
 			return nil
+		}
+		if err := x.admitRoute(r); err != nil {
+			return err
 		}
 		if err := x.setModel(model, version); err != nil {
 			return err

@@ -20,6 +20,7 @@ import (
 	"neso/internal/access"
 	"neso/internal/api"
 	"neso/internal/api/openai"
+	"neso/internal/overload"
 	"neso/internal/shm"
 )
 
@@ -43,6 +44,8 @@ type Options struct {
 	SharedMemory *shm.Registry
 	// Access, if set, checks each request's key and restricted headers.
 	Access *access.Gate
+	// Limits are shared with the other listeners. Nil means limits of its own, at their defaults.
+	Limits *overload.Limits
 	// Spin lets a lone, quick client keep a processor awake between its requests.
 	Spin bool
 	// Templates is needed for chat completions only.
@@ -74,7 +77,10 @@ func New(server api.Server, options Options) *Server {
 	// The ceiling leaves room to add to the limit without overflow.
 	options.MaxInputSize = min(cmp.Or(options.MaxInputSize, DefaultMaxInputSize), math.MaxInt/8)
 	options.Log = cmp.Or(options.Log, slog.Default())
-	s := &Server{api: server, options: options, conns: newWatcher()}
+	if options.Limits == nil {
+		options.Limits = overload.New(overload.Options{}, options.Log)
+	}
+	s := &Server{api: server, options: options, conns: newWatcher(options.Limits)}
 	s.openai = openai.Service{Models: server, Templates: options.Templates}
 	s.http = fasthttp.Server{
 		Handler:      s.handle,

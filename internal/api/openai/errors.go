@@ -20,6 +20,7 @@ const (
 	modelNotFound         = "model_not_found"
 	contextLengthExceeded = "context_length_exceeded"
 	queueFull             = "queue_full"
+	invalidAPIKey         = "invalid_api_key"
 )
 
 // A refusal is an error with the field that it is about, and a code. Either may be empty.
@@ -76,6 +77,11 @@ func Failure(err error) (status int, body []byte) {
 
 // ErrorBody spells a refusal that is about no field, such as that of a route.
 func ErrorBody(status int, message string) []byte { return errorBody(status, message, "", "") }
+
+// KeyErrorBody spells the refusal of a request that has no valid API key.
+func KeyErrorBody(message string) []byte {
+	return errorBody(http.StatusUnauthorized, message, "", invalidAPIKey)
+}
 
 func errorBody(status int, message, param, code string) []byte {
 	type detail struct {
