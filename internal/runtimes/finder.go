@@ -24,6 +24,8 @@ type Finder struct {
 	Dir string
 	// Offline forbids installing.
 	Offline bool
+	// Consent, if set, is asked before anything is installed, and its error prevents that.
+	Consent func(what string) error `json:"-"`
 	// Libraries are the user's own files, by runtime name. They come before Dir.
 	Libraries map[string]string
 	// Python is the user's own interpreter for models, or empty.
@@ -72,10 +74,20 @@ func (f *Finder) library(ctx context.Context, name string, choose func(release) 
 		return "", fmt.Errorf("%s is not installed in %s, and --offline forbids fetching it; run 'neso runtime install %s' with a network%s, %s",
 			r, s.root, name, s.elsewhere(), orNameLibrary(name))
 	}
+	if err := f.consent(r.String()); err != nil {
+		return "", err
+	}
 	if err := s.install(ctx, newProgress(f.Progress)); err != nil {
 		return "", fmt.Errorf("cannot install %s: %w", r, err)
 	}
 	return s.libraryPath(), nil
+}
+
+func (f *Finder) consent(what string) error {
+	if f.Consent == nil {
+		return nil
+	}
+	return f.Consent(what)
 }
 
 // A State says whether a runtime can be used as things stand.

@@ -58,8 +58,13 @@ func (f *Finder) venv(ctx context.Context, v venv) (python string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if _, ok := folder.Find(); !ok && f.Offline {
-		return "", fmt.Errorf("%s is not installed, and %w", v.what, ErrOffline)
+	if _, ok := folder.Find(); !ok {
+		if f.Offline {
+			return "", fmt.Errorf("%s is not installed, and %w", v.what, ErrOffline)
+		}
+		if err := f.consent(v.what); err != nil {
+			return "", err
+		}
 	}
 	dir, err := folder.Fill(ctx, func(dir string) error {
 		folder.progress.say("Installing %s in %s", v.what, dir)

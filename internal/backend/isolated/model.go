@@ -57,7 +57,7 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 	m.args.ComputesInC = assessment.ComputesInC
 	m.args.Threads.Own, m.releaseThreads = grantThreads(opts.Budget, spec.Name, assessment)
 	m.worker, err = worker.Start(ctx, worker.Options{
-		Spec: spec, Launch: launchSelf(opts.Command, opts.Env), Setup: m.setUp,
+		Spec: spec, Launch: LaunchSelf(opts.Command, opts.Env), Setup: m.setUp,
 		Methods: worker.Methods{
 			logMethod:    worker.Handle(func(ctx context.Context, r logRecord) (any, error) { r.writeTo(ctx, spec.Log); return nil, nil }),
 			reportMethod: worker.Handle(m.report),

@@ -24,8 +24,8 @@ var faults = map[syscall.Signal]string{
 	unix.SIGBUS:  "a mapped file was cut short",
 }
 
-// launchSelf runs this very binary, even if its file has been replaced or deleted.
-func launchSelf(args, env []string) worker.Launcher {
+// LaunchSelf runs this very binary, even if its file has been replaced or deleted.
+func LaunchSelf(args, env []string) worker.Launcher {
 	launch := worker.Command(func() *exec.Cmd {
 		// Of two values the later counts.
 		return &exec.Cmd{Path: "/proc/self/exe", Args: args, Env: slices.Concat(env, os.Environ())}
@@ -47,9 +47,9 @@ func explain(death error) error {
 
 func nameProcess(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
 
-// settleIn prepares a worker. A sandbox may refuse any step, and the work goes on.
-func settleIn() {
-	nameProcess("neso-model")
+// SettleIn prepares a worker, which ps shows by name. A sandbox may refuse any step, and the work goes on.
+func SettleIn(name string) {
+	nameProcess(name)
 	// If a request has it take all memory, the kernel should end it and not the server.
 	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("900"), 0)
 	// A client could otherwise fill the disk, and each restart would wait for the dump.

@@ -96,7 +96,7 @@ func (t *trials) take(ctx context.Context) (*trialProcess, error) {
 	t.mu.Unlock()
 
 	w, err := worker.Start(ctx, worker.Options{
-		Spec: backend.Spec{Log: slog.New(slog.DiscardHandler)}, Launch: launchSelf(t.opts.Command, t.opts.Env),
+		Spec: backend.Spec{Log: slog.New(slog.DiscardHandler)}, Launch: LaunchSelf(t.opts.Command, t.opts.Env),
 		Setup: func(context.Context, *worker.Link) error { return nil },
 	})
 	if err != nil {

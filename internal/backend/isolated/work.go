@@ -21,7 +21,7 @@ import (
 // Work is the worker's side: it serves one model until the server has done with it.
 // newBackend makes the unwrapped backend from Options.Setup.
 func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backend) error {
-	settleIn()
+	SettleIn("neso-model")
 	return worker.Serve(func(l *worker.Link) worker.Child {
 		c := &child{link: l, reporter: reporter{link: l}, instances: map[int]*childInstance{}}
 		open := func(ctx context.Context, args openArgs) (any, error) {

@@ -70,6 +70,9 @@ func (s *storeless) open(ctx context.Context, b backend.Backend, spec backend.Sp
 	return b.(backend.Converter).OpenConverted(ctx, spec) // no other returns ErrNeedsSnapshot
 }
 
+// ErrOff is why a server without snapshots cannot keep a conversion.
+var ErrOff = errors.New("snapshots are off")
+
 // WithoutStore returns b for a server that has no snapshots.
 func WithoutStore(b backend.Backend) backend.Backend {
 	if _, ok := b.(backend.Converter); ok {
@@ -86,7 +89,7 @@ type unstored struct {
 func (u *unstored) Open(ctx context.Context, spec backend.Spec) (backend.Model, error) {
 	m, err := u.Backend.Open(ctx, spec)
 	if errors.Is(err, backend.ErrNeedsSnapshot) {
-		return u.storeless.open(ctx, u.Backend, spec, errors.New("snapshots are off"))
+		return u.storeless.open(ctx, u.Backend, spec, ErrOff)
 	}
 	return m, err
 }

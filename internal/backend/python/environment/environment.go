@@ -52,7 +52,7 @@ func choose(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, fra
 	}
 	folders := []string{spec.VersionDir, spec.Dir}
 	for _, folder := range folders {
-		dir, err := virtualenvIn(folder)
+		dir, err := VirtualenvIn(folder)
 		if err != nil {
 			return Environment{}, err
 		}
@@ -118,8 +118,8 @@ func IsFolder(dir string) bool {
 	return exists(filepath.Join(dir, "pyvenv.cfg")) || exists(filepath.Join(dir, "conda-meta"))
 }
 
-// virtualenvIn returns the one virtualenv directly within folder, if it has any.
-func virtualenvIn(folder string) (found string, err error) {
+// VirtualenvIn returns the one virtualenv directly within folder, if it has any.
+func VirtualenvIn(folder string) (found string, err error) {
 	entries, _ := os.ReadDir(folder) // the model's file is then reported missing
 	for _, entry := range entries {
 		dir := filepath.Join(folder, entry.Name())
