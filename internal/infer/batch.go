@@ -33,9 +33,16 @@ type Lender interface {
 // NewBatch starts a batch now. It keeps the slice.
 func NewBatch(requests []*Request) *Batch {
 	b := &Batch{Requests: requests, Start: time.Now()}
+	var traced Step
 	for _, r := range requests {
 		r.Batch = b
 		b.Rows += r.Rows
+		if traced == nil {
+			traced = r.Step
+		}
+	}
+	if traced != nil {
+		traced.Join(b)
 	}
 	return b
 }

@@ -38,6 +38,13 @@ type Request struct {
 	// Timeout bounds the time in the queue, where the model allows it.
 	Timeout time.Duration
 
+	// Headers are the client's that are forwarded. The engine makes them Parameters.
+	Headers Parameters
+	// Trace is what the request is part of, if that is traced. From it the engine makes Step,
+	// which is the request's own record.
+	Trace Trace
+	Step  Step
+
 	// Origin is nil for a client's request.
 	Origin *Origin
 
@@ -55,6 +62,8 @@ type Request struct {
 	Queued   time.Time
 	// Batch is nil until the request is handed to an instance.
 	Batch *Batch
+	// Cache is set by the response cache, before the final response.
+	Cache CacheUse
 }
 
 // A RequestedOutput names an output that the caller wants.
