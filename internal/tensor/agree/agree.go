@@ -34,6 +34,28 @@ type Difference struct {
 	Compared int
 
 	worstFloat, worstMismatch string
+	// The elements behind Flaw, Deviation and Mismatches.
+	flawed, deviating, mismatched *Element
+}
+
+// An Element is a value that differs. Want and Got are safe to print, and never read alike.
+type Element struct {
+	// Index counts through the output in row-major order.
+	Index     int
+	Want, Got string
+}
+
+// Culprit returns the element that Check blames, or nil if it blames none.
+func (d Difference) Culprit(t Tolerance) *Element {
+	switch {
+	case d.Flaw != "":
+		return d.flawed
+	case d.Deviation > t.Deviation:
+		return d.deviating
+	case d.Mismatches > t.Mismatches:
+		return d.mismatched
+	}
+	return nil
 }
 
 // Check says in a sentence why the difference is too large, or returns nil.
@@ -56,25 +78,31 @@ func Compare(want, got [][]tensor.Tensor) Difference {
 		return Difference{Flaw: fmt.Sprintf("there are %d answers instead of %d", len(got), len(want))}
 	}
 	var d Difference
-	var names []string
-	pairs := map[string][]pair{}
+	// A server may change an output's type between answers, and each type is compared its own way.
+	type output struct {
+		name string
+		kind tensor.DataType
+	}
+	var outputs []output
+	pairs := map[output][]pair{}
 	for i := range want {
 		for j := range want[i] {
 			p := pair{answer: i + 1, want: &want[i][j], got: tensor.Find(got[i], want[i][j].Name)}
 			if d.Flaw = p.flaw(); d.Flaw != "" {
 				return d
 			}
-			if pairs[p.want.Name] == nil {
-				names = append(names, p.want.Name)
+			key := output{p.want.Name, p.want.Type}
+			if pairs[key] == nil {
+				outputs = append(outputs, key)
 			}
-			pairs[p.want.Name] = append(pairs[p.want.Name], p)
+			pairs[key] = append(pairs[key], p)
 		}
 	}
-	for _, name := range names {
-		if isFloat(pairs[name][0].want.Type) {
-			d.addFloats(pairs[name])
+	for _, key := range outputs {
+		if isFloat(key.kind) {
+			d.addFloats(pairs[key])
 		} else {
-			d.addDiscrete(pairs[name])
+			d.addDiscrete(pairs[key])
 		}
 	}
 	return d
@@ -113,10 +141,13 @@ func (d *Difference) addFloats(pairs []pair) {
 			if want == got || math.IsNaN(want) && math.IsNaN(got) {
 				continue
 			}
-			describe := func() string { return fmt.Sprintf("%v has %.7g instead of %.7g at element %d", p, got, want, i) }
+			describe := func() (string, *Element) {
+				e := &Element{i, showFloat(p.want.Type, want), showFloat(p.got.Type, got)}
+				return fmt.Sprintf("%v has %s instead of %s at element %d", p, e.Got, e.Want, i), e
+			}
 			if !isFinite(want) || !isFinite(got) {
 				if d.Flaw == "" {
-					d.Flaw = describe()
+					d.Flaw, d.flawed = describe()
 				}
 				continue
 			}
@@ -125,7 +156,8 @@ func (d *Difference) addFloats(pairs []pair) {
 				scale = 1 // an output of zeros has no size of its own
 			}
 			if deviation := min(math.Abs(got-want)/scale, math.MaxFloat64); deviation > d.Deviation {
-				d.Deviation, d.worstFloat = deviation, describe()
+				d.Deviation = deviation
+				d.worstFloat, d.deviating = describe()
 			}
 		}
 	}
@@ -152,6 +184,7 @@ func typicalSize(pairs []pair) float64 {
 func (d *Difference) addDiscrete(pairs []pair) {
 	var count, differing int
 	var first string
+	var element *Element
 	for _, p := range pairs {
 		want, got := p.want.Data, p.got.Data
 		for i := 0; len(want) > 0; i++ {
@@ -163,13 +196,14 @@ func (d *Difference) addDiscrete(pairs []pair) {
 				continue
 			}
 			if differing++; differing == 1 {
-				first = fmt.Sprintf("%s instead of %s at element %d of answer %d", show(p.got.Type, b), show(p.want.Type, a), i, p.answer)
+				element = &Element{i, show(p.want.Type, a, b), show(p.got.Type, b, a)}
+				first = fmt.Sprintf("%s instead of %s at element %d of answer %d", element.Got, element.Want, i, p.answer)
 			}
 		}
 	}
 	d.Compared += count
 	if share := float64(differing) / float64(max(count, 1)); share > d.Mismatches {
-		d.Mismatches = share
+		d.Mismatches, d.mismatched = share, element
 		d.worstMismatch = fmt.Sprintf("output %q differs in %d of %d values, first with %s", pairs[0].want.Name, differing, count, first)
 	}
 }

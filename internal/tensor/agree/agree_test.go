@@ -48,6 +48,8 @@ func TestCompare(t *testing.T) {
 		"negative integers":     {of[int8](tensor.Int8, -1), of[int8](tensor.Int8, -2), 0, 1, "-2 instead of -1"},
 		"booleans":              {of(tensor.Bool, true), of(tensor.Bool, false), 0, 1, "false instead of true"},
 		"strings":               {texts("a", "", "c", "d"), texts("a", "\x1b", "c", "d"), 0, 0.25, `"\x1b" instead of ""`},
+		"the last digit":        {floats(1), floats(1 + 0x1p-52), 0x1p-52, 0, "1.0000000000000002 instead of 1"},
+		"late in a long string": {texts(strings.Repeat("a", 99) + "b"), texts(strings.Repeat("a", 99) + "c"), 0, 1, `aac" instead of ..."aaaaaaaaaaaaaaaaaaaab"`},
 		"another shape":         {floats(1, 2), floats(1), 0, 0, "has shape [1] instead of [2]"},
 		"another type":          {floats(1), of[float32](tensor.FP32, 1), 0, 0, "is FP32 instead of FP64"},
 		"missing":               {floats(1), renamed, 0, 0, "is missing"},
@@ -66,6 +68,13 @@ func TestCompare(t *testing.T) {
 				t.Errorf("at its own tolerance: %v", err)
 			}
 		})
+	}
+}
+
+func TestAnOutputThatChangesItsTypeIsStillCompared(t *testing.T) {
+	d := Compare([][]tensor.Tensor{{floats(1)}, {texts("a", "b")}}, [][]tensor.Tensor{{floats(1)}, {texts("a", "c")}})
+	if e := d.Culprit(Tolerance{}); e == nil || *e != (Element{1, `"b"`, `"c"`}) {
+		t.Errorf("got %v", e)
 	}
 }
 

@@ -2,7 +2,6 @@ package agree
 
 import (
 	"encoding/binary"
-	"fmt"
 	"math"
 	"strconv"
 
@@ -45,16 +44,49 @@ func cutElement(t tensor.DataType, data []byte) (element, rest []byte) {
 	return data[:t.Size()], data[t.Size():]
 }
 
-// show formats an element that is no float.
-func show(t tensor.DataType, element []byte) string {
+// showFloat gives as many digits as tell the value from its neighbours.
+func showFloat(t tensor.DataType, value float64) string {
+	if t == tensor.FP64 {
+		return strconv.FormatFloat(value, 'g', -1, 64)
+	}
+	return strconv.FormatFloat(value, 'g', -1, 32)
+}
+
+// showText quotes text, or if it is long, the part where it first differs from other.
+func showText(text, other []byte) string {
+	const before, length = 20, 60
+	shared := 0
+	for shared < min(len(text), len(other)) && text[shared] == other[shared] {
+		shared++
+	}
+	start := 0
+	if max(len(text), len(other)) > length {
+		start = max(0, shared-before)
+	}
+	end := min(len(text), start+length)
+	shown := strconv.Quote(string(text[start:end]))
+	if start > 0 {
+		shown = "..." + shown
+	}
+	if end < len(text) {
+		shown += "..."
+	}
+	return shown
+}
+
+// show formats an element that is no float, and that differs from other.
+func show(t tensor.DataType, element, other []byte) string {
 	var wide [8]byte
 	copy(wide[:], element)
 	bits := binary.LittleEndian.Uint64(wide[:])
 	switch t {
 	case tensor.Bytes:
-		return fmt.Sprintf("%.40q", element)
+		return showText(element, other)
 	case tensor.Bool:
-		return strconv.FormatBool(bits != 0)
+		if bits > 1 {
+			return strconv.FormatUint(bits, 10)
+		}
+		return strconv.FormatBool(bits == 1)
 	case tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int64:
 		unused := 64 - 8*len(element)
 		return strconv.FormatInt(int64(bits)<<unused>>unused, 10)
