@@ -85,7 +85,7 @@ func (m *model) readDirectory(dir string) (sample, error) {
 				return nil, fmt.Errorf("input %s: %w", infer.Quote(name), err)
 			}
 		case slices.Contains(m.outputs, name):
-			m.note("the expected outputs in %s are not checked; only error replies count as failures", infer.Quote(dir))
+			m.note("the expected outputs in %s are not checked", infer.Quote(dir))
 		case !strings.HasPrefix(name, "."):
 			return nil, fmt.Errorf("each file must be named after an input, but %w", err)
 		}

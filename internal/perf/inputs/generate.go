@@ -24,10 +24,10 @@ const (
 // generate makes the samples for every row of every request.
 func (m *model) generate(options Options, zero bool) ([]sample, error) {
 	g := generator{
-		random: rand.New(rand.NewPCG(options.Seed, 0)), zero: zero,
+		random: rand.New(rand.NewPCG(options.Seed, 0)), zero: zero, signed: options.Signed,
 		text: options.StringData, length: cmp.Or(options.StringLength, defaultStringLength),
 	}
-	ports, err := m.portsToGenerate()
+	ports, err := m.portsToGenerate(options.VariableSize)
 	if err != nil {
 		return nil, err
 	}
@@ -61,18 +61,26 @@ func (m *model) generate(options Options, zero bool) ([]sample, error) {
 
 // portsToGenerate leaves out optional inputs, since they tend to be settings
 // that a random value would break, unless --shape names them or none is required.
-func (m *model) portsToGenerate() ([]port, error) {
+func (m *model) portsToGenerate(variableSize int64) ([]port, error) {
 	wanted := func(p port) bool { return !p.optional || p.given != nil }
 	all := !slices.ContainsFunc(m.ports, wanted)
 	var ports []port
 	var omitted, lacking, flags []string
 	for _, p := range m.ports {
-		switch {
+		switch flag := p.flag(); {
 		case !all && !wanted(p):
 			omitted = append(omitted, p.name)
 			continue
+		case variableSize > 0 && slices.Contains(p.usual(), tensor.Variable):
+			p.given = slices.Clone(p.usual())
+			for i, size := range p.given {
+				if size == tensor.Variable {
+					p.given[i] = variableSize
+				}
+			}
+			m.note("input %s is sent with the shape %v; choose another with %s", infer.Quote(p.name), p.given, flag)
 		case slices.Contains(p.usual(), tensor.Variable):
-			lacking, flags = append(lacking, infer.Quote(p.name)+" "+p.dims.String()), append(flags, p.flag())
+			lacking, flags = append(lacking, infer.Quote(p.name)+" "+p.dims.String()), append(flags, flag)
 		case p.shapeTensor:
 			m.note("input %s is a shape tensor and is filled with ones; give its real values with --input-data", infer.Quote(p.name))
 		}
@@ -91,6 +99,7 @@ func (m *model) portsToGenerate() ([]port, error) {
 type generator struct {
 	random *rand.Rand
 	zero   bool
+	signed bool
 	text   string
 	length int
 }
@@ -125,6 +134,9 @@ func (g *generator) values(p port) func() float64 {
 	case p.shapeTensor || strings.Contains(strings.ToLower(p.name), "mask"):
 		return func() float64 { return 1 }
 	case p.kind == tensor.FP16 || p.kind == tensor.BF16 || p.kind == tensor.FP32 || p.kind == tensor.FP64:
+		if g.signed {
+			return func() float64 { return float64(2*g.random.Float32() - 1) }
+		}
 		return func() float64 { return float64(g.random.Float32()) }
 	case p.kind == tensor.Uint8 && len(p.dims) >= 3: // pixels
 		return func() float64 { return float64(g.random.IntN(256)) }

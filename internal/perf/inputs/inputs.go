@@ -29,6 +29,17 @@ type Options struct {
 	// Count is how many different requests to generate. With 0 it is up to 16,
 	// and fewer if they are large.
 	Count int
+	// VariableSize, if set, is the generated size of each dimension that the model and Shapes leave open.
+	VariableSize int64
+	// Signed makes generated floats range from -1, and not from 0.
+	Signed bool
+	// Once says that the requests will not be sent over and over.
+	Once bool
+}
+
+// Generated reports whether the data is made up, and not read from the user's files.
+func (o Options) Generated() bool {
+	return len(o.Data) == 0 || slices.Contains(o.Data, "zero") || slices.Contains(o.Data, "random")
 }
 
 // A Request is the tensors of one call, which nothing may change.
@@ -70,7 +81,7 @@ func build(metadata *pb.ModelMetadataResponse, config *pb.ModelConfig, options O
 		return nil, err
 	}
 	zero := slices.Contains(options.Data, "zero")
-	set := &Set{Generated: len(options.Data) == 0 || zero || slices.Contains(options.Data, "random")}
+	set := &Set{Generated: options.Generated()}
 	var streams [][]sample
 	switch {
 	case !set.Generated:
@@ -94,7 +105,7 @@ func build(metadata *pb.ModelMetadataResponse, config *pb.ModelConfig, options O
 		}
 		set.Streams = append(set.Streams, requests)
 	}
-	if config.GetResponseCache().GetEnable() {
+	if config.GetResponseCache().GetEnable() && !options.Once {
 		m.note("the model has a response cache and the inputs repeat, so this measures the cache; turn response_cache off to measure the model")
 	}
 	set.Notes = m.notes

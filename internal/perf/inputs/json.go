@@ -65,7 +65,7 @@ func (m *model) entries(path string, text []byte) (entries []codec.Value, err er
 				return nil, err
 			}
 		case "validation_data":
-			m.note("the validation_data in %s is not checked; only error replies count as failures", infer.Quote(path))
+			m.note("the validation_data in %s is not checked", infer.Quote(path))
 		default:
 			m.note("the key %s in %s is not used", infer.Quote(member.Key), infer.Quote(path))
 		}

@@ -81,6 +81,7 @@ type transport interface {
 	metadata(ctx context.Context, model, version string) (*pb.ModelMetadataResponse, error)
 	config(ctx context.Context, model, version string) (*pb.ModelConfig, error)
 	statistics(ctx context.Context, model, version string) ([]*pb.ModelStatistics, error)
+	readyModels(ctx context.Context) ([]*pb.RepositoryIndexResponse_ModelIndex, error)
 	load(ctx context.Context, model, config string) error
 	unload(ctx context.Context, model string) error
 	infer(ctx context.Context, request Request) ([]tensor.Tensor, error)
@@ -150,6 +151,17 @@ func (c *Client) Statistics(ctx context.Context, model, version string) ([]*pb.M
 	return statistics, err
 }
 
+// ReadyModels returns the names of the models that have a version ready, in order.
+func (c *Client) ReadyModels(ctx context.Context) ([]string, error) {
+	rows, err := c.transport.readyModels(ctx)
+	var names []string
+	for _, row := range rows {
+		names = append(names, row.GetName())
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
 // Load loads or reloads a model, with the given config in JSON unless that is empty.
 func (c *Client) Load(ctx context.Context, model, config string) error {
 	return c.transport.load(ctx, model, config)
@@ -163,8 +175,9 @@ func (c *Client) Unload(ctx context.Context, model string) error {
 // A Request is one inference.
 type Request struct {
 	Model, Version string
+	ID             string
 	Inputs         []tensor.Tensor
-	Outputs        []string // empty for all
+	Outputs        []infer.RequestedOutput // empty for all
 	// Parameters, such as sequence_id, are bool, int64, uint64, float64 or string.
 	Parameters infer.Parameters
 }

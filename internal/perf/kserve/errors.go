@@ -42,6 +42,9 @@ func (e *ServerError) Error() string {
 	}
 }
 
+// Denied reports whether the server wants other credentials.
+func (e *ServerError) Denied() bool { return e.kind == denied }
+
 // printable makes a server's text into one line that no terminal acts on.
 func printable(text string) string {
 	const limit = 1000
@@ -60,7 +63,7 @@ func (o *Options) timedOut(timeout time.Duration) error {
 }
 
 func (o *Options) nothingListening() error {
-	return fmt.Errorf("nothing is listening at %s; start the server, or give its address with -u", o.Address)
+	return fmt.Errorf("nothing is listening at %s; start the server, or check the address", o.Address)
 }
 
 func (o *Options) notTLS() error {

@@ -177,7 +177,7 @@ func (t *grpcTransport) explain(err error) error {
 	case connecting && strings.Contains(text, "does not look like a TLS handshake"):
 		return t.options.notTLS()
 	case connecting && (strings.Contains(text, "preface") || strings.Contains(text, "write tcp")):
-		return fmt.Errorf("%s did not answer in gRPC; give the gRPC port in -u (8001 by default), use -i http, or check whether it needs TLS", address)
+		return fmt.Errorf("%s did not answer in gRPC; give the gRPC port (8001 by default), use -i http, or check whether it needs TLS", address)
 	case connecting:
 		return fmt.Errorf("cannot connect to %s: %s", address, printable(strings.TrimPrefix(text, "connection error: desc = ")))
 	case s.Code() == codes.Unavailable && strings.HasPrefix(text, "error reading from server"):
@@ -229,6 +229,11 @@ func (t *grpcTransport) config(ctx context.Context, model, version string) (*pb.
 func (t *grpcTransport) statistics(ctx context.Context, model, version string) ([]*pb.ModelStatistics, error) {
 	reply, err := ask(ctx, t, t.options.QueryTimeout, t.service.ModelStatistics, &pb.ModelStatisticsRequest{Name: model, Version: version})
 	return reply.GetModelStats(), err
+}
+
+func (t *grpcTransport) readyModels(ctx context.Context) ([]*pb.RepositoryIndexResponse_ModelIndex, error) {
+	reply, err := ask(ctx, t, t.options.QueryTimeout, t.service.RepositoryIndex, &pb.RepositoryIndexRequest{Ready: true})
+	return reply.GetModels(), err
 }
 
 func (t *grpcTransport) load(ctx context.Context, model, config string) error {

@@ -99,7 +99,7 @@ func cutField(wire []byte, wanted protowire.Number) (content, rest []byte, ok bo
 
 // encodeRequest returns a ModelInferRequest's bytes. Two of them, joined, are one with the fields of both.
 func encodeRequest(request Request) ([]byte, error) {
-	out := &pb.ModelInferRequest{ModelName: request.Model, ModelVersion: request.Version, Parameters: map[string]*pb.InferParameter{}}
+	out := &pb.ModelInferRequest{ModelName: request.Model, ModelVersion: request.Version, Id: request.ID, Parameters: map[string]*pb.InferParameter{}}
 	for _, p := range request.Parameters {
 		out.Parameters[p.Key] = grpcapi.EncodeParameter(p.Value)
 	}
@@ -107,8 +107,12 @@ func encodeRequest(request Request) ([]byte, error) {
 		out.Inputs = append(out.Inputs, &pb.ModelInferRequest_InferInputTensor{Name: t.Name, Datatype: t.Type.String(), Shape: t.Shape})
 		out.RawInputContents = append(out.RawInputContents, t.Data)
 	}
-	for _, name := range request.Outputs {
-		out.Outputs = append(out.Outputs, &pb.ModelInferRequest_InferRequestedOutputTensor{Name: name})
+	for _, output := range request.Outputs {
+		wanted := &pb.ModelInferRequest_InferRequestedOutputTensor{Name: output.Name}
+		if output.Classes > 0 {
+			wanted.Parameters = map[string]*pb.InferParameter{"classification": grpcapi.EncodeParameter(output.Classes)}
+		}
+		out.Outputs = append(out.Outputs, wanted)
 	}
 	return proto.Marshal(out)
 }

@@ -202,6 +202,17 @@ func (t *httpTransport) statistics(ctx context.Context, model, version string) (
 	return reply.GetModelStats(), err
 }
 
+func (t *httpTransport) readyModels(ctx context.Context) (rows []*pb.RepositoryIndexResponse_ModelIndex, _ error) {
+	body, err := t.post(ctx, "/repository/index", []byte(`{"ready":true}`), t.options.QueryTimeout)
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(body, &rows); err != nil {
+		return nil, malformed(err)
+	}
+	return rows, nil
+}
+
 func (t *httpTransport) load(ctx context.Context, model, config string) error {
 	body := []byte("{}")
 	if config != "" {
@@ -215,8 +226,16 @@ func (t *httpTransport) unload(ctx context.Context, model string) error {
 }
 
 func (t *httpTransport) control(ctx context.Context, model, action string, body []byte) error {
-	request := t.appendStart(nil, http.MethodPost, "/repository"+modelPath(model, "")+action)
-	request = append(appendLength(request, "Content-Length", len(body)), "Content-Type: application/json\r\n\r\n"...)
-	_, _, err := t.exchange(ctx, append(request, body...), 0)
+	_, err := t.post(ctx, "/repository"+modelPath(model, "")+action, body, 0)
 	return err
+}
+
+// post sends JSON, and returns the answer's body.
+func (t *httpTransport) post(ctx context.Context, path string, body []byte, timeout time.Duration) ([]byte, error) {
+	request := appendLength(t.appendStart(nil, http.MethodPost, path), "Content-Length", len(body))
+	if !t.typed {
+		request = append(request, "Content-Type: application/json\r\n"...)
+	}
+	answer, _, err := t.exchange(ctx, append(append(request, "\r\n"...), body...), timeout)
+	return answer, err
 }

@@ -52,7 +52,6 @@ func (c *httpConn) roundTrip(ctx context.Context, request []byte, timeout time.D
 	}
 	// Only then is a request sent twice: a server that drops a busy connection has failed.
 	mayBeStale := c.socket != nil && now.Sub(c.lastUsed) >= idleAge
-	c.lastUsed = now
 
 	err := c.attempt(ctx, request, deadline)
 	if mayBeStale && errors.Is(err, errHungUp) && ctx.Err() == nil {
@@ -60,6 +59,7 @@ func (c *httpConn) roundTrip(ctx context.Context, request []byte, timeout time.D
 		err = c.attempt(ctx, request, deadline)
 	}
 	if err == nil {
+		c.lastUsed = time.Now() // the wait for a slow answer is no idleness
 		return nil
 	}
 	c.close()
@@ -115,11 +115,11 @@ func (c *httpConn) awaitAnswer() error {
 	case string(start) == "HTTP/"[:len(start)]:
 		return nil
 	case start[0] == tlsAlert:
-		return fmt.Errorf("%s speaks TLS; connect with it, as in -u https://%[1]s", address)
+		return fmt.Errorf("%s speaks TLS; connect with it, as in https://%[1]s", address)
 	case len(start) > 3 && start[0] == 0 && start[3] == settingsFrame:
-		return fmt.Errorf("%s speaks gRPC, not HTTP; add -i grpc, or give the HTTP port in -u (8000 by default)", address)
+		return fmt.Errorf("%s speaks gRPC, not HTTP; add -i grpc, or give the HTTP port (8000 by default)", address)
 	default:
-		return fmt.Errorf("%s does not speak HTTP; check the port in -u", address)
+		return fmt.Errorf("%s does not speak HTTP; check the port", address)
 	}
 }
 

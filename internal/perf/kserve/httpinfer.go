@@ -23,7 +23,8 @@ func (t *httpTransport) hasBinary(ctx context.Context) (bool, error) {
 		return *known, nil
 	}
 	server, err := t.server(ctx)
-	if _, refused := errors.AsType[*ServerError](err); err != nil && !refused {
+	// A passing failure says nothing of the server, and must not settle the format for good.
+	if refusal, refused := errors.AsType[*ServerError](err); err != nil && (!refused || refusal.kind == failed) {
 		return false, err
 	}
 	binary := slices.Contains(server.GetExtensions(), "binary_tensor_data")
@@ -55,7 +56,10 @@ func (t *httpTransport) prepare(ctx context.Context, request Request, stepped bo
 	if binaryOutputs && len(request.Outputs) == 0 {
 		b.parameters = append(slices.Clip(b.parameters), infer.Parameter{Key: "binary_data_output", Value: true})
 	}
-	if b.tail, err = codec.AppendRequestTail(nil, request.Inputs, b.binary, request.Outputs, binaryOutputs); err != nil {
+	if request.ID != "" {
+		b.tail = append(codec.AppendString([]byte(`"id":`), request.ID), ',')
+	}
+	if b.tail, err = codec.AppendRequestTail(b.tail, request.Inputs, b.binary, request.Outputs, binaryOutputs); err != nil {
 		return nil, err
 	}
 	if b.binary {

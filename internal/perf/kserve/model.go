@@ -52,7 +52,7 @@ func (c *Client) explainNoModel(ctx context.Context, name string, refusal *Serve
 	}
 	_, err := c.transport.server(ctx)
 	if root, ok := errors.AsType[*ServerError](err); ok && root.kind == absent {
-		return fmt.Errorf("%s does not seem to be a KServe v2 server: %w; check the port in -u", c.options.Address, refusal)
+		return fmt.Errorf("%s does not seem to be a KServe v2 server: %w; check the port", c.options.Address, refusal)
 	}
 	return fmt.Errorf("model %s is not available at %s: %w; check -m and -x, and that it is loaded", infer.Quote(name), c.options.Address, refusal)
 }

@@ -43,7 +43,7 @@ func newSequences(model *Model, streams [][]*message, generated bool, options Ta
 	s := &sequences{
 		streams: streams, length: options.SequenceLength, variation: options.SequenceLengthVariation / 100,
 		first: options.FirstSequenceID, last: options.LastSequenceID, nextID: options.FirstSequenceID,
-		textIDs: model.any(takesTextIDs), random: rand.New(rand.NewPCG(0, 0)), open: map[uint64]bool{},
+		textIDs: model.TakesTextIDs(), random: rand.New(rand.NewPCG(0, 0)), open: map[uint64]bool{},
 	}
 	if s.length < 0 || s.length > math.MaxInt32 || !(s.variation >= 0 && s.variation <= 1) {
 		return nil, errors.New("--sequence-length must be from 1 to 2147483647, and --sequence-length-variation from 0 to 100")
@@ -64,6 +64,9 @@ func newSequences(model *Model, streams [][]*message, generated bool, options Ta
 	}
 	return s, nil
 }
+
+// TakesTextIDs reports whether a sequence's id must be a string.
+func (m *Model) TakesTextIDs() bool { return m.any(takesTextIDs) }
 
 func takesTextIDs(config *pb.ModelConfig) bool {
 	for _, input := range config.GetSequenceBatching().GetControlInput() {

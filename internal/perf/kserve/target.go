@@ -80,7 +80,10 @@ func (t *Target) prepare(ctx context.Context, set *inputs.Set, options TargetOpt
 	if err := t.check(options); err != nil {
 		return err
 	}
-	request := Request{Model: t.model.Name, Version: t.model.Version, Outputs: options.Outputs, Parameters: options.Parameters}
+	request := Request{Model: t.model.Name, Version: t.model.Version, Parameters: options.Parameters}
+	for _, name := range options.Outputs {
+		request.Outputs = append(request.Outputs, infer.RequestedOutput{Name: name})
+	}
 	if t.model.Decoupled() {
 		t.mode, request.Parameters = decoupled, withEmptyFinal(request.Parameters)
 	} else if options.Streaming {

@@ -21,7 +21,7 @@ func AppendRequestHead(dst []byte, parameters infer.Parameters) []byte {
 
 // AppendRequestTail ends the JSON of a client's request. If binaryInputs is set,
 // the inputs' data must follow it.
-func AppendRequestTail(dst []byte, inputs []tensor.Tensor, binaryInputs bool, outputs []string, binaryOutputs bool) (_ []byte, err error) {
+func AppendRequestTail(dst []byte, inputs []tensor.Tensor, binaryInputs bool, outputs []infer.RequestedOutput, binaryOutputs bool) (_ []byte, err error) {
 	dst = append(dst, `"inputs":[`...)
 	for i := range inputs {
 		t := &inputs[i]
@@ -38,16 +38,39 @@ func AppendRequestTail(dst []byte, inputs []tensor.Tensor, binaryInputs bool, ou
 	dst = closeList(dst, ']')
 	if len(outputs) > 0 {
 		dst = append(dst, `,"outputs":[`...)
-		for _, name := range outputs {
-			dst = AppendString(append(dst, `{"name":`...), name)
+		for _, output := range outputs {
+			dst = AppendString(append(dst, `{"name":`...), output.Name)
+			var parameters infer.Parameters
 			if binaryOutputs {
-				dst = append(dst, `,"parameters":{"binary_data":true}`...)
+				parameters = append(parameters, infer.Parameter{Key: "binary_data", Value: true})
+			}
+			if output.Classes > 0 {
+				parameters = append(parameters, infer.Parameter{Key: "classification", Value: output.Classes})
+			}
+			if len(parameters) > 0 {
+				dst = appendParameters(append(dst, `,"parameters":`...), parameters)
 			}
 			dst = append(dst, "},"...)
 		}
 		dst = closeList(dst, ']')
 	}
 	return append(dst, '}'), nil
+}
+
+// AppendGenerateRequest appends a client's request to a generate route, which carries no shapes.
+func AppendGenerateRequest(dst []byte, id string, inputs []tensor.Tensor, parameters infer.Parameters) (_ []byte, err error) {
+	dst = AppendRequestHead(dst, parameters)
+	if id != "" {
+		dst = append(AppendString(append(dst, `"id":`...), id), ',')
+	}
+	for i := range inputs {
+		t := &inputs[i]
+		if dst, err = appendData(append(AppendString(dst, t.Name), ':'), t); err != nil {
+			return nil, fmt.Errorf("input %s is not UTF-8, so JSON cannot carry it; use gRPC", infer.Quote(t.Name))
+		}
+		dst = append(dst, ',')
+	}
+	return closeList(dst, '}'), nil
 }
 
 // DecodeOutputs reads the outputs from a response's JSON and the binary tensors
