@@ -71,7 +71,7 @@ linters:
     depguard:
       rules:
         tune:
-          files: ["**/internal/tune/**", "!$test"]
+          files: ["**/internal/tune/**", "**/internal/diff/**", "!$test"]
           deny: [
             &cli { pkg: neso/internal/cli, desc: it is in a higher layer },
           ]
@@ -82,9 +82,10 @@ linters:
             &tune { pkg: neso/internal/tune, desc: it is in a higher layer },
           ]
         below-the-tools:
-          files: ["**/internal/**", "!**/internal/{cli,tune,perf,report}/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/{cli,tune,diff,perf,report}/**", "!$test"]
           deny: [
             *cli, *tune,
+            { pkg: neso/internal/diff, desc: it is in a higher layer },
             { pkg: neso/internal/perf, desc: it is in a higher layer },
             { pkg: neso/internal/report, desc: it is in a higher layer },
           ]
@@ -152,7 +153,7 @@ linters:
             &snapshot { pkg: neso/internal/snapshot, desc: it is in a higher layer },
           ]
         observe:
-          files: ["**/internal/observe/**", "**/internal/cpu/**", "**/internal/memory/**", "**/internal/wake/**", "!$test"]
+          files: ["**/internal/observe/**", "**/internal/access/**", "**/internal/cpu/**", "**/internal/memory/**", "**/internal/wake/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot,

@@ -28,6 +28,7 @@ type endpoint struct {
 	tls *tls.Config
 
 	address     *string // nil if not given
+	addressName string  // what errors call it, if not --url
 	grpcUsesTLS bool
 	https, grpc tlsFiles
 }
@@ -108,7 +109,7 @@ func (e *endpoint) resolve(getenv func(string) string) (err error) {
 func (e *endpoint) resolveURL(fromEnvironment string) error {
 	source, address := "NESO_URL", cmp.Or(fromEnvironment, "localhost")
 	if e.address != nil {
-		source, address = "--url", *e.address
+		source, address = cmp.Or(e.addressName, "--url"), *e.address
 	} else if e.protocol == "grpc" && fromEnvironment != "" {
 		return errors.New("NESO_URL names an HTTP port; name the gRPC port with -u HOST:PORT")
 	}
@@ -118,7 +119,7 @@ func (e *endpoint) resolveURL(fromEnvironment string) error {
 	}
 	if e.protocol == "grpc" {
 		if base.Path != "" {
-			return errors.New("--url: a gRPC address has no path; give HOST:PORT")
+			return fmt.Errorf("%s: a gRPC address has no path; give HOST:PORT", source)
 		}
 		if !strings.Contains(address, "://") && !strings.HasSuffix(strings.TrimRight(address, "/"), ":"+base.Port()) {
 			base.Host = net.JoinHostPort(base.Hostname(), defaultGRPCPort)
@@ -132,7 +133,7 @@ func (e *endpoint) resolveURL(fromEnvironment string) error {
 	}
 	if user := base.User; user != nil {
 		if e.headers.Get("Authorization") != "" {
-			return fmt.Errorf("%s has a user, and -H an Authorization header; give only one", source)
+			return fmt.Errorf("%s has a user, and there is an Authorization header too; give only one", source)
 		}
 		password, _ := user.Password()
 		e.headers.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
