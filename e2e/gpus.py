@@ -40,7 +40,7 @@ def build_simulated(directory: Path) -> Path:
 
 @dataclass(frozen=True)
 class Event:
-    """What is "start", "context", "share", "to-device", "to-host" or "on-device"."""
+    """What is a word that the driver notes, such as "share", "to-host" or "ipc-open"."""
 
     pid: int
     what: str

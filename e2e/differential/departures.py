@@ -60,6 +60,14 @@ DEPARTURES = [
             "generate/wrong-type": statuses("500", "400"),
             "generate/decoupled-many": whole({"error": ANY}, Refusal("400")),
             "load/unknown": statuses("500", "404"),
+            **{
+                f"shm-{case}/{via}": statuses(*pair)
+                for case in ("past-the-object", "empty", "no-such-key", "output-too-small")
+                for via, pair in (
+                    ("http", ("500", "400")),
+                    ("grpc", ("INTERNAL", "INVALID_ARGUMENT")),
+                )
+            },
         },
     ),
     Departure(
@@ -158,6 +166,12 @@ DEPARTURES = [
         {"utility/triton_dtype": whole("raised TypeError", 11)},
     ),
 ]
+
+# The kinds of difference by which `neso diff` sees the departures above, for each model.
+FOUND_BY_DIFF = {
+    "named": {"status"},  # sequence-text-id-as-control
+    "stateful": {"value"},  # sequence-implicit-state
+}
 
 
 def expected(case: str) -> Differences:

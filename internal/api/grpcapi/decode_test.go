@@ -154,8 +154,8 @@ func FuzzDecodeRequest(f *testing.F) {
 			}
 			return
 		}
-		for _, input := range r.Inputs {
-			if len(in.RawInputContents) == 0 { // the engine checks raw bytes
+		for i, input := range r.Inputs {
+			if len(in.RawInputContents) == 0 && !inRegion(in.Inputs[i].Parameters) { // the engine checks raw bytes
 				check(t, input.Check())
 			}
 		}

@@ -120,7 +120,7 @@ func FuzzDecode(f *testing.F) {
 		if !extended && !json.Valid(bytes.TrimPrefix(text, []byte(byteOrderMark))) {
 			t.Fatal("accepted what is not JSON")
 		}
-		if bytes.Contains(text, []byte("binary_data")) {
+		if bytes.Contains(text, []byte("binary_data")) || len(d.Spans()) > 0 {
 			return
 		}
 		// A reply's outputs have the form of inputs, and must decode to the same bytes.
