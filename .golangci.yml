@@ -108,7 +108,7 @@ linters:
             &engine { pkg: neso/internal/engine, desc: it is in a higher layer },
           ]
         sched:
-          files: ["**/internal/sched/**", "**/internal/signature/**", "!$test"]
+          files: ["**/internal/sched/**", "**/internal/signature/**", "**/internal/cache/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine,
             &lifecycle { pkg: neso/internal/lifecycle, desc: it is in a higher layer },

@@ -1,4 +1,5 @@
 GOLANGCI_LINT_VERSION      := v2.15.0
+GOVULNCHECK_VERSION        := v1.11.0
 BUF_VERSION                := v1.76.0
 PROTOC_GEN_GO_VERSION      := v1.36.12
 PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
@@ -13,6 +14,15 @@ OLLAMA_VERSION             := 0.24.0
 OLLAMA_SHA256              := e392b5db5354c3e8870faf8585141b164b55049af3cbd5cc3bbfe4c30bac35a9
 LIBSTDCXX_VERSION          := 15.2.0
 LIBSTDCXX_SHA256           := dff1058c76ec6b8759e41cefa2508162d00e4a5e6721aa68ec3fd10094e702dc
+# NVIDIA's perf_analyzer needs glibc 2.38, so it runs on conda-forge's sysroot_linux-64, build he3f20f0_6.
+PERF_ANALYZER_VERSION      := 2.60.0
+SYSROOT_VERSION            := 2.39
+SYSROOT_SHA256             := bcbe694a9660abbe76ba25fa1fca3127b8752fc29b733de72a904c21d144ace1
+# conda-forge's redis-server, build h9a70dda_0 for linux-64, and the openssl that it needs, h781a0a9_0.
+REDIS_VERSION              := 8.8.0
+REDIS_SHA256               := 5b3e688329464e616cb933e24486ddb267390a742d37a4a72be98ddf586f51a7
+OPENSSL_VERSION            := 3.6.5
+OPENSSL_SHA256             := 9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c
 
 PYTHON        ?= python3
 TRITON_PYTHON ?= $(PYTHON)
@@ -23,19 +33,24 @@ E2E_WORKERS   ?= auto
 # Each tool's folder is named after its pins, so clones share it and a new pin installs afresh.
 VENV_KEY           := $(firstword $(shell { $(PYTHON) -VV; cat requirements/dev.txt; } 2>&1 | cksum))
 TRITON_KEY         := $(firstword $(shell { $(TRITON_PYTHON) -VV; cat requirements/triton.txt; } 2>&1 | cksum))
+ANALYZERS_KEY      := $(firstword $(shell { $(PYTHON) -VV; cat requirements/analyzers.txt; echo $(SYSROOT_VERSION) $(LIBSTDCXX_VERSION); } 2>&1 | cksum))
 GO_TOOLS           := $(TOOLS)/$(shell go env GOVERSION | cut -d' ' -f1)
 VENV               := $(TOOLS)/python-$(VENV_KEY)
+ANALYZERS          := $(TOOLS)/analyzers-$(PERF_ANALYZER_VERSION)-$(ANALYZERS_KEY)
 HEADERS            := $(TOOLS)/onnxruntime-headers-$(ONNXRUNTIME_VERSION)
 CUDA_HEADERS       := $(TOOLS)/cuda-headers-$(CUDA_RUNTIME_VERSION)-$(NVML_VERSION)
 GOLANGCI_LINT      := $(GO_TOOLS)/golangci-lint@$(GOLANGCI_LINT_VERSION)/golangci-lint
+GOVULNCHECK        := $(GO_TOOLS)/govulncheck@$(GOVULNCHECK_VERSION)/govulncheck
 BUF                := $(GO_TOOLS)/buf@$(BUF_VERSION)/buf
 PROTOC_GEN_GO      := $(GO_TOOLS)/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
 PROTOC_GEN_GO_GRPC := $(GO_TOOLS)/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC_VERSION)/protoc-gen-go-grpc
 PY                 := $(VENV)/bin/python
-# Triton's wheel and this Ollama are for x86-64 only.
+# Triton's wheel, this Ollama and this Redis are for x86-64 only.
 ON_X86_64           = $(if $(filter x86_64,$(shell uname -m)),$1)
 TRITON             := $(call ON_X86_64,$(TOOLS)/triton-$(TRITON_KEY)/.installed)
 OLLAMA             := $(call ON_X86_64,$(TOOLS)/ollama-$(OLLAMA_VERSION)/.installed)
+REDIS_HOME         := $(TOOLS)/redis-$(REDIS_VERSION)-$(OPENSSL_VERSION)
+REDIS              := $(call ON_X86_64,$(REDIS_HOME)/.installed)
 # The reports' tests use a browser on PATH, or else fetch Debian's.
 BROWSERS           := chromium google-chrome chromium-browser chromium-headless-shell
 FETCHED_CHROMIUM   := $(TOOLS)/chromium/chromium
@@ -46,9 +61,10 @@ export CUDA_INCLUDE        := $(CUDA_HEADERS)/nvidia/cu13/include
 export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
 export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
+export REDIS_SERVER        := $(if $(REDIS),$(REDIS_HOME)/bin/)redis-server
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm bench format generate pin help runtime triton ollama
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers audit bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -67,7 +83,7 @@ lint-python: $(VENV)/.installed
 	$(PY) -m mypy
 
 test-go: export NESO_TEST_PYTHON = $(PY)
-test-go: runtime $(VENV)/.installed $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
+test-go: runtime $(VENV)/.installed $(REDIS) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run the Go tests; ARGS replaces ./...
 	@if command -v $(firstword $(shell go env CC)) >/dev/null; then \
 		set -x; CGO_ENABLED=1 go test -race $(or $(ARGS),./...); \
 	else \
@@ -78,7 +94,7 @@ test-go: runtime $(VENV)/.installed $(HEADERS)/.installed $(CUDA_HEADERS)/.insta
 test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS)
 
-test-e2e: runtime $(VENV)/.installed $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(REDIS) $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest --numprocesses $(E2E_WORKERS) --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.
@@ -90,6 +106,16 @@ test-gpu: build $(VENV)/.installed ## Run the tests and the benchmark that need 
 test-vllm: build $(VENV)/.installed ## Run the real vLLM on the CPU; it installs 10 GB unless VLLM_PYTHON has it
 	$(if $(VLLM_PYTHON),,bin/neso runtime install vllm)
 	NESO_BINARY=bin/neso $(PY) -m pytest -m vllm e2e/test_vllm_real.py $(ARGS)
+
+test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and genai-perf against Neso, on x86-64
+	NESO_BINARY=bin/neso ANALYZERS_BIN=$(ANALYZERS)/bin $(PY) -m pytest -m analyzers e2e/test_analyzers.py $(ARGS)
+
+# The database is also a Go module, so it comes wherever dependencies do.
+audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB names another database
+	@set -e; db="$(VULNDB)"; if [ -z "$$db" ]; then \
+		module=golang.org/x/vulndb@$$(go list -m -f "{{.Version}}" golang.org/x/vulndb@latest); \
+		go mod download $$module; db=file://$$(go env GOMODCACHE)/$$module/data/osv; \
+	fi; set -x; CGO_ENABLED=0 $(GOVULNCHECK) -db "$$db" ./cmd/neso
 
 bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
@@ -115,7 +141,7 @@ ollama: $(OLLAMA) ## Install the Ollama that Neso is compared with, and print wh
 	@echo $(BENCH_OLLAMA)
 
 help: ## List these targets
-	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 # Installed ahead, so that no test or benchmark waits for a download or a compiler.
 runtime: build
@@ -137,6 +163,18 @@ $(TRITON_ENV)/.installed:
 		{ echo "Triton did not install; its wheel needs glibc 2.35 or later" >&2; exit 1; }
 	touch $@
 
+$(ANALYZERS)/.installed: | $(VENV)/.installed
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: --requirement requirements/analyzers.txt
+	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: --platform manylinux_2_38_x86_64 \
+		--target $(@D)/wheel perf-analyzer==$(PERF_ANALYZER_VERSION)
+	$(PY) scripts/fetch_conda_package.py sysroot_linux-64 $(SYSROOT_VERSION) $(SYSROOT_SHA256) $(@D)/system libc.so.6
+	$(PY) scripts/fetch_conda_package.py libstdcxx $(LIBSTDCXX_VERSION) $(LIBSTDCXX_SHA256) $(@D)/system libstdc++.so.6
+	printf '#!/bin/sh\nexec %s --library-path %s %s "$$@"\n' $(@D)/system/ld-linux-x86-64.so.2 \
+		$(@D)/system:/lib/x86_64-linux-gnu $(@D)/wheel/perf_analyzer/bin/perf_analyzer > $(@D)/bin/perf_analyzer
+	chmod +x $(@D)/bin/perf_analyzer
+	touch $@
+
 # ONNX Runtime's wheel lacks its headers, which are the same on every platform.
 $(HEADERS)/.installed: | $(VENV)/.installed
 	$(PY) scripts/fetch_conda_package.py onnxruntime-cpp $(ONNXRUNTIME_VERSION) $(ONNXRUNTIME_CPP_SHA256) $(@D) onnxruntime_c_api.h
@@ -152,11 +190,20 @@ $(BENCH_OLLAMA)/.installed: | $(VENV)/.installed
 	$(PY) scripts/fetch_conda_package.py libstdcxx $(LIBSTDCXX_VERSION) $(LIBSTDCXX_SHA256) $(@D)
 	touch $@
 
+$(REDIS_HOME)/.installed: | $(VENV)/.installed
+	$(PY) scripts/fetch_conda_package.py redis-server $(REDIS_VERSION) $(REDIS_SHA256) $(@D)
+	$(PY) scripts/fetch_conda_package.py openssl $(OPENSSL_VERSION) $(OPENSSL_SHA256) $(@D)
+	$(@D)/bin/redis-server --version
+	touch $@
+
 $(FETCHED_CHROMIUM):
 	scripts/fetch_chromium.sh $(@D)
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+$(GOVULNCHECK):
+	GOBIN=$(@D) go install golang.org/x/vuln/cmd/govulncheck@$(GOVULNCHECK_VERSION)
 
 $(BUF):
 	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@$(BUF_VERSION)
