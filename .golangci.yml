@@ -119,6 +119,7 @@ linters:
             *cli, *server, *api, *engine, *lifecycle,
             &sched { pkg: neso/internal/sched, desc: it is in a higher layer },
             &signature { pkg: neso/internal/signature, desc: it is in a higher layer },
+            { pkg: neso/internal/cache, desc: it is in a higher layer },
           ]
         worker:
           files: ["**/internal/worker/**", "!$test"]

@@ -102,7 +102,7 @@ func TestHonouredFlags(t *testing.T) {
 		{"--http-max-input-size 3GiB", inputSize, int64(3221225472)},
 		{"--http-max-input-size 2kb", inputSize, int64(2000)},
 
-		{"--log-verbose 3 --log-info 0 --log-format iso8601", log, observe.LogOptions{Format: observe.LogISO8601, Verbose: true, Warning: true, Error: true}},
+		{"--log-verbose 3 --log-info 0 --log-format iso8601", log, observe.LogOptions{Format: observe.LogISO8601, Verbose: 3, Warning: true, Error: true}},
 		{"--log-verbose=false --log-warning=0 --log-error=0", log, observe.LogOptions{Info: true}},
 
 		{"--id true --strict-readiness=0", func(s s) any { return []any{s.Engine.ServerName, s.Engine.StrictReadiness} }, []any{"true", false}},
@@ -199,17 +199,17 @@ func TestRefusedAndMalformedFlags(t *testing.T) {
 
 func TestFlagsWithoutEffectWarn(t *testing.T) {
 	for arg := range strings.FieldsSeq(`
-		--repository-poll-secs=15 --http-header-forward-pattern=.* --grpc-header-forward-pattern=.*
+		--repository-poll-secs=15 --http-header-forward-pattern=( --grpc-header-forward-pattern=(
 		--http-thread-count=8 --grpc-server-cert=f --grpc-server-key=f --grpc-root-cert=f --grpc-infer-thread-count=2
 		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9 --allow-sagemaker=true --allow-vertex-ai=true
 		--grpc-http2-max-pings-without-data=2 --grpc-http2-max-ping-strikes=0
 		--metrics-config=colour=red --trace-config=level=TIMESTAMPS --repoagent-directory=d
-		--cache-directory=d --backend-config=dali,plugin_libs=a --cache-config=local,size=9
+		--cache-directory=d --backend-config=dali,plugin_libs=a --cache-config=plugin,size=9
 		--rate-limit-resource=R1:4 --pinned-memory-pool-byte-size=9 --cuda-memory-pool-byte-size=0:9 --cuda-virtual-address-size=0:9
 		--buffer-manager-thread-count=1 --host-policy=a,numa-node=0 --model-load-gpu-limit=0:0.5
 		--enable-peer-access=true --sagemaker-port=8080 --sagemaker-thread-count=8 --sagemaker-safe-port-range=1-2 --vertex-ai-port=8080
-		--vertex-ai-thread-count=8 --vertex-ai-default-model=m --response-cache-byte-size=9 --trace-file=f --trace-level=TENSORS
-		--trace-rate=1 --trace-count=1 --trace-log-frequency=1 NESO_TRACE_RATE=1 NESO_METRICS_PORT=tcp://neso-metrics:8002`) {
+		--vertex-ai-thread-count=8 --vertex-ai-default-model=m
+		--trace-rate=-1 --trace-count=-2 --trace-log-frequency=-1 NESO_TRACE_RATE=-1 NESO_METRICS_PORT=tcp://neso-metrics:8002`) {
 		source, _, _ := strings.Cut(arg, "=")
 		if _, warnings, err := parse(nil, arg); err != nil || len(warnings) != 1 || warnings[0].source != source {
 			t.Errorf("%s: error %v, warnings %v", arg, err, warnings)

@@ -19,6 +19,7 @@ func (s *settings) flags() []group {
 		{"Models", s.modelFlags()},
 		{"Model control", s.controlFlags()},
 		{"Rate limiter", s.limiterFlags()},
+		{"Response cache", s.cacheFlags()},
 		{"Snapshots", s.snapshotFlags()},
 		{"Server", s.serverFlags()},
 		{"Listeners", s.listenerFlags()},
@@ -26,6 +27,7 @@ func (s *settings) flags() []group {
 		{"Limits", s.limitFlags()},
 		{"gRPC connections, in milliseconds", s.keepaliveFlags()},
 		{"Logs and metrics", s.observeFlags()},
+		{"Traces and headers", s.traceFlags()},
 		{"Runtimes", runtimeFlags(&s.Runtimes)},
 		{"", refusedFlags()},
 		{"", inertFlags()},
@@ -107,6 +109,6 @@ func (s *settings) observeFlags() []flag {
 		{name: "allow-cpu-metrics", initial: "true", set: boolean(&s.Metrics.CPU), help: "report the machine's CPU and memory use"},
 		{name: "allow-gpu-metrics", initial: "true", set: boolean(&s.GPUMetrics), help: "report each GPU's load, memory and power"},
 		s.metricsConfigFlag(),
-		{name: "metrics-interval-ms", arg: "MS", initial: "2000", set: duration(&s.Metrics.CPUInterval, time.Millisecond), help: "least time between CPU and GPU readings"},
+		{name: "metrics-interval-ms", arg: "MS", initial: "2000", set: milliseconds(&s.Metrics.CPUInterval), help: "least time between CPU and GPU readings"},
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"neso/internal/infer"
 	"neso/internal/observe"
 	"neso/internal/server"
+	"neso/internal/trace"
 )
 
 // settings is what the flags of serve ask for.
@@ -17,7 +18,10 @@ type settings struct {
 	server.Options
 	log     observe.LogOptions
 	logFile string
-	limiter limiterSettings
+	// traceModesUsed are the modes that trace settings were given for.
+	traceModesUsed []trace.Mode
+	limiter        limiterSettings
+	cache          cacheSettings
 
 	tls tlsSettings
 
@@ -63,11 +67,13 @@ func (s *settings) addBackendConfig(value string) error {
 // setVerbose takes a level or a boolean, as Triton does.
 func (s *settings) setVerbose(value string) error {
 	if on, err := parseBool(value); err == nil {
-		s.log.Verbose = on
+		if s.log.Verbose = 0; on {
+			s.log.Verbose = 1
+		}
 		return nil
 	}
 	level, err := parseInt(value, 0, math.MaxInt32)
-	s.log.Verbose = level > 0
+	s.log.Verbose = level
 	return err
 }
 
@@ -83,6 +89,11 @@ func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, 
 		return nil, err
 	}
 	warnings = append(warnings, unused...)
+	if unused, err = s.resolveCache(getenv); err != nil {
+		return nil, err
+	}
+	warnings = append(warnings, unused...)
+	warnings = append(warnings, s.resolveTrace()...)
 	more, err := s.checkControl()
 	if err != nil {
 		return nil, err

@@ -13,14 +13,9 @@ func inertFlags() []flag {
 		gpu     = inert("pinned and GPU memory are taken as tensors need them")
 		pools   = inert("threads and buffers are sized by the load; --threads bounds the models")
 		plugins = inert("backends and the checksum agent are built in, and no plug-ins are loaded")
-		cache   = inert("there is no response cache")
-		trace   = inert("requests are not traced")
 		cloud   = inert("there is no SageMaker or Vertex AI endpoint; use the HTTP or gRPC port")
-		headers = inert("headers are not passed to models")
 	)
 	return []flag{
-		{name: "http-header-forward-pattern", arg: "PATTERN", set: always(headers)},
-		{name: "grpc-header-forward-pattern", arg: "PATTERN", set: always(headers)},
 
 		{name: "http-thread-count", arg: "N", set: always(pools)},
 		{name: "grpc-infer-thread-count", arg: "N", set: always(pools)},
@@ -31,17 +26,7 @@ func inertFlags() []flag {
 		{name: "grpc-http2-max-pings-without-data", arg: "N", set: unless(inert("the server's pings are not limited"), "0")},
 		{name: "grpc-http2-max-ping-strikes", arg: "N", set: unless(inert("a client always gets two strikes"), "2")},
 
-		{name: "trace-config", arg: "[MODE,]KEY=VALUE", set: always(trace)},
-		{name: "trace-file", arg: "FILE", set: always(trace)},
-		{name: "trace-level", arg: "LEVEL", set: unless(trace, "off")},
-		{name: "trace-rate", arg: "N", set: always(trace)},
-		{name: "trace-count", arg: "N", set: always(trace)},
-		{name: "trace-log-frequency", arg: "N", set: always(trace)},
-
 		{name: "repoagent-directory", arg: "DIR", set: always(plugins)},
-		{name: "cache-directory", arg: "DIR", set: always(cache)},
-		{name: "cache-config", arg: "CACHE,KEY=VALUE", set: always(cache)},
-		{name: "response-cache-byte-size", arg: "N", set: unless(cache, "0")},
 
 		{name: "host-policy", arg: "NAME,KEY=VALUE", set: always(inert("instances are not bound to cores or NUMA nodes; use taskset or numactl"))},
 

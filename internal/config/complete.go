@@ -49,6 +49,7 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 		c.completePinnedMemory()
 	}
 	c.warnOfIdleFields()
+	c.warnOfIdleCache(opts)
 	c.warnOfSwitchedFields(opts)
 	c.warnOfMissingVersions()
 	return c.cfg, c.warnings, nil

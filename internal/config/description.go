@@ -74,6 +74,8 @@ type Options struct {
 	DefaultMaxBatchSize int32
 	// RateLimiter and Histograms say that the server has these switched on.
 	RateLimiter, Histograms bool
+	// ResponseCache says that the server has one.
+	ResponseCache bool
 	// Devices stands in for gpu.Devices, if it is set.
 	Devices func() ([]*gpu.Device, error)
 	// IsPythonBased, if set, reports whether the user's own backend has taken a built-in one's name.

@@ -47,6 +47,7 @@ var fieldSupport = map[string]support{
 	"ensemble_scheduling":    {},
 
 	"model_transaction_policy.decoupled": {},
+	"response_cache.enable":              {},
 	"model_repository_agents.agents":     {},
 	"model_metrics.metric_control":       {},
 	"instance_group.rate_limiter":        {},
@@ -82,7 +83,6 @@ var fieldSupport = map[string]support{
 	"instance_group.secondary_devices":            {warned, notByBackend},
 	"instance_group.profile":                      {warned, "profiles belong to TensorRT"},
 	"instance_group.host_policy":                  {warned, "Neso does not pin instances to CPUs or NUMA nodes"},
-	"response_cache.enable":                       {warned, "Neso has no response cache"},
 	"optimization.priority":                       {warned, notByBackend},
 	"optimization.cuda":                           {warned, notByBackend},
 	"optimization.input_pinned_memory.enable":     {warned, ownCopies},

@@ -51,7 +51,7 @@ func (e *Engine) enter(r *infer.Request, c *call, unary bool) error {
 
 // schedule takes over one use of v.
 func (e *Engine) schedule(r *infer.Request, v *lifecycle.Version, c *call, unary bool) (err error) {
-	r.Version = v.Number
+	r.Version, r.Cache = v.Number, infer.CacheUse{}
 	if unary && v.Config.GetModelTransactionPolicy().GetDecoupled() {
 		err = infer.Errorf(infer.Unsupported, "model %s is decoupled, so it may answer any number of times; call it on a gRPC stream", infer.Quote(r.Model))
 	} else {
@@ -68,6 +68,12 @@ func (e *Engine) schedule(r *infer.Request, v *lifecycle.Version, c *call, unary
 		return err
 	}
 
+	if r.Headers != nil {
+		addHeaders(r, v)
+	}
+	if r.Trace != nil {
+		r.Step = r.Trace.Follow(r, isEnsemble(v))
+	}
 	*c = call{waits: &e.waits, request: r, version: v, next: r.Sink}
 	r.Sink, r.Queued = c, time.Now()
 	if err := v.Scheduler.Submit(r); err != nil {
@@ -88,6 +94,7 @@ type call struct {
 	err     error // the first, which is the one that counts
 
 	responded bool
+	loan      streamLoan
 }
 
 func (c *call) Send(response infer.Response) {
@@ -102,12 +109,15 @@ func (c *call) Send(response infer.Response) {
 			c.err = response.Err
 		}
 	}
+	if step := c.request.Step; step != nil {
+		step.Respond(&response)
+	}
 	if !c.responded {
 		c.responded = true
 		v.Stats.RecordFirstResponse(c.request, &response)
 	}
 	if !response.Final && c.request.Origin != nil {
-		defer lendIfStalled(c.request.Batch)()
+		defer c.loan.during(c.request.Batch)()
 	}
 	if response.Final {
 		// Counted first, so that a caller who has an answer finds it in the statistics.
@@ -121,5 +131,8 @@ func (c *call) end(err error) {
 		c.waits.remove(origin, c.version)
 	}
 	c.version.Stats.Record(c.request, err)
+	if step := c.request.Step; step != nil {
+		step.End(c.request, err)
+	}
 	c.version.Release()
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"neso/internal/backend"
+	"neso/internal/cache"
 	"neso/internal/config"
 	"neso/internal/cpu"
 	"neso/internal/infer"
@@ -54,6 +55,8 @@ type Options struct {
 	Threads *cpu.Budget
 	// Limiter is the rate limiter, or nil if it is off.
 	Limiter *limiter.Limiter
+	// Cache is nil unless the server has a response cache.
+	Cache *cache.Cache
 	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.
 	ConfigName string
 	// LoadThreads models load at once, and each gets LoadRetries further tries.

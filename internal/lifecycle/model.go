@@ -23,6 +23,10 @@ type model struct {
 	turn     semaphore    // held across a change, so that changes do not interleave
 	lastUsed atomic.Int64 // a time.Duration since the manager's epoch
 
+	// For the response cache: the changes to its offers, and whether one has needed an identity.
+	swaps      atomic.Uint64
+	identified atomic.Bool
+
 	// Written under both the turn and the manager's lock, so either will do for reading.
 	plan   *plan    // what the offers came from
 	offers []*Offer // ascending
@@ -64,6 +68,8 @@ type Offer struct {
 	size   atomic.Int64 // the bytes that it took just after its last load
 	// loaded is nil while the model sleeps. It is under the manager's lock.
 	loaded *Version
+
+	identity identity
 }
 
 func (e *model) awake() bool { return len(e.offers) > 0 && e.offers[0].loaded != nil }

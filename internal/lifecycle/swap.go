@@ -162,6 +162,9 @@ func (m *Manager) withdraw(e *model) {
 // manager's lock must be held.
 func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 	displaced := slices.DeleteFunc(slices.Clone(e.offers), func(o *Offer) bool { return slices.Contains(offers, o) })
+	if !slices.Equal(offers, e.offers) {
+		e.swaps.Add(1)
+	}
 	old := e.plan
 	e.plan, e.offers, e.stuck = p, offers, false
 	m.discardParked(func(kept *parking) bool { return kept.model == e && !e.sleepsWith(kept.offer) })

@@ -117,6 +117,7 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 	if v.Scheduler, err = m.newScheduler(e, v, members); err != nil {
 		return nil, err
 	}
+	cached := m.cacheResponses(e, v, woken)
 
 	took := time.Since(started).Round(10 * time.Microsecond)
 	v.size.Store(v.weights.Memory().Total())
@@ -126,7 +127,7 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 	}
 	offer := v.Offer
 	tracked := observe.Model{
-		Name: e.id.name, Namespace: e.id.namespace, Version: number, Config: v.Config, LoadTime: took,
+		Name: e.id.name, Namespace: e.id.namespace, Version: number, Config: v.Config, LoadTime: took, Cached: cached,
 		Pending: func() int { return m.pending(offer) },
 	}
 	if v.weights.Describe().Language != nil {

@@ -88,32 +88,42 @@ func (s *ModelStats) RecordFirstResponse(r *infer.Request, response *infer.Respo
 	}
 }
 
-type summaries struct{ request, queue, input, infer, output prometheus.Summary }
+type summaries struct{ request, queue, input, infer, output, cacheHit, cacheMiss prometheus.Summary }
 
 func newSummaries(quantiles map[float64]float64, labels prometheus.Labels) *summaries {
 	if quantiles == nil {
 		quantiles = map[float64]float64{0.5: 0.05, 0.9: 0.01, 0.95: 0.001, 0.99: 0.001, 0.999: 0.001}
 	}
-	summary := func(phase, where string) prometheus.Summary {
+	summary := func(name, where string) prometheus.Summary {
 		return prometheus.NewSummary(prometheus.SummaryOpts{
-			Name: "nv_inference_" + phase + "_summary_us", Help: "Microseconds that each successful request spent " + where + ".",
+			Name: "nv_" + name + "_summary_us", Help: "Microseconds that each successful request spent " + where + ".",
 			ConstLabels: labels, Objectives: quantiles, MaxAge: summaryWindow,
 		})
 	}
 	return &summaries{
-		request: summary("request", "from arrival to response"),
-		queue:   summary("queue", "in the queue"),
-		input:   summary("compute_input", "having its inputs gathered"),
-		infer:   summary("compute_infer", "in the model"),
-		output:  summary("compute_output", "having its outputs scattered"),
+		request: summary("inference_request", "from arrival to response"),
+		queue:   summary("inference_queue", "in the queue"),
+		input:   summary("inference_compute_input", "having its inputs gathered"),
+		infer:   summary("inference_compute_infer", "in the model"),
+		output:  summary("inference_compute_output", "having its outputs scattered"),
+
+		cacheHit:  summary("cache_hit", "in the response cache, on a hit"),
+		cacheMiss: summary("cache_miss", "in the response cache, on a miss"),
 	}
 }
 
 // observe takes nanoseconds.
-func (s *summaries) observe(latency, queued uint64, compute phases) {
+func (s *summaries) observe(latency, queued uint64, compute phases, cache infer.CacheUse) {
 	const microsecond = float64(time.Microsecond)
 	s.request.Observe(float64(latency) / microsecond)
 	s.queue.Observe(float64(queued) / microsecond)
+	switch cache.Outcome {
+	case infer.CacheHit:
+		s.cacheHit.Observe(float64(cache.Time) / microsecond)
+		return
+	case infer.CacheMiss:
+		s.cacheMiss.Observe(float64(cache.Time) / microsecond)
+	}
 	s.input.Observe(float64(compute.input) / microsecond)
 	s.infer.Observe(float64(compute.infer) / microsecond)
 	s.output.Observe(float64(compute.output) / microsecond)

@@ -86,6 +86,7 @@ type reading struct {
 	labels    prometheus.Labels
 	latencies latencies
 	loadTime  time.Duration
+	cached    bool
 	queues    []func() int
 	reporters []func() []llm.Report
 }
@@ -98,7 +99,7 @@ func (m *Metrics) read() []reading {
 		r := reading{totals: group.retired, labels: group.labels, latencies: group.latencies}
 		for _, s := range group.live {
 			r.add(s.currentTotals())
-			r.loadTime = s.model.LoadTime
+			r.loadTime, r.cached = s.model.LoadTime, s.model.Cached
 			if s.model.Pending != nil {
 				r.queues = append(r.queues, s.model.Pending)
 			}

@@ -59,6 +59,9 @@ func (c modelCollector) Collect(out chan<- prometheus.Metric) {
 			e.micros("nv_inference_compute_output_duration_us", "having their outputs scattered", r.compute.output)
 		}
 		r.latencies.collect(out)
+		if r.cached {
+			e.cache(&r, c.metrics.Latencies)
+		}
 		e.gauge("nv_inference_pending_request_count", "Requests waiting for an instance.", float64(r.pending()))
 		e.gauge("nv_model_load_duration_secs", "Seconds that the version took to load.", r.loadTime.Seconds())
 

@@ -20,6 +20,8 @@ type Model struct {
 	Version         int64
 	Config          *pb.ModelConfig
 	LoadTime        time.Duration
+	// Cached says that the response cache stands in front of it.
+	Cached bool
 	// Pending, if set, counts the queued requests. A scrape calls it with no lock
 	// held, and one that has already begun may do so just after Close.
 	Pending func() int
@@ -59,14 +61,17 @@ func (s *ModelStats) Record(r *infer.Request, err error) {
 	b := r.Batch
 	var queued uint64
 	var compute phases
+	hit := r.Cache.Outcome == infer.CacheHit
 	if b != nil {
 		queued, compute = between(r.Queued, b.Start), phasesOf(b, now)
+	} else if hit {
+		queued = between(r.Queued, now.Add(-r.Cache.Time)) // for an identical request
 	}
 	var why reason
 	if err != nil {
 		why = reasonFor(infer.CodeOf(err), b != nil)
 	} else if s.latencies.summaries != nil {
-		s.latencies.summaries.observe(latency, queued, compute)
+		s.latencies.summaries.observe(latency, queued, compute, r.Cache)
 	}
 
 	s.mu.Lock()
@@ -84,7 +89,10 @@ func (s *ModelStats) Record(r *infer.Request, err error) {
 		t.failureTime += latency
 		return
 	}
-	t.rows += uint64(r.Rows)
+	if !hit {
+		t.rows += uint64(r.Rows)
+	}
+	t.cache.count(r.Cache)
 	t.latency.observe(&durationBounds, latency)
 	t.queue.observe(&durationBounds, queued)
 	t.compute.add(compute)
@@ -139,6 +147,7 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 	s.mu.Unlock()
 
 	successes := t.latency.count
+	computed := successes - t.cache.hits
 	snapshot := &pb.ModelStatistics{
 		Name:           s.model.Name,
 		Version:        strconv.FormatInt(s.model.Version, 10),
@@ -148,11 +157,11 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 			Success:       duration(successes, t.latency.sum),
 			Fail:          duration(t.failureCount(), t.failureTime),
 			Queue:         duration(successes, t.queue.sum),
-			ComputeInput:  duration(successes, t.compute.input),
-			ComputeInfer:  duration(successes, t.compute.infer),
-			ComputeOutput: duration(successes, t.compute.output),
-			CacheHit:      duration(0, 0),
-			CacheMiss:     duration(0, 0),
+			ComputeInput:  duration(computed, t.compute.input),
+			ComputeInfer:  duration(computed, t.compute.infer),
+			ComputeOutput: duration(computed, t.compute.output),
+			CacheHit:      duration(t.cache.hits, t.cache.hitTime),
+			CacheMiss:     duration(t.cache.misses, t.cache.missTime),
 		},
 	}
 	if !last.IsZero() {

@@ -25,6 +25,7 @@ type totals struct {
 
 	batches histogram // rows in each execution
 
+	cache    cacheTotals
 	language languageTotals
 }
 
@@ -38,6 +39,7 @@ func (t *totals) add(more totals) {
 	}
 	t.failureTime += more.failureTime
 	t.batches.add(more.batches)
+	t.cache.add(more.cache)
 	t.language.add(more.language)
 }
 

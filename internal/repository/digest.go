@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"os"
 	"sync"
@@ -36,7 +37,7 @@ func (d *Digests) MD5(ctx context.Context, path string) (string, error) {
 	if known := d.known[path]; known.state == state {
 		return known.sum, nil
 	}
-	sum, err := readMD5(ctx, path)
+	sum, err := sumFile(ctx, path, md5.New())
 	if err != nil {
 		return "", err
 	}
@@ -63,13 +64,12 @@ func stateOfRegular(path string) (string, error) {
 	return fmt.Sprintln(info.Size(), info.ModTime().UnixNano(), identity(info)), nil
 }
 
-func readMD5(ctx context.Context, path string) (string, error) {
+func sumFile(ctx context.Context, path string, hash hash.Hash) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", unreadable(path, err)
 	}
 	defer file.Close()
-	hash := md5.New()
 	for ctx.Err() == nil {
 		if _, err := io.CopyN(hash, file, digestChunk); errors.Is(err, io.EOF) {
 			return hex.EncodeToString(hash.Sum(nil)), nil

@@ -28,10 +28,14 @@ func StampModel(modelDir string) Stamp {
 // StampVersion covers what one version may read, other than its configuration:
 // its own folder, and the model's files that belong to no version.
 func StampVersion(modelDir string, version int64) Stamp {
+	return stamp(modelDir, true, readableBy(version))
+}
+
+func readableBy(version int64) func(entry) bool {
 	own := strconv.FormatInt(version, 10)
-	return stamp(modelDir, true, func(e entry) bool {
+	return func(e entry) bool {
 		return e.name == own || !looksLikeVersion(e) && !looksStaged(e) && !isConfig(e.name) && e.name != "configs"
-	})
+	}
 }
 
 // looksStaged reports whether a folder is named as a version on its way in would be.

@@ -15,12 +15,14 @@ import (
 
 	"neso/internal/api/grpcapi"
 	"neso/internal/api/httpapi"
+	"neso/internal/cache"
 	"neso/internal/cpu"
 	"neso/internal/engine"
 	"neso/internal/gpu"
 	"neso/internal/llm/chat"
 	"neso/internal/observe"
 	"neso/internal/overload"
+	"neso/internal/trace"
 )
 
 // windDown is how long work that has been told to stop gets to do so. Native code
@@ -39,6 +41,7 @@ type Options struct {
 	// Threads is the budget of all models together. Zero means the CPU limit.
 	Threads int
 	BackendOptions
+	Cache cache.Options
 	// AllowUploads takes models' files on listeners other than loopback.
 	AllowUploads bool
 	Security     Security
@@ -56,7 +59,11 @@ type Options struct {
 	// MinComputeCapability hides older cards.
 	MinComputeCapability float64
 
+	Trace trace.Config
+
 	Log *slog.Logger
+	// Logging, if set, lets clients change Log's levels.
+	Logging *observe.LogControl
 	// Table receives the table of models. If it is nil, each row is a log record.
 	Table io.Writer
 	// Serving, if set, is called once requests are taken, with the address of each
@@ -78,6 +85,13 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
+	closeCache := opts.openCache()
+	defer closeCache()
+	flushTraces, err := opts.startTracing(ctx)
+	if err != nil {
+		return err
+	}
+	defer flushTraces()
 	s := newServer(opts)
 	s.secure(credentials)
 	defer s.stopBackends()

@@ -106,7 +106,7 @@ func build(metadata *pb.ModelMetadataResponse, config *pb.ModelConfig, options O
 		set.Streams = append(set.Streams, requests)
 	}
 	if config.GetResponseCache().GetEnable() && !options.Once {
-		m.note("the model has a response cache and the inputs repeat, so this measures the cache; turn response_cache off to measure the model")
+		m.note("the model asks for a response cache and the inputs repeat, so a server with --cache-config answers from its cache, and one without it from the model")
 	}
 	set.Notes = m.notes
 	return set, nil
