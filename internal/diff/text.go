@@ -8,8 +8,8 @@ import (
 	"neso/internal/tensor"
 )
 
-// maxShown bounds a model's differences, and its failures, in the text. JSON has more.
-const maxShown = 3
+// These bound a model's differences in the text, and the length of each. JSON has more.
+const maxShown, maxWidth = 3, 160
 
 // Text is the result for a terminal: a line for the model, and indented ones for the details.
 func (r Result) Text() string {
@@ -24,12 +24,14 @@ func (r Result) Text() string {
 	seen := map[place]bool{}
 	for i, d := range r.Differences {
 		if i < maxShown || d.Kind == MetadataKind || !seen[d.place()] {
-			add("%s: A has %s, B has %s", d.where(), d.A, d.B)
+			add("%s: A has %s, B has %s", d.where(), clip(d.A), clip(d.B))
 		}
 		seen[d.place()] = true
 	}
-	for _, f := range r.Failures[:min(len(r.Failures), maxShown)] {
-		add("request %s failed on both: A says %s, B says %s", f.Request, f.A, f.B)
+	if len(r.Failures) > 0 {
+		f := r.Failures[0]
+		add("request %s failed on A: %s", f.Request, clip(f.A))
+		add("request %s failed on B: %s", f.Request, clip(f.B))
 	}
 	for _, note := range r.Notes {
 		add("note: %s", note)
@@ -38,6 +40,15 @@ func (r Result) Text() string {
 		lines[i] = infer.Printable(lines[i]) + "\n"
 	}
 	return strings.Join(lines, "")
+}
+
+// clip shortens an error, which may hold a traceback, and keeps the status at its end.
+func clip(text string) string {
+	const tail = 24
+	if runes := []rune(text); len(runes) > maxWidth {
+		return string(runes[:maxWidth-tail]) + " ... " + string(runes[len(runes)-tail:])
+	}
+	return text
 }
 
 func (r Result) headline() string {
