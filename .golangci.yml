@@ -154,7 +154,7 @@ linters:
             &snapshot { pkg: neso/internal/snapshot, desc: it is in a higher layer },
           ]
         observe:
-          files: ["**/internal/observe/**", "**/internal/access/**", "**/internal/cpu/**", "**/internal/memory/**", "**/internal/wake/**", "!$test"]
+          files: ["**/internal/observe/**", "**/internal/access/**", "**/internal/cpu/**", "**/internal/memory/**", "**/internal/overload/**", "**/internal/trace/**", "**/internal/wake/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot,

@@ -153,13 +153,13 @@ def test_json_log_is_only_json(binary, repository, tmp_path):
     (repository / "corrupt" / "1").mkdir(parents=True)
     (repository / "corrupt" / "1" / "model.onnx").write_text("not a model")
     command = [binary, "serve", f"--model-repository={repository}", *harness.FREE_PORTS]
-    command += ["--log-format=json", "--exit-on-error=false", "--trace-rate=1"]
+    command += ["--log-format=json", "--exit-on-error=false", "--http-thread-count=1"]
     with closing(launch(command, tmp_path)) as server:
         harness.wait_until(lambda: '"serving"' in server.log(), "serving", harness.START_TIMEOUT)
     records = [json.loads(line) for line in server.log().splitlines()]
     states = {r["model"]: r["state"] for r in records if r["msg"] == "model"}
     assert states == {"slow": "READY", "corrupt": "UNAVAILABLE"}
-    assert [r["setting"] for r in records if "setting" in r] == ["--trace-rate"]
+    assert [r["setting"] for r in records if "setting" in r] == ["--http-thread-count"]
 
 
 def launch(command, scratch):

@@ -141,7 +141,7 @@ func optionsFrom(given map[string][]string, stderr io.Writer) (server.Options, e
 		}
 	}
 	_, err := s.read(&flags, func(string) string { return "" })
-	if s.log.Verbose {
+	if s.log.Verbose > 0 {
 		s.Log = observe.NewLogger(stderr, s.log)
 	}
 	return s.Options, err

@@ -74,7 +74,8 @@ func (s *settings) openLog() error {
 		}
 		out = file
 	}
-	s.Log = observe.NewLogger(out, s.log)
+	s.Logging = observe.NewLogControl(out, s.logFile, s.log)
+	s.Log = s.Logging.Logger
 	slog.SetDefault(s.Log) // for libraries that use the standard logger
 
 	s.Runtimes.Progress = slog.NewLogLogger(s.Log.Handler(), slog.LevelInfo).Writer()

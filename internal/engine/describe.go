@@ -16,7 +16,7 @@ import (
 var extensions = []string{
 	"classification", "model_repository", "schedule_policy", "model_configuration",
 	"binary_tensor_data", "parameters", "statistics", "sequence", "model_repository(unload_dependents)",
-	"system_shared_memory", "cuda_shared_memory",
+	"system_shared_memory", "cuda_shared_memory", "trace", "logging",
 }
 
 // probeTimeout is how long models get to say whether they are ready.

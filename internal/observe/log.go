@@ -4,7 +4,14 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
+
+	"neso/internal/infer"
 )
 
 // A LogFormat is a value of --log-format.
@@ -17,25 +24,96 @@ const (
 	LogJSON    LogFormat = "json"
 )
 
+var logFormats = [...]LogFormat{LogDefault, LogISO8601, LogJSON}
+
 // LogOptions switches each level by itself, as Triton does.
 type LogOptions struct {
-	Format                        LogFormat
-	Verbose, Info, Warning, Error bool
+	Format LogFormat
+	// Verbose logs debugging detail if it is above zero.
+	Verbose              int
+	Info, Warning, Error bool
+}
+
+// A LogControl changes the levels and format of a logger, and of all that are derived from it.
+type LogControl struct {
+	Logger *slog.Logger
+	file   string
+
+	updating sync.Mutex
+	opts     atomic.Pointer[LogOptions]
 }
 
 // NewLogger returns a logger that writes to out.
 func NewLogger(out io.Writer, opts LogOptions) *slog.Logger {
-	var handler slog.Handler
-	switch opts.Format {
-	case LogJSON:
-		handler = slog.NewJSONHandler(out, nil)
-	case LogISO8601:
-		handler = slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: utcTime})
-	default:
-		handler = slog.NewTextHandler(out, nil)
-	}
-	return slog.New(levelFilter{handler, opts})
+	return NewLogControl(out, "", opts).Logger
 }
+
+// NewLogControl makes a logger that writes to out, which is the file of that name, if there is one.
+func NewLogControl(out io.Writer, file string, opts LogOptions) *LogControl {
+	c := &LogControl{file: file}
+	c.opts.Store(&opts)
+	c.Logger = slog.New(liveHandler{c, [...]slog.Handler{
+		slog.NewTextHandler(out, nil),
+		slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: utcTime}),
+		slog.NewJSONHandler(out, nil),
+	}})
+	return c
+}
+
+// Describe returns the settings by Triton's keys. Each is a bool, an int64 or a string.
+func (c *LogControl) Describe() map[string]any {
+	opts := c.opts.Load()
+	return map[string]any{
+		"log_file": c.file, "log_info": opts.Info, "log_warning": opts.Warning, "log_error": opts.Error,
+		"log_verbose_level": int64(opts.Verbose), "log_format": string(logFormats[opts.format()]),
+	}
+}
+
+// Update takes keys and values as Describe gives them, and passes over nil ones. After
+// an error nothing has changed.
+func (c *LogControl) Update(change map[string]any) error {
+	if change["log_file"] != nil {
+		return infer.Errorf(infer.Unsupported, "log file location can not be updated through network protocol; restart with --log-file FILE")
+	}
+	c.updating.Lock()
+	defer c.updating.Unlock()
+	opts := *c.opts.Load()
+	for _, key := range slices.Sorted(maps.Keys(change)) {
+		if change[key] == nil {
+			continue
+		}
+		if expected, ok := opts.set(key, change[key]); !ok {
+			return infer.Errorf(infer.InvalidArgument, "invalid log setting %s: expected %s", infer.Quote(key), expected)
+		}
+	}
+	c.opts.Store(&opts)
+	return nil
+}
+
+func (o *LogOptions) set(key string, value any) (expected string, ok bool) {
+	switch key {
+	case "log_info":
+		o.Info, ok = value.(bool)
+	case "log_warning":
+		o.Warning, ok = value.(bool)
+	case "log_error":
+		o.Error, ok = value.(bool)
+	case "log_verbose_level":
+		level, ok := value.(int64)
+		o.Verbose = int(level)
+		return "a whole number from 0", ok && level >= 0 && level <= math.MaxInt32
+	case "log_format":
+		name, _ := value.(string)
+		o.Format = LogFormat(name)
+		return "default, ISO8601 or json", slices.Contains(logFormats[:], o.Format)
+	default:
+		return "one of log_info, log_warning, log_error, log_verbose_level and log_format", false
+	}
+	return "true or false", ok
+}
+
+// format is an index into logFormats.
+func (o *LogOptions) format() int { return max(0, slices.Index(logFormats[:], o.Format)) }
 
 func utcTime(groups []string, attr slog.Attr) slog.Attr {
 	if len(groups) == 0 && attr.Key == slog.TimeKey && attr.Value.Kind() == slog.KindTime {
@@ -44,28 +122,39 @@ func utcTime(groups []string, attr slog.Attr) slog.Attr {
 	return attr
 }
 
-type levelFilter struct {
-	slog.Handler
-	opts LogOptions
+// A liveHandler has a handler for each of logFormats, and follows its control.
+type liveHandler struct {
+	control  *LogControl
+	handlers [len(logFormats)]slog.Handler
 }
 
-func (f levelFilter) Enabled(_ context.Context, level slog.Level) bool {
-	switch {
+func (h liveHandler) Enabled(_ context.Context, level slog.Level) bool {
+	switch opts := h.control.opts.Load(); {
 	case level >= slog.LevelError:
-		return f.opts.Error
+		return opts.Error
 	case level >= slog.LevelWarn:
-		return f.opts.Warning
+		return opts.Warning
 	case level >= slog.LevelInfo:
-		return f.opts.Info
+		return opts.Info
 	default:
-		return f.opts.Verbose
+		return opts.Verbose > 0
 	}
 }
 
-func (f levelFilter) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return levelFilter{f.Handler.WithAttrs(attrs), f.opts}
+func (h liveHandler) Handle(ctx context.Context, r slog.Record) error {
+	return h.handlers[h.control.opts.Load().format()].Handle(ctx, r)
 }
 
-func (f levelFilter) WithGroup(name string) slog.Handler {
-	return levelFilter{f.Handler.WithGroup(name), f.opts}
+func (h liveHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	for i, handler := range h.handlers {
+		h.handlers[i] = handler.WithAttrs(attrs)
+	}
+	return h
+}
+
+func (h liveHandler) WithGroup(name string) slog.Handler {
+	for i, handler := range h.handlers {
+		h.handlers[i] = handler.WithGroup(name)
+	}
+	return h
 }

@@ -8,7 +8,7 @@ import (
 
 func TestEachLevelHasItsOwnSwitch(t *testing.T) {
 	for want, opts := range map[string]LogOptions{
-		"DEBUG": {Verbose: true},
+		"DEBUG": {Verbose: 1},
 		"INFO":  {Info: true},
 		"WARN":  {Warning: true},
 		"ERROR": {Error: true},
@@ -36,5 +36,24 @@ func TestFormatsKeepUsersTextOnOneLine(t *testing.T) {
 		if !regexp.MustCompile(want).MatchString(out.String()) {
 			t.Errorf("%s logged %q, want %s", format, out.String(), want)
 		}
+	}
+}
+
+func TestAChangeReachesDerivedLoggersOrElseChangesNothing(t *testing.T) {
+	var out strings.Builder
+	control := NewLogControl(&out, "", LogOptions{Info: true})
+	log := control.Logger.With("model", "m")
+	for _, bad := range []map[string]any{{"log_file": "f"}, {"log_verbose_level": int64(-1)}, {"log_format": "xml"}, {"log_warning": "no"}, {"other": true}} {
+		if bad["log_info"] = false; control.Update(bad) == nil || control.Describe()["log_info"] != true {
+			t.Errorf("%v was taken", bad)
+		}
+	}
+	if err := control.Update(map[string]any{"log_info": false, "log_verbose_level": int64(1), "log_format": "json"}); err != nil {
+		t.Fatal(err)
+	}
+	log.Info("hidden")
+	log.Debug("shown")
+	if got := out.String(); strings.Count(got, "\n") != 1 || !strings.HasSuffix(got, `"msg":"shown","model":"m"}`+"\n") {
+		t.Errorf("logged %q", got)
 	}
 }

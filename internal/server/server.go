@@ -139,6 +139,9 @@ func newServer(opts Options) *server {
 		s.metrics.Register(gpu.NewCollector(s.Metrics.CPUInterval, s.Log))
 	}
 	models := &s.Engine.Models
+	if models.Cache != nil {
+		s.metrics.Register(models.Cache)
+	}
 	models.Threads, models.Metrics, models.Log = cpu.NewBudget(s.Threads), &s.metrics, s.Log
 	s.stopBackends = s.openBackends(models.Threads)
 	s.engine = engine.New(s.Engine)

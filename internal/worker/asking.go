@@ -17,6 +17,7 @@ type batch struct {
 	origin   *infer.Origin // of its most deeply nested request
 	blocked  infer.BlockedInstance
 	lender   infer.Lender
+	onlyStep infer.Step    // the trace of its request, if it has just one
 	done     chan struct{} // closed when the instance has room again
 	deadline time.Time     // the latest of its requests', if all have one
 
@@ -61,6 +62,7 @@ type asked struct {
 	unwatch func() bool
 	// deviceOutputs is apart from the request, which is its caller's again once given up.
 	deviceOutputs []string
+	step          infer.Step
 
 	// A sink may block on a response that is not final, and the link's reader must
 	// not. So a stream's responses queue here for a goroutine of their own.
@@ -94,7 +96,7 @@ func (l *Link) execute(instance int, requests []*infer.Request) bool {
 		if r.Origin != nil && (b.origin == nil || r.Origin.Depth > b.origin.Depth) {
 			b.origin = r.Origin
 		}
-		if frame, err = l.appendMessage(frame, message{id: b.id + 1 + uint64(i), tensors: r.Inputs, outputs: r.Outputs, extras: requestExtras(r)}); err != nil {
+		if frame, err = l.appendMessage(frame, message{id: b.id + 1 + uint64(i), tensors: r.Inputs, outputs: r.Outputs, extras: withTrace(requestExtras(r), r, b.id+1+uint64(i))}); err != nil {
 			break
 		}
 	}
@@ -133,11 +135,14 @@ func latestDeadline(requests []*infer.Request) (latest time.Time) {
 func (l *Link) register(b *batch, requests []*infer.Request) {
 	b.began = l.now()
 	l.batches[b.id] = b
+	if len(requests) == 1 {
+		b.onlyStep = requests[0].Step
+	}
 	all := make([]asked, len(requests))
 	for i, r := range requests {
 		a := &all[i]
 		a.link, a.id, a.batch, a.request = l, b.id+1+uint64(i), b, r
-		a.deviceOutputs, l.asked[a.id] = deviceOutputs(r), a
+		a.deviceOutputs, a.step, l.asked[a.id] = deviceOutputs(r), r.Step, a
 		ctx := r.Context
 		a.unwatch = context.AfterFunc(ctx, func() { a.giveUp(ctx.Err()) })
 	}

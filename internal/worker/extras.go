@@ -21,6 +21,7 @@ type extras struct {
 	SequenceStart bool       `json:"sequence_start,omitempty"`
 	SequenceEnd   bool       `json:"sequence_end,omitempty"`
 	DeviceOutputs []string   `json:"device_outputs,omitempty"`
+	Trace         *wireTrace `json:"trace,omitempty"`
 	Model         string     `json:"model,omitempty"`
 	Version       int64      `json:"version,omitempty"`
 	Error         *wireError `json:"error,omitempty"`

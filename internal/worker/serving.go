@@ -32,6 +32,7 @@ type served struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	refusal error         // what is wrong with the request, short of a malformed frame
+	trace   *wireTrace    // that the request names
 	credits chan struct{} // holds a token for each response that has yet to be consumed
 }
 
@@ -50,6 +51,9 @@ func (l *Link) receiveRequests(c *cursor) error {
 		s := all[len(all)-1]
 		s.request = infer.Request{Inputs: append([]tensor.Tensor(nil), m.tensors...), Outputs: m.outputs, Sink: s}
 		s.refusal = m.extras.fill(&s.request)
+		if m.extras != nil {
+			s.trace = m.extras.Trace
+		}
 	}
 	if c.short || len(all) == 0 {
 		return errMalformed
@@ -57,12 +61,13 @@ func (l *Link) receiveRequests(c *cursor) error {
 
 	l.mu.Lock()
 	parent := context.Background()
-	if b := l.batches[d.batch]; b != nil {
+	b := l.batches[d.batch]
+	if b != nil {
 		parent = b.context()
 	}
 	for _, s := range all {
 		s.ctx, s.cancel = context.WithCancel(parent)
-		s.request.Context, l.serving[s.id] = s.ctx, s
+		s.request.Context, s.request.Trace, l.serving[s.id] = s.ctx, l.traceFor(s.trace, b), s
 	}
 	l.mu.Unlock()
 	for _, s := range all {

@@ -333,6 +333,7 @@ class Server(Host):
 def _apply_extras(request: InferenceRequest, extras: dict[str, Any]) -> None:
     request._id = extras.get("id", "")
     request._parameters = extras.get("parameters")
+    request._trace = extras.get("trace")
     request._timeout = extras.get("timeout", 0)
     request._correlation_id = extras.get("sequence_id", 0)
     start = SEQUENCE_START if extras.get("sequence_start") else 0
@@ -351,6 +352,7 @@ def _extras_of(request: InferenceRequest) -> bytes:
         or request._timeout
         or request._correlation_id
         or request._flags
+        or request._trace
     ):
         return _address(request._model_name, request._model_version)
     return to_json(
@@ -363,5 +365,6 @@ def _extras_of(request: InferenceRequest) -> bytes:
             "sequence_id": request._correlation_id,
             "sequence_start": bool(request._flags & SEQUENCE_START),
             "sequence_end": bool(request._flags & SEQUENCE_END),
+            "trace": request._trace,
         }
     )

@@ -41,9 +41,12 @@ class PreferredMemory:
 class InferenceTrace:
     """The trace that a request is part of."""
 
+    # As the server sent it, for a request that is traced.
+    _wire: dict[str, Any] | None = None
+
     def get_context(self, mode: str = "opentelemetry") -> str | None:
-        """Returns None, as for any request that is not traced."""
-        return None
+        """Returns traceparent and tracestate as a JSON object, or None if there is no span."""
+        return self._wire.get("context") if self._wire and mode == "opentelemetry" else None
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ class InferenceRequest:
     _timeout = 0
     _rescheduled = False
     _parameters: Parameters | None = None
+    _trace: dict[str, Any] | None = None
     _recipient: Recipient
     _reply: Reply | None = None
     _sender: InferenceResponseSender | None = None
@@ -112,6 +116,10 @@ class InferenceRequest:
             self._timeout = _integer(timeout, "timeout")
         if parameters is not None:
             self._parameters = checked_parameters(parameters)
+        if isinstance(trace, InferenceTrace):
+            self._trace = trace._wire
+        elif trace is not None:
+            raise TypeError(f"trace must be a request's trace(), not {type(trace).__name__}")
 
     def inputs(self) -> list[Tensor]:
         return self._inputs.copy()
@@ -137,7 +145,9 @@ class InferenceRequest:
         return json.dumps(self._parameters or {}, separators=(",", ":"), ensure_ascii=False)
 
     def trace(self) -> InferenceTrace:
-        return InferenceTrace()
+        trace = InferenceTrace()
+        trace._wire = self._trace
+        return trace
 
     def requested_output_names(self) -> set[str]:
         return set(self._outputs if self._outputs or not self._reply else self._recipient.outputs)

@@ -9,12 +9,15 @@ import (
 	"neso/internal/shm"
 )
 
+var errRepositoryName = infer.Errorf(infer.Unsupported, "'repository_name' specification is not supported; leave it empty")
+
 // control serves every call but inference. Its errors carry infer codes, which
 // guardUnary translates.
 type control struct {
 	pb.UnimplementedGRPCInferenceServiceServer
-	engine  api.Server
-	regions *shm.Registry
+	engine   api.Server
+	regions  *shm.Registry
+	settings api.Settings
 }
 
 func (control) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {

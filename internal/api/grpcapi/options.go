@@ -5,12 +5,14 @@ import (
 	"crypto/tls"
 	"log/slog"
 	"math"
+	"regexp"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/keepalive"
 
 	"neso/internal/access"
+	"neso/internal/api"
 	"neso/internal/overload"
 	"neso/internal/shm"
 )
@@ -30,6 +32,10 @@ type Options struct {
 	StreamBufferSize int64
 	// SharedMemory is nil unless clients may register regions.
 	SharedMemory *shm.Registry
+
+	Settings api.Settings
+	// ForwardHeaders, if set, matches the names of the metadata that become parameters.
+	ForwardHeaders *regexp.Regexp
 
 	// Compression applies to inference replies, for the clients that accept gzip or deflate.
 	Compression Compression

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"net"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -39,6 +40,10 @@ type Server struct {
 	keeper gatekeeper
 	// regions is nil unless clients may register shared memory.
 	regions *shm.Registry
+
+	settings       api.Settings
+	forwardHeaders *regexp.Regexp
+
 	// gRPC sends its clients away only by stopping, after which it would answer no
 	// probe. So main stops when the drain begins, and late takes over the listener.
 	main, late *grpc.Server
@@ -57,6 +62,7 @@ type Server struct {
 func New(engine api.Server, opts Options) *Server {
 	s := &Server{engine: engine, log: cmp.Or(opts.Log, slog.Default()), codec: &codec{limit: opts.requestLimit()}}
 	s.regions = opts.SharedMemory
+	s.settings, s.forwardHeaders = opts.Settings, opts.ForwardHeaders
 	s.compresses = useCompression(opts.Compression)
 	s.keeper = gatekeeper{opts.Access}
 	if opts.Limits == nil {
@@ -76,7 +82,7 @@ func (s *Server) newGRPC(opts Options, more ...grpc.ServerOption) *grpc.Server {
 	more = append(more, grpc.ForceServerCodecV2(s.codec), grpc.UnaryInterceptor(s.guardUnary), grpc.StreamInterceptor(s.meterStream))
 	more = append(more, opts.security()...)
 	server := meteredServer{grpc.NewServer(append(opts.transport(), more...)...), s}
-	server.RegisterService(s.inferenceService(), control{engine: s.engine, regions: s.regions})
+	server.RegisterService(s.inferenceService(), control{engine: s.engine, regions: s.regions, settings: s.settings})
 	grpc_health_v1.RegisterHealthServer(server, health{engine: s.engine})
 	reflection.Register(server)
 	return server.Server

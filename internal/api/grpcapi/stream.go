@@ -32,6 +32,7 @@ type stream struct {
 	ctx          context.Context
 	outbox       *outbox
 	closeOnError bool
+	headers      infer.Parameters // forwarded with each request
 	// stateful is set once the stream has carried a sequence, whose rest may still come in a drain.
 	stateful atomic.Bool
 	sending  atomic.Bool
@@ -44,7 +45,7 @@ func (s *Server) modelStreamInfer(_ any, rpc grpc.ServerStream) error {
 		return err
 	}
 	st := &stream{server: s, rpc: rpc, ctx: ctx, outbox: newOutbox(s.limits, s.streamBuffer)}
-	st.outbox.stalled = cancel
+	st.outbox.stalled, st.headers = cancel, s.forwarded(ctx)
 	st.closeOnError = slices.ContainsFunc(metadata.ValueFromIncomingContext(ctx, closeOnErrorKey), func(value string) bool {
 		return strings.EqualFold(value, "true")
 	})
@@ -86,7 +87,8 @@ func (st *stream) read() (err error) {
 }
 
 func (st *stream) submit(c *streamCall) {
-	c.request = infer.Request{Context: st.ctx, Sink: c}
+	c.request = infer.Request{Context: st.ctx, Sink: c, Headers: st.headers}
+	st.beginTrace(c)
 	c.size = proto.Size(&c.in.ModelInferRequest)
 	err := c.in.decode(&c.request)
 	if err == nil {
@@ -130,6 +132,7 @@ func (st *stream) write() error {
 			if err := st.send(&replies[i]); err != nil {
 				return err
 			}
+			replies[i].call.trace.sent(&replies[i])
 			replies[i].Release()
 			st.outbox.written.Add(1)
 		}
@@ -180,6 +183,7 @@ type streamCall struct {
 	request   infer.Request
 	transfer  *shm.Transfer
 	size      int // of in, as it was sent, and of the inputs in shared memory
+	trace     *streamTrace
 	decoupled bool
 	answered  bool // the writer's own: it has sent a reply
 

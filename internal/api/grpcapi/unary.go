@@ -28,6 +28,7 @@ func (s *Server) modelInfer(_ any, rpc grpc.ServerStream) (err error) {
 }
 
 func (s *Server) answer(call *unaryCall, rpc grpc.ServerStream) (err error) {
+	began := s.settings.Tracer.Now()
 	if err := s.enter(rpc.Context(), &call.in.hold, true); err != nil {
 		return err
 	}
@@ -39,7 +40,13 @@ func (s *Server) answer(call *unaryCall, rpc grpc.ServerStream) (err error) {
 	if err := s.chooseCompressor(rpc.Context()); err != nil {
 		return err
 	}
-	call.request = infer.Request{Context: rpc.Context()}
+	call.request = infer.Request{Context: rpc.Context(), Headers: s.forwarded(rpc.Context())}
+	if traced := s.beginTrace(&call.request, call.in.ModelName, began); traced != nil {
+		defer func() {
+			traced.Fail(err)
+			traced.End()
+		}()
+	}
 	if err := call.in.decode(&call.request); err != nil {
 		return refusal(rpc.Context(), err)
 	}
@@ -50,7 +57,7 @@ func (s *Server) answer(call *unaryCall, rpc grpc.ServerStream) (err error) {
 	call.in.hold.Add(transfer.InputBytes())
 	response, err := s.engine.Infer(&call.request)
 	err = transfer.Finish(&response, err)
-	defer response.Release() // after SendMsg, which copies the outputs
+	defer response.Release() // after SendMsg, which copies the outputs, unless they are lent
 	if err := cmp.Or(err, response.Err); err != nil {
 		return statusOf(err)
 	}

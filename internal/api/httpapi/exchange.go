@@ -3,13 +3,14 @@ package httpapi
 import (
 	"errors"
 	"io"
-	"slices"
 	"sync"
 
 	"github.com/valyala/fasthttp"
 
 	"neso/internal/api/httpapi/codec"
 	"neso/internal/infer"
+	"neso/internal/overload"
+	"neso/internal/trace"
 )
 
 // An exchange is one request and its response, with the memory that both need.
@@ -25,20 +26,35 @@ type exchange struct {
 	names   codec.Names
 	decoder codec.Decoder
 	request infer.Request
+	trace   *trace.Call
 
 	received, inflated []byte // the request's body
 	reply, deflated    []byte // the response's body
+	hold               overload.Hold
+	lent               infer.Response // whose outputs are the rest of the body
 }
 
 var exchanges = sync.Pool{New: func() any { return new(exchange) }}
 
 func (x *exchange) release() {
+	x.endTrace()
 	x.server, x.conn, x.http = nil, nil, nil
 	x.request = infer.Request{}
 	x.decoder.Reset()
-	x.received, x.inflated = codec.Recycle(x.received), codec.Recycle(x.inflated)
+	x.lent.Release()
+	x.lent = infer.Response{}
+	x.hold.Release()
+	x.received, x.inflated = recycleBody(x.received), recycleBody(x.inflated)
 	x.reply, x.deflated = codec.Recycle(x.reply), codec.Recycle(x.deflated)
 	exchanges.Put(x)
+}
+
+// recycleBody lets go of a large buffer, which was the hold's.
+func recycleBody(buffer []byte) []byte {
+	if cap(buffer) > overload.Small {
+		return nil
+	}
+	return codec.Recycle(buffer)
 }
 
 // body reads and decompresses the request's body. The byte at offset aligned
@@ -59,6 +75,9 @@ func (x *exchange) body(aligned int) ([]byte, error) {
 	}
 
 	x.received, err = x.fill(x.received, padding, stream, declared)
+	if lacksRoom(err) {
+		return nil, err
+	}
 	body := x.received[padding:]
 	switch {
 	case errors.Is(err, errOverLimit):
@@ -79,6 +98,8 @@ func (x *exchange) body(aligned int) ([]byte, error) {
 	switch {
 	case errors.Is(err, errOverLimit):
 		return nil, codec.TooLarge("the request's body, once decompressed, is", limit)
+	case lacksRoom(err):
+		return nil, err
 	case err != nil:
 		return nil, invalid("expected a body in the %s format, as Content-Encoding says: %w", coding.format, err)
 	default:
@@ -88,21 +109,28 @@ func (x *exchange) body(aligned int) ([]byte, error) {
 
 var errOverLimit = errors.New("over the input size limit")
 
+func lacksRoom(err error) bool { return err != nil && infer.CodeOf(err) == infer.Unavailable }
+
 // fill reads r to its end into buffer, after some padding. The declared size,
 // negative if unknown, only caps the growth: memory follows the bytes that come.
 func (x *exchange) fill(buffer []byte, padding int, r io.Reader, declared int) ([]byte, error) {
-	const firstKnown, firstUnknown, growth = 1 << 20, 16 << 10, 4
 	limit := int(x.server.options.MaxInputSize)
-	most, first := declared, firstKnown
+	most := declared
 	if declared < 0 {
-		most, first = limit, firstUnknown
+		most = limit
 	}
 	// One byte more leaves room for the read that finds the end, or the excess.
 	most += padding + 1
-	buffer = slices.Grow(buffer[:0], max(min(most, first), 64))[:padding]
-	for {
+	buffer, err := x.hold.Extend(buffer[:0], most, declared >= 0)
+	if err != nil {
+		return buffer, err
+	}
+	buffer = buffer[:padding]
+	for seen := 0; ; {
 		if len(buffer) == cap(buffer) {
-			buffer = append(make([]byte, 0, min(growth*len(buffer), most)), buffer...)
+			if buffer, err = x.hold.Extend(buffer, most, declared >= 0); err != nil {
+				return buffer, err
+			}
 		}
 		n, err := r.Read(buffer[len(buffer):cap(buffer)])
 		buffer = buffer[:len(buffer)+n]
@@ -114,12 +142,16 @@ func (x *exchange) fill(buffer []byte, padding int, r io.Reader, declared int) (
 		case err != nil:
 			return buffer, err
 		}
-		x.conn.enter(receiving)
+		if len(buffer)-seen >= overload.Stride(max(declared, len(buffer))) {
+			seen = len(buffer)
+			x.conn.enter(receiving)
+		}
 	}
 }
 
 // send makes body, which must be x's own memory, the response.
 func (x *exchange) send(contentType string, body []byte) {
+	x.hold.Add(len(body))
 	x.http.SetContentType(contentType)
 	x.http.Response.SetBodyRaw(body)
 }

@@ -7,7 +7,9 @@ import (
 
 	"github.com/valyala/fasthttp"
 
+	"neso/internal/api"
 	"neso/internal/api/openai"
+	"neso/internal/infer"
 )
 
 // speaksOpenAI reports whether a request is under /v1, where errors have OpenAI's shape.
@@ -22,14 +24,18 @@ func (x *exchange) retrieveModel() error { return x.sendReply(x.server.openai.Re
 
 // callModel makes a handler of one of the service's methods.
 func callModel(call func(*openai.Service, context.Context, []byte) (openai.Reply, error)) handler {
-	return func(x *exchange) error {
+	return withCaller(func(x *exchange) error {
 		body, err := x.body(0)
 		if err != nil {
 			return err
 		}
+		if err := x.hold.Admit(infer.Sequence{}); err != nil {
+			return err
+		}
 		x.conn.attend()
-		return x.sendReply(call(&x.server.openai, x.conn.ctx, body))
-	}
+		ctx := api.WithCaller(x.conn.ctx, api.Caller{Trace: x.request.Trace, Headers: x.request.Headers})
+		return x.sendReply(call(&x.server.openai, ctx, body))
+	})
 }
 
 func (x *exchange) sendReply(reply openai.Reply, err error) error {

@@ -39,9 +39,9 @@ var routes = func() (table []route) {
 		add("/models/MODEL"+path, get, post)
 		add("/models/MODEL/versions/VERSION"+path, get, post)
 	}
-	addForModel("/infer", nil, (*exchange).infer)
-	addForModel("/generate", nil, (*exchange).generate)
-	addForModel("/generate_stream", nil, (*exchange).generateStream)
+	addForModel("/infer", nil, withCaller((*exchange).infer))
+	addForModel("/generate", nil, withCaller((*exchange).generate))
+	addForModel("/generate_stream", nil, withCaller((*exchange).generateStream))
 	addPath("/v1/chat/completions", nil, callModel((*openai.Service).Chat))
 	addPath("/v1/completions", nil, callModel((*openai.Service).Complete))
 	addPath("/v1/embeddings", nil, callModel((*openai.Service).Embed))
@@ -61,7 +61,7 @@ var routes = func() (table []route) {
 	add("/repository/models/MODEL/push", nil, (*exchange).push)
 	add("/repository/models/MODEL/rollback", nil, (*exchange).rollback)
 
-	trace, logging := unsupported("trace settings"), unsupported("log settings over HTTP; use the --log flags")
+	trace, logging := (*exchange).traceSettings, (*exchange).logSettings
 	add("/trace/setting", trace, trace)
 	add("/models/MODEL/trace/setting", trace, trace)
 	add("/logging", logging, logging)
@@ -78,12 +78,6 @@ var routes = func() (table []route) {
 }()
 
 func succeed(*exchange) error { return nil }
-
-func unsupported(feature string) handler {
-	return func(*exchange) error {
-		return infer.Errorf(infer.Unsupported, "this server does not support %s", feature)
-	}
-}
 
 // match reports whether path is r's, and returns the segments that name a model
 // and a version, still percent-encoded.

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"math"
 	"net"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -42,6 +43,9 @@ type Options struct {
 	AllowedOrigins, AllowedHosts []string
 	// SharedMemory is nil unless clients may register regions.
 	SharedMemory *shm.Registry
+	Settings     api.Settings
+	// ForwardHeaders, if set, matches the names of the headers that become parameters.
+	ForwardHeaders *regexp.Regexp
 	// Access, if set, checks each request's key and restricted headers.
 	Access *access.Gate
 	// Limits are shared with the other listeners. Nil means limits of its own, at their defaults.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"neso/internal/api"
 	"neso/internal/infer"
 )
 
@@ -83,8 +84,8 @@ func (b *batch) fill() {
 		s := &sink{batch: b, prompt: b.waiting[0], mayRetry: b.running > 0}
 		b.waiting, b.running = b.waiting[1:], b.running+1
 		// The engine reshapes inputs in place, and these may have to be sent again.
-		f := b.forms[s.prompt]
-		err := b.model.submit(&infer.Request{Context: b.ctx, Inputs: slices.Clone(f.inputs), Outputs: f.outputs, Sink: s})
+		f, caller := b.forms[s.prompt], api.CallerOf(b.ctx)
+		err := b.model.submit(&infer.Request{Context: b.ctx, Inputs: slices.Clone(f.inputs), Outputs: f.outputs, Sink: s, Trace: caller.Trace, Headers: caller.Headers})
 		if len(b.forms) == 1 {
 			b.model.release() // so that a slow reader keeps no version loaded
 		}

@@ -66,7 +66,7 @@ func (r *run) stepRequest(n *node, sequence *infer.Sequence) *infer.Request {
 	inner := &infer.Request{
 		Context: r.ctx, Model: n.model, Version: n.version, ID: outer.ID, Outputs: r.demand.outputs[n.id],
 		Parameters: outer.Parameters, Sequence: outer.Sequence, Priority: outer.Priority, Timeout: outer.Timeout,
-		Origin: r.origin,
+		Origin: r.origin, Headers: outer.Headers, Trace: outer.Step,
 	}
 	if sequence != nil {
 		inner.Sequence = *sequence
