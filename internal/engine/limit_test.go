@@ -59,11 +59,12 @@ func (l countingLender) Lend() func() {
 func TestOnlyAStalledStreamLends(t *testing.T) {
 	onFakeTime(t, func(f *fixture) {
 		lender := countingLender{make(chan struct{}, 2), make(chan struct{}, 2)}
-		for want, wait := range []time.Duration{time.Millisecond, time.Second} {
-			delivered := lendIfStalled(&infer.Batch{Lender: lender})
+		var loan streamLoan
+		for want, wait := range []time.Duration{time.Millisecond, time.Second, 0} {
+			delivered := loan.during(&infer.Batch{Lender: lender})
 			time.Sleep(wait)
 			f.equal(len(lender.loans), want)
-			f.equal(len(lender.returns), 0)
+			f.equal(len(lender.returns), max(want-1, 0))
 			delivered()
 			f.equal(len(lender.returns), want)
 		}
