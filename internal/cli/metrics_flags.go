@@ -2,8 +2,10 @@ package cli
 
 import (
 	"errors"
+	"math"
 	"strconv"
 	"strings"
+	"time"
 
 	"neso/internal/infer"
 )
@@ -58,6 +60,17 @@ func parseQuantiles(list string) (map[float64]float64, error) {
 		quantiles[quantile] = tolerance
 	}
 	return quantiles, nil
+}
+
+// milliseconds takes a fraction too, as Triton's --metrics-interval-ms does.
+func milliseconds(to *time.Duration) setter {
+	return func(value string) error {
+		if n, err := strconv.ParseFloat(value, 64); err == nil && n >= 0 && n <= math.MaxInt32 {
+			*to = time.Duration(n * float64(time.Millisecond))
+			return nil
+		}
+		return errors.New("expected a number of milliseconds, such as 2000")
+	}
 }
 
 func (s *settings) checkMetrics() []warning {
