@@ -16,6 +16,7 @@ from e2e.differential.tensors import batch
 
 DESCRIBED = "addsub shapes batcher speaker completed direct oldest stateful fan relay"
 PHASES = "success", "fail", "queue", "compute_input", "compute_infer", "compute_output"
+PHASES_OF_CACHE = "cache_hit", "cache_miss"
 
 
 def call(via: str, method: str, *args: Any, **options: Any) -> Ask:
@@ -27,7 +28,7 @@ def counts(client: Client, model: str) -> dict[str, int]:
     return {
         "rows": stats["inference_count"],
         "executions": stats["execution_count"],
-        **{phase: stats["inference_stats"][phase]["count"] for phase in PHASES},
+        **{phase: stats["inference_stats"][phase]["count"] for phase in PHASES + PHASES_OF_CACHE},
         **{f"of {b['batch_size']}": b["compute_infer"]["count"] for b in stats["batch_stats"]},
     }
 

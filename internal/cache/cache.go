@@ -34,6 +34,7 @@ type Cache struct {
 
 	build   string
 	flights flights
+	totals  totals
 }
 
 // New returns a cache without waiting for Redis.

@@ -47,11 +47,8 @@ func keyOf(build string, model Identity, r *infer.Request) (k key) {
 	for _, output := range sorted(r.Outputs, func(a, b infer.RequestedOutput) int { return strings.Compare(a.Name, b.Name) }) {
 		b = appendText(b, output.Name)
 	}
-	b = appendCount(b, len(r.Parameters))
-	for _, parameter := range sorted(r.Parameters, func(a, b infer.Parameter) int { return strings.Compare(a.Key, b.Key) }) {
-		b = appendValue(appendText(b, parameter.Key), parameter.Value)
-	}
-	hash.Write(b)
+	// An ensemble's headers are not yet among its parameters.
+	hash.Write(appendParameters(appendParameters(b, r.Parameters), r.Headers))
 	hash.Sum(k[:0])
 	return k
 }
@@ -68,6 +65,14 @@ func sorted[T any](items []T, compare func(a, b T) int) []T {
 func appendCount(b []byte, count int) []byte { return binary.AppendUvarint(b, uint64(count)) }
 
 func appendText(b []byte, text string) []byte { return append(appendCount(b, len(text)), text...) }
+
+func appendParameters(b []byte, parameters infer.Parameters) []byte {
+	b = appendCount(b, len(parameters))
+	for _, p := range sorted(parameters, func(a, b infer.Parameter) int { return strings.Compare(a.Key, b.Key) }) {
+		b = appendValue(appendText(b, p.Key), p.Value)
+	}
+	return b
+}
 
 func appendValue(b []byte, value any) []byte {
 	switch v := value.(type) {

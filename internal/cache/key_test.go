@@ -38,6 +38,7 @@ func TestTheKeyCoversAllThatBearsOnTheAnswer(t *testing.T) {
 		"an unsigned number": func(r *infer.Request) { r.Parameters[0].Value = uint64(1) },
 		"a float":            func(r *infer.Request) { r.Parameters[0].Value = 1.0 },
 		"a string":           func(r *infer.Request) { r.Parameters[0].Value = "1" },
+		"a header":           func(r *infer.Request) { r.Headers = infer.Parameters{{Key: "tenant", Value: "a"}} },
 		"a flag":             func(r *infer.Request) { r.Parameters[0].Value = true },
 		"a letter moved":     func(r *infer.Request) { r.Parameters[1] = infer.Parameter{Key: "qr", Value: ""} },
 	} {

@@ -14,6 +14,7 @@ type local struct {
 
 	mu      sync.Mutex
 	used    int64
+	evicted int64
 	recent  list.List // of *entry, the latest first
 	entries map[key]*list.Element
 }
@@ -56,6 +57,13 @@ func (l *local) put(k key, a *answer) {
 		oldest := l.recent.Remove(l.recent.Back()).(*entry)
 		delete(l.entries, oldest.key)
 		l.used -= oldest.size
+		l.evicted++
 	}
 	l.entries[k] = l.recent.PushFront(&entry{k, a, size})
+}
+
+func (l *local) usage() (entries int, evictions, bytes int64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.entries), l.evicted, l.used
 }

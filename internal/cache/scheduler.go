@@ -173,11 +173,15 @@ func (q *query) findOrCompute() {
 }
 
 func (q *query) hit(a *answer) {
+	q.cache.totals.hits.Add(1)
+	q.cache.totals.lookupTime.Add(int64(q.spent))
 	q.request.Cache = infer.CacheUse{Outcome: infer.CacheHit, Time: q.spent}
 	q.finish(a.response())
 }
 
 func (q *query) compute() {
+	q.cache.totals.misses.Add(1)
+	q.cache.totals.lookupTime.Add(int64(q.spent))
 	// So far the request was in the cache's hands, which is not time in the queue.
 	q.request.Sink, q.request.Queued = q, q.request.Queued.Add(q.spent)
 	if err := q.Scheduler.Submit(q.request); err != nil {
@@ -200,7 +204,9 @@ func (q *query) Send(response infer.Response) {
 		flights.close(f) // first, so that a follower can lead the next
 		f.land(nil, r.Context.Err() != nil)
 	}
-	r.Cache = infer.CacheUse{Outcome: infer.CacheMiss, Time: q.spent + time.Since(began)}
+	keeping := time.Since(began)
+	q.cache.totals.insertionTime.Add(int64(keeping))
+	r.Cache = infer.CacheUse{Outcome: infer.CacheMiss, Time: q.spent + keeping}
 	q.finish(response)
 }
 

@@ -243,6 +243,9 @@ func TestTheLeastRecentlyUsedGoesFirst(t *testing.T) {
 	}{{a, 1}, {b, 2}, {a, 2}, {c, 3}, {a, 3}, {huge, 4}, {huge, 5}, {c, 5}, {a, 5}, {b, 6}} {
 		g.expect(step.text, step.runs, g.send(step.text))
 	}
+	if entries, evictions, used := g.cache.local.usage(); entries != 2 || evictions != 2 || used < 20_000 || used > 21_000 {
+		t.Errorf("%d entries take %d bytes after %d evictions", entries, used, evictions)
+	}
 	if log := g.log.String(); strings.Count(log, "larger than the whole cache") != 1 {
 		t.Errorf("the log is %q", log)
 	}

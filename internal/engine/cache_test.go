@@ -24,7 +24,7 @@ func onFakeTimeWithCache(t *testing.T, test func(*fixture)) {
 	})
 }
 
-// cachedEnsemble writes "e", which answers with the first model's script.
+// cachedEnsemble writes "e", whose first output is the second model's script.
 func (f *fixture) cachedEnsemble(first, second string) {
 	f.both(first, second)
 	config, err := os.ReadFile(filepath.Join(f.root, "e/config.pbtxt"))
@@ -69,7 +69,7 @@ func TestAReloadedModelOrMemberGivesNoOldAnswer(t *testing.T) {
 	onFakeTimeWithCache(t, func(f *fixture) {
 		f.model("a", "", "one")
 		f.model("b", cached, "one")
-		f.cachedEnsemble("a", "b")
+		f.cachedEnsemble("b", "a")
 		f.startExplicit("e")
 		f.equal(f.ask("e")+f.ask("e")+f.ask("b"), "oneoneone")
 		f.equal(f.cacheCounts("e"), "1 hits, 1 misses, 1 executions")
