@@ -71,7 +71,7 @@ linters:
     depguard:
       rules:
         tune:
-          files: ["**/internal/tune/**", "**/internal/diff/**", "!$test"]
+          files: ["**/internal/tune/**", "**/internal/diff/**", "**/internal/check/**", "!$test"]
           deny: [
             &cli { pkg: neso/internal/cli, desc: it is in a higher layer },
           ]
@@ -82,9 +82,10 @@ linters:
             &tune { pkg: neso/internal/tune, desc: it is in a higher layer },
           ]
         below-the-tools:
-          files: ["**/internal/**", "!**/internal/{cli,tune,diff,perf,report}/**", "!$test"]
+          files: ["**/internal/**", "!**/internal/{cli,tune,check,diff,perf,report}/**", "!$test"]
           deny: [
             *cli, *tune,
+            { pkg: neso/internal/check, desc: it is in a higher layer },
             { pkg: neso/internal/diff, desc: it is in a higher layer },
             { pkg: neso/internal/perf, desc: it is in a higher layer },
             { pkg: neso/internal/report, desc: it is in a higher layer },
