@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -49,5 +50,21 @@ func TestHalfASecuritySettingStopsTheServer(t *testing.T) {
 		if _, _, err := parse(nil, line); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s: got %v, want %q", line, err, want)
 		}
+	}
+}
+
+func TestATrialsServerGetsNoneOfTheUsersSecurity(t *testing.T) {
+	for _, name := range append([]string{"NESO_API_KEYS_FILE", "NESO_TLS_CERT", "NESO_GRPC_USE_SSL"}, secretVariables...) {
+		t.Setenv(name, "the-users-own")
+	}
+	p := new(program)
+	p.takeSecrets()
+	for _, entry := range withoutServeVariables(os.Environ()) {
+		if strings.Contains(entry, "the-users-own") {
+			t.Errorf("a trial would inherit %s", entry)
+		}
+	}
+	if p.getenv(access.KeysVariable) != "the-users-own" {
+		t.Error("the keys were lost on the way out of the environment")
 	}
 }
