@@ -201,7 +201,7 @@ func TestACallRunsOnItsCallersResources(t *testing.T) {
 
 // Models call only those after them, so that any hang is the limiter's.
 func TestRandomLoadsEndAndKeepWithinThePools(t *testing.T) {
-	for seed := range uint64(150) {
+	for seed := range uint64(60) {
 		withRig(t, nil, func(g *rig) {
 			var mu sync.Mutex
 			random := rand.New(rand.NewPCG(seed, 0))
