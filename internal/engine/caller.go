@@ -13,7 +13,7 @@ func isEnsemble(v *lifecycle.Version) bool { return v.Config.GetEnsembleScheduli
 // a gateway's word on who the caller is. An ensemble hands them to its steps as they are, and
 // a built-in language model gets none, since it takes every parameter for a sampling parameter.
 func addHeaders(r *infer.Request, v *lifecycle.Version) {
-	if isEnsemble(v) || v.Language != nil && v.Config.GetBackend() != "python" {
+	if backend := v.Config.GetBackend(); isEnsemble(v) || backend == "llamacpp" || backend == "vllm" || backend == "tensorrtllm" {
 		return
 	}
 	names := make(map[string]bool, len(r.Headers))

@@ -196,7 +196,7 @@ func (c *Call) stamps() []stamp {
 		answered = c.ended
 	}
 	p := c.protocol
-	return []stamp{{p[0], c.began}, {p[1], received}, {p[2], answered}, {p[3], c.ended}}
+	return []stamp{{p[0], c.began}, {p[1], received}, {"INFER_RESPONSE_COMPLETE", answered}, {p[2], answered}, {p[3], c.ended}}
 }
 
 func latest(a, b time.Time) time.Time {

@@ -138,7 +138,7 @@ func (e *exporter) extract(parent, state string) context.Context {
 }
 
 func contextOf(span oteltrace.Span) string {
-	carrier := propagation.MapCarrier{StateHeader: ""}
+	carrier := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(below(span), carrier)
 	text, _ := json.Marshal(carrier) // strings always encode
 	return string(text)
@@ -171,6 +171,9 @@ func (e *exporter) endStep(s *step) {
 		_, compute := e.tracer.Start(below(s.span), "compute", oteltrace.WithTimestamp(s.compute[0].at), oteltrace.WithLinks(b.links...),
 			oteltrace.WithAttributes(attribute.Int64("neso.batch.id", int64(b.id)), attribute.Int("neso.batch.size", b.rows), attribute.Int("neso.batch.requests", b.requests)))
 		endSpan(compute, s.compute, nil)
+	}
+	if s.cacheHit {
+		s.span.SetAttributes(attribute.Bool("neso.cache.hit", true))
 	}
 	endSpan(s.span, s.stamps(), s.err)
 }

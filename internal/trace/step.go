@@ -23,6 +23,7 @@ type step struct {
 	model, requestID string
 	version          int64
 	ensemble         bool
+	cacheHit         bool
 	top              bool // the client asked for it
 	span             oteltrace.Span
 
@@ -104,7 +105,7 @@ func (s *step) addTensors(activity string, tensors []tensor.Tensor) {
 }
 
 func (s *step) End(r *infer.Request, err error) {
-	s.ended, s.err = time.Now(), err
+	s.ended, s.err, s.cacheHit = time.Now(), err, r.Cache.Outcome == infer.CacheHit
 	s.queued = latest(s.received, r.Queued)
 	if b := r.Batch; b != nil && !s.ensemble {
 		// All the time is the model's, unless its backend says otherwise.
@@ -123,5 +124,5 @@ func (s *step) End(r *infer.Request, err error) {
 
 // stamps are those outside the compute.
 func (s *step) stamps() []stamp {
-	return []stamp{{"REQUEST_START", s.received}, {"QUEUE_START", s.queued}, {"INFER_RESPONSE_COMPLETE", s.ended}, {"REQUEST_END", s.ended}}
+	return []stamp{{"REQUEST_START", s.received}, {"QUEUE_START", s.queued}, {"REQUEST_END", s.ended}}
 }
