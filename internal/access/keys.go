@@ -140,7 +140,7 @@ func parseKey(secret string, rights []string) (k key, err error) {
 	case hashed:
 		digest, err := hex.DecodeString(digits)
 		if err != nil || len(digest) != sha256.Size {
-			return k, errors.New("expected 64 hexadecimal digits after " + digestPrefix)
+			return k, fmt.Errorf("expected %s and 64 hexadecimal digits", digestPrefix)
 		}
 		k.digest = [sha256.Size]byte(digest)
 	case strings.ContainsFunc(secret, notInToken):

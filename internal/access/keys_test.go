@@ -98,8 +98,8 @@ func TestAChangedFileTakesEffectUnlessItIsBroken(t *testing.T) {
 			t.Fatal(err)
 		}
 		go keys.Watch(t.Context())
-		polls := func(n time.Duration) {
-			time.Sleep(n * pollInterval)
+		polls := func(n int) {
+			time.Sleep(time.Duration(n) * pollInterval)
 			synctest.Wait()
 		}
 

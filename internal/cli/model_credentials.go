@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -57,8 +58,6 @@ type headerTransport struct {
 
 func (t headerTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.Clone(request.Context())
-	for name, values := range t.headers {
-		request.Header[name] = values
-	}
+	maps.Copy(request.Header, t.headers)
 	return t.next.RoundTrip(request)
 }

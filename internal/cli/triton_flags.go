@@ -16,7 +16,6 @@ func inertFlags() []flag {
 		cloud   = inert("there is no SageMaker or Vertex AI endpoint; use the HTTP or gRPC port")
 	)
 	return []flag{
-
 		{name: "http-thread-count", arg: "N", set: always(pools)},
 		{name: "grpc-infer-thread-count", arg: "N", set: always(pools)},
 		{name: "grpc-infer-allocation-pool-size", arg: "N", set: always(pools)},
