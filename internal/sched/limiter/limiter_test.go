@@ -116,7 +116,7 @@ func TestPrioritiesDivideOneModelsWork(t *testing.T) {
 	withRig(t, nil, func(g *rig) {
 		a := g.load("a", "", "/1", "/2")
 		for range 30 {
-			<-a.submit(g.t.Context())
+			g.must(<-a.submit(g.t.Context()))
 			time.Sleep(time.Second)
 		}
 		if got, want := shares(g.finish()), map[string]int{"a": 20, "a'": 10}; !maps.Equal(got, want) {

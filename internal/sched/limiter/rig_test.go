@@ -151,7 +151,9 @@ func (m *model) call(b *infer.Batch) {
 	}
 	m.limits.CountCalls(1)
 	defer m.limits.CountCalls(-1)
-	<-m.submit(context.Background())
+	if err := <-m.submit(context.Background()); err != nil {
+		m.rig.t.Error(err)
+	}
 }
 
 func (g *rig) count(change int) {
