@@ -40,7 +40,7 @@ func headerPattern(to **regexp.Regexp) setter {
 			return nil
 		}
 		if *to, err = regexp.Compile("(?i)" + value); err != nil {
-			return inert("no header is forwarded: " + err.Error()) // Triton too starts with such a pattern
+			return inert("no header is forwarded: " + infer.Printable(err.Error())) // Triton too starts with such a pattern
 		}
 		return nil
 	}
