@@ -70,7 +70,7 @@ func BenchmarkCodec(b *testing.B) {
 		call := new(unaryCall)
 		err := errors.Join(
 			proto.Unmarshal(wire, &call.in),
-			call.in.decode(&call.request),
+			decodeRequest(&call.request, &call.in.ModelInferRequest),
 			encodeResponse(&call.out, &call.in.ModelInferRequest, 1, &infer.Response{Outputs: call.request.Inputs}),
 			errorOf(proto.Marshal(&call.out)),
 		)

@@ -21,6 +21,9 @@ type codec struct {
 func (*codec) Name() string { return "proto" }
 
 func (c *codec) Marshal(v any) (mem.BufferSlice, error) {
+	if lent, ok := v.(*loan); ok {
+		return lent.pieces, nil
+	}
 	message := v.(proto.Message)
 	size, options := proto.Size(message), proto.MarshalOptions{UseCachedSize: true}
 	if mem.IsBelowBufferPoolingThreshold(size) {
@@ -68,6 +71,7 @@ func (p *countingPool) Put(buffer *[]byte) {
 // as the codec's own error would be INTERNAL, and would end a stream.
 type inferMessage struct {
 	pb.ModelInferRequest
+	intake
 	refusal error
 }
 
@@ -86,9 +90,21 @@ func (m *inferMessage) refuse(wire []byte, cause error) {
 	m.Id, m.refusal = validText(string(requestID)), inModel(string(name), cause)
 }
 
+// decode also has the limits admit the request.
 func (m *inferMessage) decode(r *infer.Request) error {
 	if m.refusal != nil {
 		return m.refusal
 	}
-	return decodeRequest(r, &m.ModelInferRequest)
+	if err := decodeRequest(r, &m.ModelInferRequest); err != nil {
+		return err
+	}
+	if len(m.RawInputContents) == 0 {
+		for i := range r.Inputs {
+			m.hold.Add(2 * len(r.Inputs[i].Data)) // as the message's values, and as a tensor
+		}
+	}
+	if err := m.hold.Admit(r.Sequence); err != nil {
+		return inModel(r.Model, err)
+	}
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	"neso/internal/infer"
-	"neso/internal/memory"
 	"neso/internal/pb"
 )
 
@@ -24,15 +23,10 @@ func encodeResponse(out *pb.ModelInferResponse, in *pb.ModelInferRequest, versio
 	headers := make([]pb.ModelInferResponse_InferOutputTensor, len(response.Outputs))
 	out.Outputs = make([]*pb.ModelInferResponse_InferOutputTensor, len(headers))
 	out.RawOutputContents = make([][]byte, len(headers))
-	var size int64
 	for i := range headers {
 		header, output := &headers[i], &response.Outputs[i]
 		header.Name, header.Datatype, header.Shape = output.Name, output.Type.String(), output.Shape
 		out.Outputs[i], out.RawOutputContents[i] = header, output.Data
-		size += int64(len(output.Data))
-	}
-	if err := memory.Process.Check(size); err != nil { // for the copy that is sent
-		return inModel(in.ModelName, infer.Errorf(infer.Unavailable, "the reply is too large: %w; ask for fewer outputs, or send smaller inputs", err))
 	}
 	return nil
 }

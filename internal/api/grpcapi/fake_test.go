@@ -125,7 +125,7 @@ func start(tb testing.TB, engine api.Server, opts Options, dial ...grpc.DialOpti
 	opts.Log = slog.New(slog.NewTextHandler(&r.log, nil))
 	r.server = New(engine, opts)
 	served := make(chan error, 1)
-	go func() { served <- r.server.Serve(listener) }()
+	go func() { served <- r.server.Serve(r.server.limits.Listen(listener)) }()
 
 	r.conn, err = grpc.NewClient(listener.Addr().String(), append(dial, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy())...)
 	check(tb, err)

@@ -7,33 +7,35 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"neso/internal/overload"
 )
 
 const (
 	// A stream's next request is not read while it has this many open, or while
-	// they and their unsent outputs come to this size. HTTP/2 flow control then
+	// they and their unsent outputs come to its buffer's size. HTTP/2 flow control then
 	// holds the client back.
 	maxOpenCalls = 1024
-	maxOpenBytes = 128 << 20
+	maxOpenBytes = 128 << 20 // by default
 
 	// A model waits to send more once a request has this many replies unsent.
 	maxUnsentReplies = 16
-	// stallTimeout is how long it waits for a client that reads nothing, as its other
-	// callers may be waiting too.
-	stallTimeout = time.Minute
 )
 
-var errStalled = status.Error(codes.ResourceExhausted, "the client read no reply for a minute while a model waited to send; read while you write")
+var errStalled = status.Error(codes.ResourceExhausted, "the client read no reply in time while a model waited to send; read while you write, or raise --client-timeout")
 
 // An outbox puts one stream's replies in order and bounds what the stream holds.
 // Calls to decoupled models are answered as their responses come. The others are
 // answered in the order of their requests.
 type outbox struct {
+	limits   *overload.Limits
+	maxBytes int
+
 	mu   sync.Mutex // never held while reading, writing or running a model
 	work sync.Cond  // the writer waits for replies or the end
 	room sync.Cond  // the reader and streaming models wait for replies to be written
 
-	written atomic.Uint64 // counts the replies that the writer has sent
+	written atomic.Uint64 // counts the replies, and the pieces of large ones, that the writer has sent
 	stalled func()        // if set, cancels the stream's requests
 
 	ready   []reply
@@ -46,8 +48,8 @@ type outbox struct {
 	end       error // the stream's status, once either is set
 }
 
-func newOutbox() *outbox {
-	o := new(outbox)
+func newOutbox(limits *overload.Limits, maxBytes int) *outbox {
+	o := &outbox{limits: limits, maxBytes: maxBytes}
 	o.work.L, o.room.L = &o.mu, &o.mu
 	return o
 }
@@ -56,7 +58,7 @@ func newOutbox() *outbox {
 func (o *outbox) awaitRoom() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for !o.draining && (o.open >= maxOpenCalls || o.bytes >= maxOpenBytes) {
+	for !o.draining && (o.open >= maxOpenCalls || o.bytes >= o.maxBytes) {
 		o.room.Wait()
 	}
 	return !o.draining
@@ -81,9 +83,8 @@ func (o *outbox) admit(c *streamCall) bool {
 // put takes over a reply. A final one never waits.
 func (o *outbox) put(r reply) {
 	c := r.call
-	for i := range r.Outputs {
-		r.size += len(r.Outputs[i].Data)
-	}
+	r.size, r.charged = outputSize(&r.Response), o.limits
+	o.limits.Charge(r.size)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !r.Final && c.unsent >= maxUnsentReplies {
@@ -107,11 +108,13 @@ func (o *outbox) put(r reply) {
 }
 
 // awaitReader waits, with the lock, until c may send again or the stream is abandoned.
+// It gives up on a client that reads nothing, as the model's other callers may be waiting too.
 func (o *outbox) awaitReader(c *streamCall) {
 	for !o.abandoned && c.unsent >= maxUnsentReplies {
 		before := o.written.Load()
-		timer := time.AfterFunc(stallTimeout, func() {
+		timer := time.AfterFunc(o.limits.ClientTimeout, func() {
 			if o.written.Load() == before {
+				o.limits.TimedOut()
 				if o.abandon(errStalled); o.stalled != nil {
 					o.stalled()
 				}

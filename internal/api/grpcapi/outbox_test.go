@@ -3,14 +3,22 @@ package grpcapi
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"neso/internal/infer"
+	"neso/internal/overload"
 	"neso/internal/tensor"
 )
+
+const stallTimeout = overload.DefaultClientTimeout
+
+func testOutbox() *outbox {
+	return newOutbox(overload.New(overload.Options{}, slog.New(slog.DiscardHandler)), maxOpenBytes)
+}
 
 // returned runs f until it returns or blocks, and reports from then on whether it has returned.
 func returned(f func()) func() bool {
@@ -43,7 +51,7 @@ func TestOutboxStopsTheReaderWhenFull(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				o := newOutbox()
+				o := testOutbox()
 				defer o.abandon(context.Canceled)
 				for range c.calls {
 					call := &streamCall{outbox: o, size: c.size}
@@ -72,7 +80,7 @@ func TestOutboxHoldsBackAllButFinalReplies(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				o := newOutbox()
+				o := testOutbox()
 				defer o.abandon(context.Canceled)
 				talking, ending := &streamCall{outbox: o, decoupled: true}, &streamCall{outbox: o, decoupled: true}
 				for _, call := range []*streamCall{talking, ending} {
@@ -99,7 +107,7 @@ func TestOutboxHoldsBackAllButFinalReplies(t *testing.T) {
 
 func TestAReaderThatStopsIsGivenUpOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		o, cancelled := newOutbox(), make(chan time.Time, 1)
+		o, cancelled := testOutbox(), make(chan time.Time, 1)
 		o.stalled = func() { cancelled <- time.Now() }
 		c := &streamCall{outbox: o, decoupled: true}
 		o.admit(c)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/valyala/fasthttp"
+
+	"neso/internal/overload"
 )
 
 // A phase is what a connection is waiting for.
@@ -30,6 +32,8 @@ const lingerTimeout = 30 * time.Second
 type conn struct {
 	net.Conn
 	policy *policy
+	// surplus says that it is past the limit on connections, and gets one response.
+	surplus bool
 	// ctx ends when the client hangs up. It serves all the connection's requests,
 	// so that none pays for its own.
 	ctx    context.Context
@@ -46,7 +50,7 @@ type conn struct {
 }
 
 func newConn(socket net.Conn, policy *policy) *conn {
-	c := &conn{Conn: socket, policy: policy}
+	c := &conn{Conn: socket, policy: policy, surplus: overload.Surplus(socket.LocalAddr())}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }

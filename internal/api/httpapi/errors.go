@@ -54,6 +54,7 @@ func refuse(ctx *fasthttp.RequestCtx, status int, message string) {
 
 // fail answers with a handler's error.
 func fail(ctx *fasthttp.RequestCtx, err error) {
+	suggestRetry(ctx, err)
 	if speaksOpenAI(ctx) {
 		status, body := openai.Failure(err)
 		sendError(ctx, status, body)

@@ -103,6 +103,9 @@ func (x *exchange) beginGeneration() (*generation, error) {
 	if err := x.decoder.DecodeGenerate(r, body, cfg, x.server.options.MaxInputSize); err != nil {
 		return nil, x.aboutModel(err)
 	}
+	if err := x.admitDecoded(r); err != nil {
+		return nil, err
+	}
 
 	g := &generation{
 		request: r, owed: !cfg.GetModelTransactionPolicy().GetDecoupled(),

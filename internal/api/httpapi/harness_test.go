@@ -18,11 +18,14 @@ import (
 
 	"neso/internal/api"
 	"neso/internal/infer"
+	"neso/internal/overload"
 	"neso/internal/pb"
 	"neso/internal/tensor"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+const stallTimeout = overload.DefaultClientTimeout
 
 // A fake is an api.Server with every model but "missing". Its models echo their
 // inputs, unless a test scripts them.
@@ -138,7 +141,7 @@ func start(t testing.TB, f *fake, options Options) *testServer {
 	options.Log = slog.New(slog.DiscardHandler)
 	s := &testServer{New(f, options), t, listener.Addr().String()}
 	served := make(chan error, 1)
-	go func() { served <- s.Serve(listener) }()
+	go func() { served <- s.Serve(s.options.Limits.Listen(listener)) }()
 	t.Cleanup(func() {
 		if err := s.Shutdown(context.Background()); err != nil {
 			t.Error(err)

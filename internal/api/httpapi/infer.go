@@ -16,15 +16,22 @@ func (x *exchange) infer() error {
 	if err := x.decode(r); err != nil {
 		return err
 	}
+	if err := x.admitDecoded(r); err != nil {
+		return err
+	}
 	transfer, err := x.server.options.SharedMemory.Begin(r, x.decoder.Spans())
 	if err != nil {
 		return err
 	}
+	x.hold.Add(transfer.InputBytes())
 	x.server.conns.watch(x.conn)
 	response, err := x.server.api.Infer(r)
 	err = transfer.Finish(&response, err)
 	if err != nil {
 		return err
+	}
+	if x.lends(&response) {
+		return x.lend(r, response)
 	}
 	var jsonLength int
 	x.reply, jsonLength, err = x.decoder.AppendResponse(x.reply, r, &response)

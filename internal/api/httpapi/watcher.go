@@ -4,6 +4,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"neso/internal/overload"
 )
 
 const (
@@ -12,9 +14,6 @@ const (
 	quickSweep = 10 * time.Millisecond
 	slowSweep  = 5 * time.Second
 
-	// stallTimeout bounds the wait for a request's headers, and each pause in
-	// reading a body or writing a response.
-	stallTimeout = time.Minute
 	// idleTimeout is longer than the pools of clients and load balancers keep a
 	// connection, so that they close first and never send into a closing one.
 	idleTimeout = time.Hour
@@ -30,6 +29,7 @@ const (
 // of clients that hung up and to close connections that have stopped moving. A
 // request that is answered between two sweeps costs it nothing.
 type watcher struct {
+	limits *overload.Limits
 	// alert says that a quick sweep is due.
 	alert atomic.Bool
 
@@ -47,8 +47,8 @@ type sighting struct {
 	since time.Time
 }
 
-func newWatcher() *watcher {
-	w := &watcher{conns: map[*conn]*sighting{}, drained: make(chan struct{})}
+func newWatcher(limits *overload.Limits) *watcher {
+	w := &watcher{limits: limits, conns: map[*conn]*sighting{}, drained: make(chan struct{})}
 	w.timer = time.AfterFunc(slowSweep, w.sweep)
 	w.timer.Stop()
 	return w
@@ -62,7 +62,7 @@ func (w *watcher) add(c *conn) bool {
 		return false
 	}
 	if len(w.conns) == 0 && !w.alert.Load() {
-		w.timer.Reset(slowSweep)
+		w.sweepLater()
 	}
 	w.conns[c] = &sighting{since: time.Now()}
 	return true
@@ -87,6 +87,10 @@ func (w *watcher) watch(c *conn) {
 		defer w.mu.Unlock()
 		w.sweepSoon()
 	}
+}
+
+func (w *watcher) sweepLater() {
+	w.timer.Reset(min(slowSweep, max(w.limits.ClientTimeout/4, quickSweep)))
 }
 
 // sweepSoon needs w.mu.
@@ -135,7 +139,7 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.alert.Store(false)
-	busy := w.draining
+	busy, idlePatience := w.draining, w.idlePatience()
 	for c, seen := range w.conns {
 		state := c.state.Load()
 		current := phaseOf(state)
@@ -148,7 +152,13 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 		case current == running:
 			slow = append(slow, c)
 		case current == attended:
-		case now.Sub(seen.since) >= patience(current, w.draining):
+		case current == idle:
+			if now.Sub(seen.since) >= idlePatience {
+				c.abort()
+			}
+		case now.Sub(seen.since) >= w.limits.ClientTimeout:
+			seen.since = now // so that it counts once
+			w.limits.TimedOut()
 			c.abort()
 		}
 	}
@@ -157,18 +167,18 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 	case busy:
 		w.sweepSoon()
 	default:
-		w.timer.Reset(slowSweep)
+		w.sweepLater()
 	}
 	return slow
 }
 
-// patience is how long a connection may wait for its client.
-func patience(current phase, draining bool) time.Duration {
+// idlePatience is how long a connection may wait for a request. It needs w.mu.
+func (w *watcher) idlePatience() time.Duration {
 	switch {
-	case current != idle:
-		return stallTimeout
-	case draining:
+	case w.draining:
 		return drainGrace
+	case w.limits.Crowded():
+		return w.limits.ClientTimeout
 	default:
 		return idleTimeout
 	}

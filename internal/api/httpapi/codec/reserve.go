@@ -9,17 +9,17 @@ import (
 // Reserve makes room for a large response in JSON, or fails if the server has none.
 // A small request can have a model give a very large answer.
 func Reserve(dst []byte, response *infer.Response) ([]byte, error) {
-	return reserve(dst, response, func(string) bool { return false })
+	return reserve(dst, response, func(string) bool { return false }, false)
 }
 
-func reserve(dst []byte, response *infer.Response, asBinary func(output string) bool) ([]byte, error) {
+func reserve(dst []byte, response *infer.Response, asBinary func(output string) bool, copiesBinary bool) ([]byte, error) {
 	const roomForHeaders = 64 << 10
 	size := 0
 	for i := range response.Outputs {
-		if t := &response.Outputs[i]; asBinary(t.Name) {
-			size += len(t.Data)
-		} else {
+		if t := &response.Outputs[i]; !asBinary(t.Name) {
 			size += len(t.Data) * growthInJSON(t.Type)
+		} else if copiesBinary {
+			size += len(t.Data)
 		}
 	}
 	if size < memory.Large {

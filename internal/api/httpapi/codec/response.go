@@ -12,10 +12,54 @@ import (
 // then the outputs that the caller wanted as binary. It also returns the length
 // of the JSON.
 func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, jsonLength int, err error) {
-	if dst, err = reserve(dst, response, d.wantsBinary); err != nil {
+	if dst, err = reserve(dst, response, d.wantsBinary, true); err != nil {
 		return dst, 0, err
 	}
 	start := len(dst)
+	dst, binarySize, err := d.appendJSON(dst, r, response)
+	if err != nil {
+		return dst, 0, err
+	}
+	jsonLength = len(dst) - start
+
+	dst = slices.Grow(dst, binarySize)
+	for i := range response.Outputs {
+		if t := &response.Outputs[i]; d.wantsBinary(t.Name) {
+			dst = append(dst, t.Data...)
+		}
+	}
+	return dst, jsonLength, nil
+}
+
+// LendResponse is AppendResponse without the copy: it appends the JSON, and returns
+// the outputs' own bytes to send after it.
+func (d *Decoder) LendResponse(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, binary [][]byte, err error) {
+	if dst, err = reserve(dst, response, d.wantsBinary, false); err != nil {
+		return dst, nil, err
+	}
+	for i := range response.Outputs {
+		if t := &response.Outputs[i]; d.wantsBinary(t.Name) {
+			binary = append(binary, t.Data)
+		}
+	}
+	dst, _, err = d.appendJSON(dst, r, response)
+	return dst, binary, err
+}
+
+// BinaryExceeds reports whether an output that is wanted as binary has more than size bytes.
+func (d *Decoder) BinaryExceeds(response *infer.Response, size int) bool {
+	for i := range response.Outputs {
+		if t := &response.Outputs[i]; len(t.Data) > size && d.wantsBinary(t.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Decoded is the size of the tensors that d has made, and that are not in the body.
+func (d *Decoder) Decoded() int { return len(d.arena) }
+
+func (d *Decoder) appendJSON(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, binarySize int, err error) {
 	dst = append(dst, '{')
 	if r.ID != "" {
 		dst = append(AppendString(append(dst, `"id":`...), r.ID), ',')
@@ -28,7 +72,6 @@ func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.R
 	}
 
 	dst = append(dst, `"outputs":[`...)
-	binarySize := 0
 	for i := range response.Outputs {
 		t := &response.Outputs[i]
 		dst = AppendString(append(dst, `{"name":`...), t.Name)
@@ -49,16 +92,7 @@ func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.R
 		}
 		dst = append(dst, "},"...)
 	}
-	dst = append(closeList(dst, ']'), '}')
-	jsonLength = len(dst) - start
-
-	dst = slices.Grow(dst, binarySize)
-	for i := range response.Outputs {
-		if t := &response.Outputs[i]; d.wantsBinary(t.Name) {
-			dst = append(dst, t.Data...)
-		}
-	}
-	return dst, jsonLength, nil
+	return append(closeList(dst, ']'), '}'), binarySize, nil
 }
 
 // wantsBinary follows Triton: binary_data_output counts only if no output is listed.
