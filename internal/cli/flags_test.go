@@ -14,6 +14,7 @@ import (
 	"neso/internal/api/grpcapi"
 	"neso/internal/config"
 	"neso/internal/observe"
+	"neso/internal/overload"
 	"neso/internal/server"
 )
 
@@ -117,13 +118,18 @@ func TestHonouredFlags(t *testing.T) {
 			func(s s) any { return [][]string{s.HTTP.AllowedOrigins, s.HTTP.AllowedHosts} },
 			[][]string{{"a", "b", "c"}, {"d"}},
 		},
+		{
+			"--max-connections 5 --grpc-max-streams 6 --request-memory-budget 1kB --client-timeout 2s --grpc-stream-buffer-size 7",
+			func(s s) any { return []any{s.Limits, s.GRPC.StreamBufferSize} },
+			[]any{overload.Options{MaxConnections: 5, MaxStreams: 6, MemoryBudget: 1000, ClientTimeout: 2 * time.Second}, int64(7)},
+		},
 		{"--allow-cpu-metrics=0 --metrics-interval-ms 500", func(s s) any { return s.Metrics }, observe.ScrapeOptions{CPUInterval: time.Second / 2}},
 		{
 			`--grpc-keepalive-time 1000 --grpc-keepalive-timeout 2000 --grpc-keepalive-permit-without-calls false
 			--grpc-http2-min-recv-ping-interval-without-data 3000 --grpc-max-connection-age 4000 --grpc-max-connection-age-grace 5000`,
 			func(s s) any { return s.GRPC },
 			grpcapi.Options{
-				MaxMessageSize: 256 << 20, KeepaliveTime: time.Second, KeepaliveTimeout: 2 * time.Second, RefusePingsWithoutCalls: true,
+				MaxMessageSize: 256 << 20, StreamBufferSize: 128 << 20, KeepaliveTime: time.Second, KeepaliveTimeout: 2 * time.Second, RefusePingsWithoutCalls: true,
 				MinPingInterval: 3 * time.Second, MaxConnectionAge: 4 * time.Second, MaxConnectionAgeGrace: 5 * time.Second,
 			},
 		},
@@ -213,6 +219,21 @@ func TestFlagsWithoutEffectWarn(t *testing.T) {
 		source, _, _ := strings.Cut(arg, "=")
 		if _, warnings, err := parse(nil, arg); err != nil || len(warnings) != 1 || warnings[0].source != source {
 			t.Errorf("%s: error %v, warnings %v", arg, err, warnings)
+		}
+	}
+}
+
+// Deployments have started with any value for these.
+func TestNoValueOfTheseStopsAStart(t *testing.T) {
+	for name := range strings.FieldsSeq(`cache-config response-cache-byte-size cache-directory rate-limit rate-limit-resource metrics-config
+		trace-config trace-file trace-level trace-rate trace-count trace-log-frequency grpc-infer-response-compression-level
+		http-header-forward-pattern grpc-header-forward-pattern grpc-server-cert grpc-server-key grpc-root-cert`) {
+		anyText := strings.HasSuffix(name, "-pattern") || name == "trace-file"
+		for _, value := range []string{"", "(", "-7", "a=b", "a,b=c", "mode=x", "level=x", "rate=x", "local,size=x", "redis,db=1", "opentelemetry,url=:"} {
+			_, warnings, err := parse(nil, "--"+name+"="+value)
+			if err != nil || len(warnings) == 0 && value != "" && !anyText {
+				t.Errorf("--%s=%s: error %v, warnings %v", name, value, err, warnings)
+			}
 		}
 	}
 }
