@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"context"
 	"fmt"
 	"sync"
 
@@ -26,10 +27,17 @@ type Span struct {
 	HasSize      bool
 }
 
+// A Budget is a request's share of the memory for requests.
+type Budget interface {
+	Add(bytes int)
+	Admit(infer.Sequence) error
+}
+
 // A Transfer holds the copies of one request's inputs and the regions for its outputs.
 // A nil one has neither.
 type Transfer struct {
 	registry *Registry
+	ctx      context.Context // the request's
 	model    string
 	size     int
 
@@ -49,18 +57,18 @@ type target struct {
 // Begin copies r's inputs out of their regions, and holds those of its outputs. The
 // caller closes the transfer once r has had its final response, or has been refused.
 // There is no transfer without spans.
-func (g *Registry) Begin(r *infer.Request, spans []Span) (*Transfer, error) {
+func (g *Registry) Begin(r *infer.Request, spans []Span, budget Budget) (*Transfer, error) {
 	if len(spans) == 0 {
 		return nil, nil
 	}
-	t := &Transfer{registry: g, model: r.Model}
+	t := &Transfer{registry: g, ctx: r.Context, model: r.Model}
 	for _, span := range spans {
 		var role, name string
 		var err error
 		if span.Output {
 			role, name, err = "output", r.Outputs[span.Index].Name, t.addOutput(&r.Outputs[span.Index], span)
 		} else {
-			role, name, err = "input", r.Inputs[span.Index].Name, t.addInput(&r.Inputs[span.Index], span)
+			role, name, err = "input", r.Inputs[span.Index].Name, t.addInput(r, span, budget)
 		}
 		if err != nil {
 			t.Close()
@@ -90,13 +98,19 @@ func (g *Registry) locate(span Span) (*region, []byte, error) {
 	return r, r.memory[span.Offset:][:span.Size], nil
 }
 
-func (t *Transfer) addInput(input *tensor.Tensor, span Span) error {
+func (t *Transfer) addInput(request *infer.Request, span Span, budget Budget) error {
+	input := &request.Inputs[span.Index]
 	r, from, err := t.registry.locate(span)
 	if err != nil {
 		return err
 	}
 	defer t.registry.release(r)
+	// Counted first: a small message can ask for a long copy, and many would begin during it.
 	t.size += len(from)
+	budget.Add(len(from))
+	if err := budget.Admit(request.Sequence); err != nil {
+		return err
+	}
 
 	// The engine reads the lengths in a BYTES tensor, so that comes to the host.
 	if r.card != nil && input.Type != tensor.Bytes && len(from) > 0 {
@@ -164,7 +178,8 @@ func (t *Transfer) Write(response *infer.Response) error {
 func (t *Transfer) write(outputs []tensor.Tensor) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.closed {
+	// A client that has given up may have put its next request in the same place.
+	if t.closed || t.ctx.Err() != nil {
 		return infer.Errorf(infer.Cancelled, "the request has ended")
 	}
 	for _, to := range t.targets {

@@ -10,12 +10,12 @@ import (
 )
 
 // beginTransfer is shm's Begin for a request that has been decoded from in.
-func (s *Server) beginTransfer(r *infer.Request, in *pb.ModelInferRequest) (*shm.Transfer, error) {
-	spans, err := decodeSpans(in)
+func (s *Server) beginTransfer(r *infer.Request, in *inferMessage) (*shm.Transfer, error) {
+	spans, err := decodeSpans(&in.ModelInferRequest)
 	if err != nil {
 		return nil, inModel(r.Model, err)
 	}
-	return s.regions.Begin(r, spans)
+	return s.regions.Begin(r, spans, &in.hold)
 }
 
 func inRegion(parameters map[string]*pb.InferParameter) bool {

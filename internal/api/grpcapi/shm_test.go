@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/infer"
+	"neso/internal/overload"
 	"neso/internal/pb"
 	"neso/internal/shm"
 	"neso/internal/shm/shmtest"
@@ -57,15 +58,16 @@ func FuzzSpans(f *testing.F) {
 		check(f, err)
 		f.Add(wire)
 	}
-	s := &Server{regions: new(shm.Registry)}
+	s, limits := &Server{regions: new(shm.Registry)}, overload.New(overload.Options{}, nil)
 	check(f, s.regions.RegisterSystem("r", shmtest.New(f, "0123456789").Key, 0, 10))
 	f.Fuzz(func(t *testing.T, wire []byte) {
-		var in pb.ModelInferRequest
-		var r infer.Request
-		if proto.Unmarshal(wire, &in) != nil || decodeRequest(&r, &in) != nil {
+		in, r := new(inferMessage), infer.Request{Context: t.Context()}
+		in.hold = limits.Hold()
+		defer in.hold.Release()
+		if proto.Unmarshal(wire, &in.ModelInferRequest) != nil || in.decode(&r) != nil {
 			return
 		}
-		transfer, err := s.beginTransfer(&r, &in)
+		transfer, err := s.beginTransfer(&r, in)
 		err = transfer.Finish(&infer.Response{Outputs: r.Inputs}, err)
 		if code := infer.CodeOf(err); err != nil && code != infer.InvalidArgument && code != infer.NotFound {
 			t.Errorf("the client's mistake has code %d: %v", code, err)

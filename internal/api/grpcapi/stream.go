@@ -92,9 +92,8 @@ func (st *stream) submit(c *streamCall) {
 	c.size = proto.Size(&c.in.ModelInferRequest)
 	err := c.in.decode(&c.request)
 	if err == nil {
-		c.transfer, err = st.server.beginTransfer(&c.request, &c.in.ModelInferRequest)
+		c.transfer, err = st.server.beginTransfer(&c.request, &c.in)
 		c.size += c.transfer.InputBytes()
-		c.in.hold.Add(c.transfer.InputBytes())
 	}
 	if err == nil {
 		// If there is no such model, Submit says so.
@@ -168,7 +167,11 @@ func (st *stream) send(r *reply) error {
 	if out.ErrorMessage != "" || outputSize(&r.Response) < loanPiece {
 		return st.rpc.SendMsg(out)
 	}
-	lent, err := st.server.lend(out.InferResponse, &r.Response, true, &st.outbox.written)
+	var inputs *overload.Hold
+	if r.Final {
+		inputs = &c.in.hold
+	}
+	lent, err := st.server.lend(out.InferResponse, &r.Response, inputs, true, &st.outbox.written)
 	if err != nil {
 		return err
 	}

@@ -50,11 +50,10 @@ func (s *Server) answer(call *unaryCall, rpc grpc.ServerStream) (err error) {
 	if err := call.in.decode(&call.request); err != nil {
 		return refusal(rpc.Context(), err)
 	}
-	transfer, err := s.beginTransfer(&call.request, &call.in.ModelInferRequest)
+	transfer, err := s.beginTransfer(&call.request, &call.in)
 	if err != nil {
-		return statusOf(err)
+		return refusal(rpc.Context(), err)
 	}
-	call.in.hold.Add(transfer.InputBytes())
 	response, err := s.engine.Infer(&call.request)
 	err = transfer.Finish(&response, err)
 	defer response.Release() // after SendMsg, which copies the outputs, unless they are lent
@@ -68,7 +67,7 @@ func (s *Server) answer(call *unaryCall, rpc grpc.ServerStream) (err error) {
 		return rpc.SendMsg(&call.out)
 	}
 	written := new(atomic.Uint64)
-	lent, err := s.lend(&call.out, &response, false, written)
+	lent, err := s.lend(&call.out, &response, &call.in.hold, false, written)
 	if err != nil {
 		return err
 	}

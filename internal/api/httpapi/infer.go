@@ -19,19 +19,18 @@ func (x *exchange) infer() error {
 	if err := x.admitDecoded(r); err != nil {
 		return err
 	}
-	transfer, err := x.server.options.SharedMemory.Begin(r, x.decoder.Spans())
+	transfer, err := x.server.options.SharedMemory.Begin(r, x.decoder.Spans(), &x.hold)
 	if err != nil {
 		return err
 	}
-	x.hold.Add(transfer.InputBytes())
 	x.server.conns.watch(x.conn)
 	response, err := x.server.api.Infer(r)
 	err = transfer.Finish(&response, err)
 	if err != nil {
 		return err
 	}
-	if x.lends(&response) {
-		return x.lend(r, response)
+	if x.decoder.Large(&response) && x.http.Request.Header.IsHTTP11() { // the body may need chunks
+		return x.sendOutline(r, response)
 	}
 	var jsonLength int
 	x.reply, jsonLength, err = x.decoder.AppendResponse(x.reply, r, &response)
@@ -61,6 +60,12 @@ func (x *exchange) decode(r *infer.Request) error {
 	jsonLength, err := x.jsonLength()
 	if err != nil {
 		return x.aboutModel(err)
+	}
+	if jsonLength == allJSON && x.streams() {
+		if err := x.decodeStream(r); err != nil {
+			return x.aboutModel(err)
+		}
+		return nil
 	}
 	body, err := x.body(max(jsonLength, 0))
 	limit := x.server.options.MaxInputSize

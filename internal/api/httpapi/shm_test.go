@@ -6,6 +6,7 @@ import (
 
 	"neso/internal/api/httpapi/codec"
 	"neso/internal/infer"
+	"neso/internal/overload"
 	"neso/internal/shm"
 	"neso/internal/shm/shmtest"
 )
@@ -78,13 +79,15 @@ func FuzzSpans(f *testing.F) {
 	if err := regions.RegisterSystem("r", shmtest.New(f, "0123456789").Key, 0, 10); err != nil {
 		f.Fatal(err)
 	}
+	limits := overload.New(overload.Options{}, nil)
 	f.Fuzz(func(t *testing.T, text []byte) {
 		var d codec.Decoder
-		var r infer.Request
+		r, hold := infer.Request{Context: t.Context()}, limits.Hold()
+		defer hold.Release()
 		if d.Decode(&r, text, nil, 1<<10) != nil {
 			return
 		}
-		transfer, err := regions.Begin(&r, d.Spans())
+		transfer, err := regions.Begin(&r, d.Spans(), &hold)
 		err = transfer.Finish(&infer.Response{Outputs: r.Inputs}, err)
 		if code := infer.CodeOf(err); err != nil && code != infer.InvalidArgument && code != infer.NotFound {
 			t.Errorf("the client's mistake has code %d: %v", code, err)
