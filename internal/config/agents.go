@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"neso/internal/infer"
+	"neso/internal/pb"
 	"neso/internal/repository"
 )
 
@@ -49,6 +50,25 @@ func (d *Draft) checksums() (all []checksum, err error) {
 		}
 	}
 	return all, nil
+}
+
+// ChecksummedFiles returns the files in the model's folder that a valid configuration has checksums of.
+func ChecksummedFiles(cfg *pb.ModelConfig) (files []string) {
+	for _, agent := range cfg.GetModelRepositoryAgents().GetAgents() {
+		for _, key := range slices.Sorted(maps.Keys(agent.GetParameters())) {
+			if _, file, _ := strings.Cut(key, ":"); checkLocal(file) == nil {
+				files = append(files, file)
+			}
+		}
+	}
+	return files
+}
+
+// AddChecksum gives one more file's MD5 to a configuration that has [ChecksummedFiles].
+func AddChecksum(cfg *pb.ModelConfig, file, digest string) {
+	agents := cfg.GetModelRepositoryAgents().GetAgents()
+	first := slices.IndexFunc(agents, func(agent *pb.ModelRepositoryAgents_Agent) bool { return len(agent.GetParameters()) > 0 })
+	agents[first].Parameters["MD5:"+file] = digest
 }
 
 // VerifyChecksums does the work of the checksum agent, if the configuration has one.

@@ -43,7 +43,11 @@ func (m *Maker) build(ctx context.Context, format Format, base source, dir strin
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	if text, err = edit.Rewrite(text, configFor(format, base, file)); err != nil {
+	cfg := configFor(format, base, file)
+	if err := m.keepChecksums(ctx, cfg, base.version, dir); err != nil {
+		return err
+	}
+	if text, err = edit.Rewrite(text, cfg); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, repository.ConfigFile), text, 0o644)
@@ -57,8 +61,7 @@ func (m *Maker) fileName(format Format, version int64) string {
 		stem += "." + string(format)
 	}
 	isFree := func(name string) bool {
-		_, err := os.Lstat(filepath.Join(m.original.Dir, strconv.FormatInt(version, 10), name))
-		return err != nil
+		return !exists(filepath.Join(m.original.Dir, strconv.FormatInt(version, 10), name))
 	}
 	name := stem + ".onnx"
 	for n := 2; !isFree(name) || !isFree(name+".data"); n++ {
