@@ -22,6 +22,7 @@ type cacheSettings struct {
 	localSize int64
 	byteSize  int64 // the older flag's
 	redis     cache.RedisOptions
+	mistaken  bool // a value of --cache-config could not be used
 
 	tls                               *bool
 	cert, key, cacert, cacertDir, sni string
@@ -38,7 +39,7 @@ func (s *settings) cacheFlags() []flag {
 			name: "cache-config", arg: "CACHE,KEY=VALUE", repeatable: true, set: s.cache.add,
 			help: "local,size=SIZE or redis,host=HOST,port=PORT", completions: []string{"local,size=", "redis,host=", "redis,port="},
 		},
-		{name: "response-cache-byte-size", arg: "N", set: sizeOrZero(&s.cache.byteSize)},
+		{name: "response-cache-byte-size", arg: "N", set: lenient(sizeOrZero(&s.cache.byteSize))},
 		{name: "cache-directory", arg: "DIR", set: always(inert("the local and Redis caches are built in, and no plug-ins are loaded"))},
 	}
 }
@@ -62,7 +63,7 @@ func (c *cacheSettings) keys(kind string) map[string]setter {
 	case "redis":
 		return map[string]setter{
 			"host": host(&redis.Host), "port": integer(&redis.Port, 1, math.MaxUint16),
-			"user": text(&redis.User), "password": text(&redis.Password), "db": integer(&redis.DB, 0, math.MaxInt32),
+			"user": text(&redis.User), "password": c.setPassword, "db": integer(&redis.DB, 0, math.MaxInt32),
 			"pool_size":       integer(&redis.PoolSize, 1, math.MaxInt32),
 			"connect_timeout": redisTimeout(&redis.ConnectTimeout),
 			"socket_timeout":  redisTimeout(&redis.SocketTimeout),
@@ -93,19 +94,32 @@ func redisTimeout(to *time.Duration) setter {
 	}
 }
 
+// cacheIsOff begins the warning for a mistake. A cache that was set up in part might reach
+// Redis without the TLS or the database that was meant.
+const cacheIsOff = "no response is cached: "
+
 // add reads CACHE,KEY=VALUE, and any more ,KEY=VALUE. No message repeats a value, which
 // may be a password.
 func (c *cacheSettings) add(value string) error {
+	err := c.parse(value)
+	if err == nil || errors.As(err, new(inert)) {
+		return err
+	}
+	c.mistaken = true
+	return inert(cacheIsOff + err.Error())
+}
+
+func (c *cacheSettings) parse(value string) error {
 	kind, rest, _ := strings.Cut(value, ",")
 	if kind == "" || strings.ContainsAny(kind, "=:@") || !strings.Contains(rest, "=") {
-		return refusal("expected CACHE,KEY=VALUE, such as local,size=256MiB or redis,host=HOST,port=PORT")
+		return errors.New("expected CACHE,KEY=VALUE, such as local,size=256MiB or redis,host=HOST,port=PORT")
 	}
 	keys := c.keys(kind)
 	if keys == nil {
-		return inert("there is no cache " + infer.Quote(kind) + ", only local and redis")
+		return errors.New("there is no cache " + infer.Quote(kind) + ", only local and redis")
 	}
 	if c.kind = cmp.Or(c.kind, kind); c.kind != kind {
-		return refusal("multiple cache configurations were given; choose local or redis")
+		return errors.New("multiple cache configurations were given; choose local or redis")
 	}
 	var idle error
 	for rest != "" {
@@ -114,15 +128,26 @@ func (c *cacheSettings) add(value string) error {
 		set := keys[key]
 		if set == nil {
 			// What follows is not read, as it may be the rest of a misspelt password.
-			return inert("the " + kind + " cache has no setting " + infer.Quote(key))
+			return errors.New("the " + kind + " cache has no setting " + infer.Quote(key))
 		}
 		if err := set(setting); errors.As(err, new(inert)) {
 			idle = err
 		} else if err != nil {
-			return refusal(fmt.Sprintf("%s,%s: %v", kind, key, err))
+			return fmt.Errorf("%s,%s: %w", kind, key, err)
 		}
 	}
 	return idle
+}
+
+// setPassword refuses one that has swallowed a key of TLS, and so would be sent in plain text.
+func (c *cacheSettings) setPassword(value string) error {
+	for _, key := range []string{"tls_enabled", "cert", "key", "cacert", "cacert_dir", "sni"} {
+		if strings.Contains(value, ","+key+"=") {
+			return errors.New("it runs to the end of its flag, so put the keys of TLS before it, or the password in " + redisPasswordVariable)
+		}
+	}
+	c.redis.Password = value
+	return nil
 }
 
 // cutCacheSetting takes KEY=VALUE off the text. A value ends before the next ",WORD=",
@@ -140,31 +165,44 @@ func cutCacheSetting(text string) (key, value, rest string) {
 }
 
 // resolveCache settles the cache's options from its flags and Triton's variables.
-func (s *settings) resolveCache(getenv func(string) string) (warnings []warning, err error) {
+func (s *settings) resolveCache(getenv func(string) string) (warnings []warning) {
 	c := &s.cache
 	switch {
-	case c.kind != "" && c.byteSize > 0:
-		return nil, errors.New("--response-cache-byte-size and --cache-config are incompatible flags; keep --cache-config")
-	case c.kind == "redis":
-		if c.redis.Host == "" || c.redis.Port == 0 {
-			return nil, errors.New("--cache-config: Redis needs both a host and a port, such as redis,host=HOST,port=6379")
+	case c.mistaken:
+		return nil // add has warned
+	case c.kind == "":
+		s.Cache.LocalSize = c.byteSize
+	case c.kind == "local":
+		s.Cache.LocalSize = c.localSize
+	default:
+		if err := c.resolveRedis(getenv); err != nil {
+			return []warning{{"--cache-config", cacheIsOff + err.Error()}}
 		}
-		c.redis.User = cmp.Or(c.redis.User, getenv(redisUserVariable))
-		c.redis.Password = cmp.Or(c.redis.Password, getenv(redisPasswordVariable))
-		hasTLSKeys := cmp.Or(c.cert, c.key, c.cacert, c.cacertDir, c.sni) != ""
-		if *cmp.Or(c.tls, &hasTLSKeys) {
-			if c.redis.TLS, err = c.readTLS(); err != nil {
-				return nil, fmt.Errorf("--cache-config: %w", err)
-			}
-		} else if hasTLSKeys {
+		if s.Cache.Redis = &c.redis; c.redis.TLS == nil && c.hasTLSKeys() {
 			warnings = append(warnings, warning{"--cache-config", "with tls_enabled=false, the certificates and sni are not used"})
 		}
-		s.Cache.Redis = &c.redis
-	default:
-		s.Cache.LocalSize = max(c.localSize, c.byteSize)
+	}
+	if c.kind != "" && c.byteSize > 0 {
+		warnings = append(warnings, warning{"--response-cache-byte-size", "--cache-config takes its place"})
 	}
 	s.Engine.Models.Config.ResponseCache = s.Cache.Enabled()
-	return warnings, nil
+	return warnings
+}
+
+func (c *cacheSettings) hasTLSKeys() bool {
+	return cmp.Or(c.cert, c.key, c.cacert, c.cacertDir, c.sni) != ""
+}
+
+func (c *cacheSettings) resolveRedis(getenv func(string) string) (err error) {
+	if c.redis.Host == "" || c.redis.Port == 0 {
+		return errors.New("the redis cache needs both a host and a port, such as redis,host=HOST,port=6379")
+	}
+	c.redis.User = cmp.Or(c.redis.User, getenv(redisUserVariable))
+	c.redis.Password = cmp.Or(c.redis.Password, getenv(redisPasswordVariable))
+	if implied := c.hasTLSKeys(); *cmp.Or(c.tls, &implied) {
+		c.redis.TLS, err = c.readTLS()
+	}
+	return err
 }
 
 func (c *cacheSettings) readTLS() (*tls.Config, error) {

@@ -38,26 +38,44 @@ func TestCacheFlags(t *testing.T) {
 	}
 }
 
-func TestCacheFlagsExplainThemselvesWithoutThePassword(t *testing.T) {
+func TestAMistakeTurnsTheCacheOffAndHidesThePassword(t *testing.T) {
 	const redis = "--cache-config=redis,host=::1,port=1 "
 	for line, want := range map[string]string{
-		"--cache-config=redis://:secret@host":                      "expected CACHE,KEY=VALUE",
-		"--cache-config=redis,port=x,password=secret":              "redis,port: expected a whole number",
-		"--cache-config=redis,password=secret":                     "needs both a host and a port",
-		"--cache-config=local,size=-1":                             "local,size: expected",
-		"--cache-config=local,size=1 --response-cache-byte-size=1": "incompatible flags",
-		"--cache-config=plugin,password=secret":                    "there is no cache 'plugin'",
-		redis + "--cache-config=local,size=1":                      "multiple cache configurations",
-		redis + "--cache-config=redis,pasword=secret,secret=1":     "no setting 'pasword'",
+		"--cache-config=redis://:secret@host":                           "expected CACHE,KEY=VALUE",
+		"--cache-config=redis,port=x,password=secret":                   "redis,port: expected a whole number",
+		"--cache-config=redis,password=secret":                          "needs both a host and a port",
+		"--cache-config=local,size=-1":                                  "local,size: expected",
+		"--cache-config=plugin,password=secret":                         "there is no cache 'plugin'",
+		redis + "--cache-config=local,size=1":                           "multiple cache configurations",
+		redis + "--cache-config=redis,pasword=secret,secret=1":          "no setting 'pasword'",
+		redis + "--cache-config=redis,tls=true":                         "no setting 'tls'",
+		redis + "--cache-config=redsi,tls_enabled=true":                 "there is no cache 'redsi'",
+		redis + "--cache-config=redis,tls_enabled=yes":                  "expected true",
+		redis + "--cache-config=redis,password=secret,tls_enabled=true": "put the keys of TLS before it",
+		redis + "--cache-config=redis,cacert=missing":                   "authorities to trust: open missing",
+		redis + "--cache-config=redis,cacert_dir=missing":               "'missing' is not a readable folder",
+		redis + "--cache-config=redis,cert=missing":                     "certificate and key: open missing",
+	} {
+		s, warnings, err := parse(nil, line)
+		said := fmt.Sprint(warnings)
+		if err != nil || !strings.Contains(said, cacheIsOff) || !strings.Contains(said, want) || strings.Contains(said, "secret") {
+			t.Errorf("%s: got %s and %v, want %q", line, said, err, want)
+		} else if s.Cache.Enabled() || s.Engine.Models.Config.ResponseCache {
+			t.Errorf("%s: the cache is on", line)
+		}
+	}
+}
+
+func TestASpareSettingLeavesTheCacheOn(t *testing.T) {
+	const redis = "--cache-config=redis,host=::1,port=1 "
+	for line, want := range map[string]string{
+		"--cache-config=local,size=1 --response-cache-byte-size=2": "takes its place",
 		redis + "--cache-config=redis,socket_timeout=0":            "stands for the default",
-		redis + "--cache-config=redis,cacert=missing":              "authorities to trust: open missing",
-		redis + "--cache-config=redis,cacert_dir=missing":          "'missing' is not a readable folder",
-		redis + "--cache-config=redis,cert=missing":                "certificate and key: open missing",
 		redis + "--cache-config=redis,sni=a,tls_enabled=false":     "are not used",
 	} {
-		_, warnings, err := parse(nil, line)
-		if said := fmt.Sprint(warnings, err); !strings.Contains(said, want) || strings.Contains(said, "secret") {
-			t.Errorf("%s: got %s, want %q", line, said, want)
+		s, warnings, err := parse(nil, line)
+		if err != nil || !strings.Contains(fmt.Sprint(warnings), want) || !s.Cache.Enabled() || s.Cache.LocalSize > 1 {
+			t.Errorf("%s: got %v and %v, want %q", line, warnings, err, want)
 		}
 	}
 }
@@ -69,7 +87,7 @@ func FuzzCacheConfig(f *testing.F) {
 		_ = new(cacheSettings).add(before)
 		_ = new(cacheSettings).add("redis," + before)
 		var c cacheSettings
-		if err := c.add("redis,db=1,password=" + password); err != nil || c.redis.Password != password || c.redis.DB != 1 {
+		if err := c.add("redis,db=1,password=" + password); (err != nil) != c.mistaken || err == nil && c.redis.Password != password || c.redis.DB != 1 {
 			t.Errorf("got %+v and %v", c.redis, err)
 		}
 	})

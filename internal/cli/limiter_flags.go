@@ -1,10 +1,10 @@
 package cli
 
 import (
-	"errors"
 	"math"
 	"strings"
 
+	"neso/internal/infer"
 	"neso/internal/sched/limiter"
 )
 
@@ -21,7 +21,7 @@ type limiterSettings struct {
 func (s *settings) limiterFlags() []flag {
 	modes := []string{rateLimitOff, rateLimitOn}
 	return []flag{
-		{name: "rate-limit", arg: "MODE", initial: rateLimitOff, set: oneOf(&s.limiter.mode, modes...), help: "off or execution_count", completions: modes},
+		{name: "rate-limit", arg: "MODE", initial: rateLimitOff, set: lenient(oneOf(&s.limiter.mode, modes...)), help: "off or execution_count", completions: modes},
 		// After the mode, which it reads.
 		{name: "rate-limit-resource", arg: "NAME:COUNT[:DEVICE]", repeatable: true, set: s.limiter.addSupply, help: "how much there is of a resource"},
 	}
@@ -31,7 +31,7 @@ func (l *limiterSettings) addSupply(value string) error {
 	supply, ok := parseSupply(value)
 	switch {
 	case !ok:
-		return errors.New("expected NAME:COUNT or NAME:COUNT:DEVICE, such as memory:4")
+		return inert(infer.Quote(value) + ": expected NAME:COUNT or NAME:COUNT:DEVICE, such as memory:4")
 	case l.mode != rateLimitOn:
 		return inert("the rate limiter is off; add --rate-limit=execution_count")
 	}

@@ -22,8 +22,9 @@ func TestRateLimitFlags(t *testing.T) {
 		t.Error("it is on by default")
 	}
 	for _, value := range []string{"a", "a:", "a:x", "a:1:", "a:1:2:3", "a:1:-2"} {
-		if _, _, err := parse(nil, "--rate-limit-resource="+value); err == nil || !strings.Contains(err.Error(), "NAME:COUNT") {
-			t.Errorf("%s: got %v", value, err)
+		s, warnings, err := parse(nil, "--rate-limit=execution_count --rate-limit-resource="+value)
+		if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0].reason, "NAME:COUNT") || len(s.limiter.supplies) > 0 {
+			t.Errorf("%s: error %v, warnings %v", value, err, warnings)
 		}
 	}
 }

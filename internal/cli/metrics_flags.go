@@ -21,7 +21,7 @@ func (s *settings) metricsConfigFlag() flag {
 func (s *settings) addMetricsConfig(setting string) error {
 	key, value, ok := strings.Cut(setting, "=")
 	if !ok {
-		return errors.New("expected KEY=VALUE, such as summary_latencies=true")
+		return inert(infer.Quote(setting) + ": expected KEY=VALUE, such as summary_latencies=true")
 	}
 	latencies := &s.Latencies
 	on, err := parseBool(value)

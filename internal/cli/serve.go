@@ -23,7 +23,7 @@ func (p *program) serveCommand(name string, defaults map[string]string) *cobra.C
 		Long: `Serve the models in a Triton model repository over HTTP and gRPC.
 
 Triton's flags work in Triton's spellings. One that is not listed here is accepted with
-a warning, or refused if the server would be unsafe or wrong without its effect.`,
+a warning that says why it has no effect.`,
 	}
 	p.runsServer(cmd, defaults, func(ctx context.Context, opts server.Options) error {
 		if len(opts.Engine.Models.Repositories) == 0 {

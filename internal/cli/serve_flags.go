@@ -29,7 +29,6 @@ func (s *settings) flags() []group {
 		{"Logs and metrics", s.observeFlags()},
 		{"Traces and headers", s.traceFlags()},
 		{"Runtimes", runtimeFlags(&s.Runtimes)},
-		{"", refusedFlags()},
 		{"", inertFlags()},
 	}
 }

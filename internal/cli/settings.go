@@ -89,10 +89,7 @@ func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, 
 		return nil, err
 	}
 	warnings = append(warnings, unused...)
-	if unused, err = s.resolveCache(getenv); err != nil {
-		return nil, err
-	}
-	warnings = append(warnings, unused...)
+	warnings = append(warnings, s.resolveCache(getenv)...)
 	warnings = append(warnings, s.resolveTrace()...)
 	more, err := s.checkControl()
 	if err != nil {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"math"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"neso/internal/infer"
@@ -57,7 +56,7 @@ func (s *settings) addTraceConfig(value string) error {
 		ok = false
 	}
 	if !ok || key == "" {
-		return errors.New("expected KEY=VALUE, triton,KEY=VALUE or opentelemetry,KEY=VALUE")
+		return inert("expected KEY=VALUE, triton,KEY=VALUE or opentelemetry,KEY=VALUE")
 	}
 	return s.setTrace(mode, key, setting)
 }
@@ -66,7 +65,8 @@ func traceMode(to *trace.Mode) setter {
 	return oneOf(to, string(trace.ModeTriton), string(trace.ModeOpenTelemetry))
 }
 
-// setTrace takes an empty mode for the settings that both share.
+// setTrace takes an empty mode for the settings that both share. It only warns of a mistake,
+// and leaves the value out, as a URL may hold a password.
 func (s *settings) setTrace(mode trace.Mode, key, value string) error {
 	c := &s.Trace
 	set := map[trace.Mode]map[string]setter{
@@ -88,20 +88,21 @@ func (s *settings) setTrace(mode trace.Mode, key, value string) error {
 	if mode != "" {
 		s.traceModesUsed = append(s.traceModesUsed, mode)
 	}
-	return set(value)
+	if err := set(value); err != nil {
+		return inert(key + ": " + err.Error())
+	}
+	return nil
 }
 
 // mostQueuedSpans bounds a queue whose slots are all made at the start.
 const mostQueuedSpans = 1 << 24
 
-// traceNumber only warns of a number that is out of range, as Triton starts with any.
+// traceNumber leaves the setting as it was after a mistake.
 func traceNumber(to *int, least, most int) setter {
 	return func(value string) error {
 		n, err := parseInt(value, least, most)
 		if err == nil {
 			*to = n
-		} else if _, notNumber := strconv.ParseInt(value, 10, 64); notNumber == nil {
-			return inert(err.Error())
 		}
 		return err
 	}
@@ -127,7 +128,7 @@ func traceLevel(to *trace.Level) setter {
 func (s *settings) setTraceURL(value string) error {
 	address, err := trace.ParseURL(value)
 	if err != nil {
-		return refusal(err.Error()) // which keeps a password out of the message
+		return err
 	}
 	if s.Trace.Export.URL = address; address.RawQuery != "" {
 		return inert("the query of the collector's URL is not sent; put keys in OTEL_EXPORTER_OTLP_HEADERS")

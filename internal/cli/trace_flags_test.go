@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -32,13 +33,7 @@ func TestTraceSettingsThatDoNothingAreNamed(t *testing.T) {
 		"--trace-config=rate=often":                                  "whole number",
 	} {
 		_, warnings, err := parse(nil, line)
-		var got string
-		if err != nil {
-			got = err.Error()
-		} else if len(warnings) == 1 {
-			got = warnings[0].reason
-		}
-		if !strings.Contains(got, want) || strings.Contains(got, "secret") {
+		if got := fmt.Sprint(warnings); err != nil || !strings.Contains(got, want) || strings.Contains(got, "secret") {
 			t.Errorf("%s: error %v, warnings %v, want %q", line, err, warnings, want)
 		}
 	}

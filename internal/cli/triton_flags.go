@@ -1,11 +1,5 @@
 package cli
 
-// refusedFlags ask for something that a deployment would be unsafe or wrong without.
-func refusedFlags() []flag {
-	const ()
-	return []flag{}
-}
-
 // inertFlags tune or switch on something that Neso lacks. Requests get the same
 // answers without it, or an error that says what is missing.
 func inertFlags() []flag {

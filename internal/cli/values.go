@@ -141,6 +141,17 @@ func oneOf[T ~string](to *T, choices ...string) setter {
 	}
 }
 
+// lenient only warns of a value that set cannot use. It is for the flags that have always
+// started with any value, and on which no protection depends.
+func lenient(set setter) setter {
+	return func(value string) error {
+		if err := set(value); err != nil {
+			return inert(err.Error())
+		}
+		return nil
+	}
+}
+
 // always gives any value the same verdict.
 func always(verdict error) setter {
 	return func(string) error { return verdict }
