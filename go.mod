@@ -2,6 +2,8 @@ module neso
 
 go 1.26.0
 
+toolchain go1.26.12
+
 require (
 	github.com/ardanlabs/jinja v1.8.0
 	github.com/ebitengine/purego v0.11.3
