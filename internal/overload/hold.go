@@ -2,6 +2,7 @@ package overload
 
 import (
 	"slices"
+	"time"
 
 	"neso/internal/infer"
 	"neso/internal/memory"
@@ -11,8 +12,8 @@ const (
 	// Small is the size up to which a body is read whatever the load, as it may be
 	// a health check or an operator's call.
 	Small = 64 << 10
-	// earnest is how much of a body must arrive before its claimed size is believed.
-	earnest = 1 << 20
+	// Earnest is how much of a body must arrive before its claimed size is believed.
+	Earnest = 1 << 20
 
 	// overhead stands for a request's structures and goroutine, so that the budget
 	// bounds the number of requests too.
@@ -95,12 +96,9 @@ func (h *Hold) Extend(buffer []byte, size int, exact bool) ([]byte, error) {
 		return append(make([]byte, 0, sizeClass(max(room, 64))), buffer...), nil // no less, so that it is aligned
 	}
 
-	larger := h.limits.buffers.take(room)
-	if larger == nil {
-		if err := memory.Process.Check(int64(room)); err != nil {
-			return buffer, infer.Errorf(infer.Unavailable, "the request is too large for the memory that is left: %w; retry later, or send less at once", err)
-		}
-		larger = make([]byte, 0, sizeClass(room))
+	larger, err := h.limits.allocate(room)
+	if err != nil {
+		return buffer, err
 	}
 	larger = append(larger, buffer...)
 	if i := slices.IndexFunc(h.borrowed, func(b []byte) bool { return len(buffer) > 0 && &b[0] == &buffer[0] }); i >= 0 {
@@ -111,23 +109,47 @@ func (h *Hold) Extend(buffer []byte, size int, exact bool) ([]byte, error) {
 	return larger[:len(larger):room], nil
 }
 
+// Borrow returns an empty buffer with room for size bytes, which is gone after Release.
+func (h *Hold) Borrow(size int) ([]byte, error) {
+	h.Add(size)
+	if l := h.limits; !l.fits(h.others, l.MemoryBudget, true) {
+		return nil, l.refuseBytes()
+	}
+	buffer, err := h.limits.allocate(size)
+	if err == nil {
+		h.borrowed = append(h.borrowed, buffer[:cap(buffer)])
+	}
+	return buffer, err
+}
+
+func (l *Limits) allocate(size int) ([]byte, error) {
+	if buffer := l.buffers.take(size); buffer != nil {
+		return buffer, nil
+	}
+	if err := memory.Process.Check(int64(size)); err != nil {
+		return nil, infer.Errorf(infer.Unavailable, "the request is too large for the memory that is left: %w; retry later, or send less at once", err)
+	}
+	return make([]byte, 0, sizeClass(size)), nil
+}
+
 func roomAfter(received, size int, exact bool) int {
 	switch {
 	case !exact:
 		return max(4*received, Small/4)
 	case received < Small:
 		return Small
-	case received < earnest:
-		return earnest
+	case received < Earnest:
+		return Earnest
 	default:
 		return size
 	}
 }
 
-// Stride is how much of a body must arrive within each client timeout. It grows with
-// the body, so that a trickle cannot keep a large share of the budget for long.
-func Stride(size int) int {
-	if size <= Small {
+// Stride is how much of a body must arrive within each client timeout. Any link will do
+// until requests are refused for memory. Then it grows with the body, so that a trickle
+// cannot keep a large share of the budget.
+func (l *Limits) Stride(size int) int {
+	if size <= Small || time.Since(time.Unix(0, l.lastShortage.Load())) > l.ClientTimeout {
 		return 1
 	}
 	return size / 16

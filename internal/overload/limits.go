@@ -43,6 +43,7 @@ type Limits struct {
 	log *slog.Logger
 
 	bytes, streams atomic.Int64
+	lastShortage   atomic.Int64 // when a request was last refused for memory, in Unix nanoseconds
 	// sequences is set by the first request of any sequence. Until then, a large
 	// request need not be read to learn whether it continues one.
 	sequences atomic.Bool

@@ -71,7 +71,7 @@ func TestBodiesSurviveExtensionAndAreCounted(t *testing.T) {
 		h, exact := l.Hold(), rapid.Bool().Draw(t, "exact")
 		var got, want [][]byte
 		total := 0
-		for i, size := range rapid.SliceOfN(rapid.IntRange(1, earnest+Small), 1, 2).Draw(t, "sizes") {
+		for i, size := range rapid.SliceOfN(rapid.IntRange(1, Earnest+Small), 1, 2).Draw(t, "sizes") {
 			body := bytes.Repeat([]byte{byte(i), 7, 9}, size)[:size]
 			var buffer []byte
 			for len(buffer) < size {

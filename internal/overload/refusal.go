@@ -63,6 +63,7 @@ func (l *Limits) refuseStream() error {
 }
 
 func (l *Limits) refuseBytes() error {
+	l.lastShortage.Store(time.Now().UnixNano())
 	return l.refuse(memoryLimit, "the requests under way hold their limit of %d bytes", l.MemoryBudget)
 }
 

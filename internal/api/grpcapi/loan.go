@@ -15,6 +15,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/memory"
+	"neso/internal/overload"
 	"neso/internal/pb"
 	"neso/internal/tensor"
 )
@@ -40,8 +41,9 @@ func outputSize(response *infer.Response) (size int) {
 }
 
 // lend takes over the outputs of response, which out describes. It must then be sent.
+// It takes over inputs too, if that is not nil, as an output may be an input's own bytes.
 // written counts the pieces as they go.
-func (s *Server) lend(out *pb.ModelInferResponse, response *infer.Response, onStream bool, written *atomic.Uint64) (*loan, error) {
+func (s *Server) lend(out *pb.ModelInferResponse, response *infer.Response, inputs *overload.Hold, onStream bool, written *atomic.Uint64) (*loan, error) {
 	const inferResponse, rawOutputContents protowire.Number = 2, 6
 	if s.compresses {
 		if err := memory.Process.Check(int64(outputSize(response))); err != nil {
@@ -61,10 +63,15 @@ func (s *Server) lend(out *pb.ModelInferResponse, response *infer.Response, onSt
 
 	outputs, size, returned := response.Outputs, outputSize(response), make(chan struct{})
 	response.Outputs = nil
+	var held overload.Hold
+	if inputs != nil {
+		held, *inputs = *inputs, overload.Hold{}
+	}
 	s.limits.Charge(size)
 	l := &loan{pieces: mem.BufferSlice{mem.SliceBuffer(head)}, written: written, returned: returned}
 	l.repay = sync.OnceFunc(func() {
 		tensor.ReleaseAll(outputs)
+		held.Release()
 		s.limits.Charge(-size)
 		close(returned)
 	})

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strconv"
 	"sync"
@@ -72,14 +73,20 @@ func (c *coding) decompress(data []byte, read func(io.Reader) error) error {
 // compress appends the compressed form of data to dst.
 func (c *coding) compress(dst, data []byte) []byte {
 	sink := bytes.NewBuffer(dst)
-	writer := c.writers.Get().(compressor)
-	writer.Reset(sink)
-	// Writing to memory cannot fail.
-	_, _ = writer.Write(data)
-	_ = writer.Close()
-	dst, *sink = sink.Bytes(), bytes.Buffer{}
-	c.writers.Put(writer)
+	_ = c.compressTo(sink, func(w io.Writer) error { // writing to memory cannot fail
+		_, err := w.Write(data)
+		return err
+	})
+	dst, *sink = sink.Bytes(), bytes.Buffer{} // a pooled writer keeps its sink
 	return dst
+}
+
+// compressTo compresses what write writes.
+func (c *coding) compressTo(sink io.Writer, write func(io.Writer) error) error {
+	writer := c.writers.Get().(compressor)
+	defer c.writers.Put(writer)
+	writer.Reset(sink)
+	return errors.Join(write(writer), writer.Close())
 }
 
 func named(token []byte, name string) bool { return bytes.EqualFold(token, []byte(name)) }

@@ -41,7 +41,10 @@ type conn struct {
 	// state is a count of steps times phases, plus the phase. While it stays the
 	// same, nothing has moved: the watcher tells time by that, and requests read no clock.
 	state atomic.Uint64
+	// expired says that its request was too slow, and that reads fail so that it can be told.
+	expired atomic.Bool
 
+	reads     int // from the socket
 	spinner   spinner
 	knownHost string    // the last Host header that the policy allowed
 	exchange  *exchange // held until the response is written
@@ -113,6 +116,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	if state := c.state.Load(); state != 0 && phaseOf(state) == idle {
 		c.spinner.await(c.Conn)
 	}
+	c.reads++
 	return c.Conn.Read(p)
 }
 
@@ -151,6 +155,11 @@ func (c *conn) finish() {
 	if socket.CloseWrite() == nil && c.SetReadDeadline(time.Now().Add(lingerTimeout)) == nil {
 		_, _ = io.Copy(io.Discard, c.Conn)
 	}
+}
+
+// expire ends the wait for a request. It reports false if it was called before.
+func (c *conn) expire() bool {
+	return !c.expired.Swap(true) && c.SetReadDeadline(time.Unix(1, 0)) == nil
 }
 
 // abort cancels the connection's request and closes it. Any goroutine may call it.

@@ -54,7 +54,10 @@ func refuse(ctx *fasthttp.RequestCtx, status int, message string) {
 
 // fail answers with a handler's error.
 func fail(ctx *fasthttp.RequestCtx, err error) {
-	suggestRetry(ctx, err)
+	if errors.Is(err, errSlowSender) {
+		refuse(ctx, http.StatusRequestTimeout, err.Error())
+		return
+	}
 	if speaksOpenAI(ctx) {
 		status, body := openai.Failure(err)
 		sendError(ctx, status, body)
@@ -64,13 +67,17 @@ func fail(ctx *fasthttp.RequestCtx, err error) {
 }
 
 func sendError(ctx *fasthttp.RequestCtx, status int, body []byte) {
-	ctx.SetStatusCode(status)
+	setStatus(ctx, status)
 	ctx.SetContentType(jsonType)
 	ctx.Response.SetBodyRaw(body)
 }
 
 // refuseMalformed answers what fasthttp could not read as a request.
 func refuseMalformed(ctx *fasthttp.RequestCtx, err error) {
+	if ctx.Conn().(*conn).expired.Load() {
+		fail(ctx, errSlowSender)
+		return
+	}
 	if _, ok := errors.AsType[*fasthttp.ErrSmallBuffer](err); ok {
 		refuse(ctx, http.StatusRequestHeaderFieldsTooLarge, fmt.Sprintf("the request line and headers are larger than the limit of %d bytes", maxHeaderSize))
 		return

@@ -74,6 +74,9 @@ func (x *exchange) body(aligned int) ([]byte, error) {
 		return nil, codec.TooLarge("the request's body is", limit)
 	}
 
+	if declared < 0 {
+		stream = &chunkedBody{stream: stream, conn: x.conn}
+	}
 	x.received, err = x.fill(x.received, padding, stream, declared)
 	if lacksRoom(err) {
 		return nil, err
@@ -84,9 +87,10 @@ func (x *exchange) body(aligned int) ([]byte, error) {
 		x.http.SetConnectionClose()
 		return nil, codec.TooLarge("the request's body is", limit)
 	case err != nil:
-		return nil, invalid("cannot read the request's body: %w", err)
+		x.http.SetConnectionClose()
+		return nil, x.unreadable(err)
 	case len(body) < declared:
-		return nil, invalid("expected a body of %d bytes, as Content-Length says, got %d", declared, len(body))
+		return nil, errShortBody(declared, len(body))
 	case coding == nil:
 		return body, nil
 	}
@@ -142,10 +146,7 @@ func (x *exchange) fill(buffer []byte, padding int, r io.Reader, declared int) (
 		case err != nil:
 			return buffer, err
 		}
-		if len(buffer)-seen >= overload.Stride(max(declared, len(buffer))) {
-			seen = len(buffer)
-			x.conn.enter(receiving)
-		}
+		seen = x.progress(seen, len(buffer), max(declared, len(buffer)))
 	}
 }
 

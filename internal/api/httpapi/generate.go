@@ -56,7 +56,7 @@ func (x *exchange) generateStream() error {
 	stream := &eventStream{generation: g, exchange: x}
 	if first, ok := g.next(); ok {
 		if first.Err != nil {
-			x.http.SetStatusCode(statusOf(first.Err))
+			setStatus(x.http, statusOf(first.Err))
 		}
 		stream.add(&first)
 	}

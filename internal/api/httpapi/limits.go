@@ -1,21 +1,25 @@
 package httpapi
 
 import (
+	"fmt"
 	"io"
-	"net"
 	"strconv"
 	"time"
 
 	"github.com/valyala/fasthttp"
 
 	"neso/internal/access"
-	"neso/internal/api/httpapi/codec"
 	"neso/internal/infer"
 	"neso/internal/overload"
 )
 
-// leastLent is the size from which binary outputs are written from their own memory.
-const leastLent = 256 << 10
+// A body may have maxChunks chunks, or more if they average fairChunk bytes.
+const maxChunks, fairChunk = 1 << 16, 1 << 10
+
+var (
+	errTooManyChunks = fmt.Errorf("it has more than %d chunks; send chunks of at least %d bytes, or a Content-Length", maxChunks, fairChunk)
+	errSlowSender    = invalid("the request arrived too slowly; send it faster, or raise --client-timeout")
+)
 
 // admitRoute lets only health checks through on a connection past the limit.
 func (x *exchange) admitRoute(r *route) error {
@@ -34,38 +38,54 @@ func (x *exchange) admitDecoded(r *infer.Request) error {
 	return nil
 }
 
-func suggestRetry(ctx *fasthttp.RequestCtx, err error) {
-	if overload.IsRefusal(err) {
+// setStatus says when to retry a 503, whether a limit or a model's queue gave it.
+func setStatus(ctx *fasthttp.RequestCtx, status int) {
+	if ctx.SetStatusCode(status); status == fasthttp.StatusServiceUnavailable {
 		ctx.Response.Header.Set("Retry-After", strconv.Itoa(int(overload.RetryAfter/time.Second)))
 	}
 }
 
-// lends reports whether a response is to be sent by lend.
-func (x *exchange) lends(response *infer.Response) bool {
-	return x.decoder.BinaryExceeds(response, leastLent) && negotiate(x.http.Request.Header.Peek("Accept-Encoding")) == nil
+// progress is told how much of a body has come, and how much had when the watcher was last
+// shown a step. It returns the new value of that.
+func (x *exchange) progress(seen, received, size int) int {
+	if received-seen < x.server.options.Limits.Stride(size) {
+		return seen
+	}
+	x.conn.enter(receiving)
+	return received
 }
 
-// lend answers with no copy of the binary outputs, which x keeps until its release.
-func (x *exchange) lend(r *infer.Request, response infer.Response) (err error) {
-	x.lent = response
-	var binary [][]byte
-	if x.reply, binary, err = x.decoder.LendResponse(x.reply, r, &response); err != nil {
-		return x.aboutModel(err)
+// unreadable explains an error in reading the body.
+func (x *exchange) unreadable(err error) error {
+	if x.conn.expired.Load() {
+		return errSlowSender
 	}
-	body, size := &partsBody{append(net.Buffers{x.reply}, binary...)}, 0
-	for _, part := range body.parts {
-		size += len(part)
-	}
-	x.hold.Add(size)
-	x.http.Response.Header.Set(codec.HeaderLength, strconv.Itoa(len(x.reply)))
-	x.http.SetContentType(binaryType)
-	x.http.SetBodyStream(body, size)
-	return nil
+	return invalid("cannot read the request's body: %w", err)
 }
 
-// A partsBody implements fasthttp.BodyWriterTo.
-type partsBody struct{ parts net.Buffers }
+func errShortBody(declared, received int) error {
+	return invalid("expected a body of %d bytes, as Content-Length says, got %d", declared, received)
+}
 
-func (b *partsBody) Read(p []byte) (int, error)         { return b.parts.Read(p) }
-func (b *partsBody) WriteTo(w io.Writer) (int64, error) { return b.parts.WriteTo(w) }
-func (b *partsBody) SupportsBodyWriteTo() bool          { return true }
+// A chunkedBody refuses a body in very many small chunks. fasthttp hides them, but no read
+// spans two. So a read begins a chunk, unless the one before was cut short by its buffer or
+// by the socket's. Reads that went to the socket are left out, so the count is never too high.
+type chunkedBody struct {
+	stream       io.Reader
+	conn         *conn
+	chunks, size int
+	filled       bool
+}
+
+func (b *chunkedBody) Read(p []byte) (int, error) {
+	before := b.conn.reads
+	n, err := b.stream.Read(p)
+	if n > 0 && !b.filled && b.conn.reads == before {
+		b.chunks++
+	}
+	b.filled, b.size = n == len(p), b.size+n
+	if b.chunks > max(maxChunks, b.size/fairChunk) {
+		return n, errTooManyChunks
+	}
+	return n, err
+}

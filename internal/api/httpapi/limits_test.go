@@ -87,39 +87,82 @@ func TestLargeBodyIsRefusedUnread(t *testing.T) {
 	c.receive().want(t, 503, "--request-memory-budget")
 }
 
-func TestSlowClientsLoseTheirMemory(t *testing.T) {
+func TestSlowSenderMakesWayOnlyWhenMemoryIsShort(t *testing.T) {
 	request := binaryRequest(strings.Repeat("a", 2<<20), "")
-	for name, c := range map[string]struct {
-		first, drip int // bytes sent at once, and then each second
-		outputs     int64
-	}{
-		"a trickling sender":     {first: 1 << 20, drip: 100},
-		"a reader that does not": {first: len(request), outputs: 1},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				var freed atomic.Int64
-				options := limited(overload.Options{ClientTimeout: 4 * time.Second})
-				socket := serveInMemory(&fake{infer: func(r *infer.Request) (infer.Response, error) {
-					response, err := echo(r)
-					response.Outputs[0].Block = tensor.NewBlock(tensor.Place{}, func() { freed.Add(1) })
-					return response, err
-				}}, options)
-				_, _ = io.WriteString(socket, request[:c.first])
-				for second := range 8 {
+	for short, want := range map[bool]string{false: "200 OK", true: "408 Request Timeout"} {
+		synctest.Test(t, func(t *testing.T) {
+			options := limited(overload.Options{MemoryBudget: 1 << 20, ClientTimeout: 4 * time.Second})
+			socket := serveInMemory(&fake{}, options)
+			go func() {
+				_, _ = io.WriteString(socket, request[:len(request)-20])
+				for i := len(request) - 20; i < len(request); i++ {
 					time.Sleep(time.Second)
-					if second == 2 && (options.Limits.Held() < 2<<20 || freed.Load() != 0) {
-						t.Errorf("within the timeout, %d bytes are held and %d outputs freed", options.Limits.Held(), freed.Load())
+					if other := options.Limits.Hold(); short {
+						_ = other.Admit(infer.Sequence{})
+						other.Release()
 					}
-					if c.drip > 0 {
-						_, _ = io.WriteString(socket, strings.Repeat("a", c.drip))
-					}
+					_, _ = io.WriteString(socket, request[i:i+1])
 				}
-				synctest.Wait()
-				if options.Limits.Held() != 0 || freed.Load() != c.outputs {
-					t.Errorf("after it, %d bytes are held and %d outputs freed", options.Limits.Held(), freed.Load())
-				}
-			})
+			}()
+			got, _ := io.ReadAll(socket)
+			time.Sleep(time.Minute)
+			if !strings.HasPrefix(string(got), "HTTP/1.1 "+want) || options.Limits.Held() != 0 {
+				t.Errorf("got %.200q, want %s, and %d bytes are held", got, want, options.Limits.Held())
+			}
 		})
 	}
+}
+
+func TestStalledRequestIsToldWhy(t *testing.T) {
+	large, _ := largeJSON()
+	for _, sent := range []string{"GET /v2 HT", wire(postInfer, smallBody)[:100], wire("POST /v1/completions", large)[:1<<20], wire(postInfer, large)[:2<<20]} {
+		synctest.Test(t, func(t *testing.T) {
+			socket := serveInMemory(&fake{}, Options{})
+			_, _ = io.WriteString(socket, sent)
+			got, _ := io.ReadAll(socket)
+			if !strings.HasPrefix(string(got), "HTTP/1.1 408") || !strings.Contains(string(got), "--client-timeout") {
+				t.Errorf("%.40q: got %q", sent, got)
+			}
+			time.Sleep(time.Minute)
+		})
+	}
+}
+
+func TestUnreadReplyLosesItsMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var freed atomic.Int64
+		options := limited(overload.Options{ClientTimeout: 4 * time.Second})
+		socket := serveInMemory(&fake{infer: func(r *infer.Request) (infer.Response, error) {
+			response, err := echo(r)
+			response.Outputs[0].Block = tensor.NewBlock(tensor.Place{}, func() { freed.Add(1) })
+			return response, err
+		}}, options)
+		_, _ = io.WriteString(socket, binaryRequest(strings.Repeat("a", 2<<20), ""))
+		time.Sleep(3 * time.Second)
+		if options.Limits.Held() < 2<<20 || freed.Load() != 0 {
+			t.Errorf("within the timeout, %d bytes are held and %d outputs freed", options.Limits.Held(), freed.Load())
+		}
+		time.Sleep(5 * time.Second)
+		synctest.Wait()
+		if options.Limits.Held() != 0 || freed.Load() != 1 {
+			t.Errorf("after it, %d bytes are held and %d outputs freed", options.Limits.Held(), freed.Load())
+		}
+	})
+}
+
+func TestChunksAreCounted(t *testing.T) {
+	s := start(t, &fake{}, Options{})
+	inChunks := func(count int) reply {
+		return s.do(postInfer, chunked(smallBody+strings.Repeat(" ", count-len(smallBody)), 1), "Transfer-Encoding: chunked")
+	}
+	inChunks(65_536).want(t, 200, smallAnswer)
+	inChunks(70_000).want(t, 400, "more than 65536 chunks")
+}
+
+func TestFullQueueSaysWhenToRetry(t *testing.T) {
+	s := start(t, &fake{infer: func(*infer.Request) (infer.Response, error) {
+		return infer.Response{}, infer.Errorf(infer.Unavailable, "the queue is full")
+	}}, Options{})
+	s.do(postInfer, smallBody).want(t, 503, "full").wantHeader(t, "Retry-After", "1")
+	s.do(postInfer, "{").want(t, 400, "").wantHeader(t, "Retry-After", "")
 }

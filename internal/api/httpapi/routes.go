@@ -63,7 +63,7 @@ var routes = func() (table []route) {
 
 	trace, logging := (*exchange).traceSettings, (*exchange).logSettings
 	add("/trace/setting", trace, trace)
-	add("/models/MODEL/trace/setting", trace, trace)
+	addForModel("/trace/setting", trace, trace) // as in Triton, all versions share them
 	add("/logging", logging, logging)
 	addForRegions := func(path string, kind shm.Kind, register handler) {
 		add(path+"/status", regionStatus(kind), nil)
@@ -130,7 +130,7 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 			refuse(ctx, http.StatusInternalServerError, "the server failed while handling the request; its log has the cause")
 			ctx.SetConnectionClose()
 		}
-		if s.draining.Load() || c.surplus || c.ctx.Err() != nil {
+		if s.draining.Load() || c.surplus || c.expired.Load() || c.ctx.Err() != nil {
 			ctx.SetConnectionClose()
 		}
 		c.enter(sending)

@@ -51,7 +51,7 @@ func (u upload) Read(p []byte) (int, error) {
 	defer u.x.server.conns.watch(u.x.conn)
 	n, err := stream.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = invalid("cannot read the request's body: %w", err)
+		err = u.x.unreadable(err)
 	}
 	return n, err
 }

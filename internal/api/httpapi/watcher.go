@@ -159,7 +159,9 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 		case now.Sub(seen.since) >= w.limits.ClientTimeout:
 			seen.since = now // so that it counts once
 			w.limits.TimedOut()
-			c.abort()
+			if current != receiving || !c.expire() {
+				c.abort()
+			}
 		}
 	}
 	switch {

@@ -37,8 +37,14 @@ func (d *Decoder) fill(t *tensor.Tensor, read func(d *Decoder, kind tensor.DataT
 		return
 	}
 	// An element and its comma take two bytes, so the text bounds the count too.
-	possible := int64(len(d.text)-d.pos) / 2
-	d.arena = slices.Grow(d.arena, int(min(want, possible)*size)+alignment)
+	most := int(min(want, int64(d.unread()/2))*size) + alignment
+	if d.window != nil && most > leastBorrowed && t.Type != tensor.Bytes {
+		defer d.borrowArena(most)()
+		if d.err != nil {
+			return
+		}
+	}
+	d.arena = slices.Grow(d.arena, most)
 	start := (len(d.arena) + alignment - 1) &^ (alignment - 1)
 	d.arena = d.arena[:start]
 
@@ -152,11 +158,8 @@ func describe(kind tensor.DataType) string {
 // appendData appends t's elements as a flat JSON array.
 func appendData(dst []byte, t *tensor.Tensor) ([]byte, error) {
 	dst = append(dst, '[')
-	if size := t.Type.Size(); size > 0 {
-		for data := t.Data; len(data) >= size; data = data[size:] {
-			dst = append(appendElement(dst, t.Type, data), ',')
-		}
-		return closeList(dst, ']'), nil
+	if t.Type.Size() > 0 {
+		return closeList(appendElements(dst, t.Type, t.Data), ']'), nil
 	}
 	index := 0
 	for element := range tensor.Strings(t.Data) {
@@ -169,6 +172,14 @@ func appendData(dst []byte, t *tensor.Tensor) ([]byte, error) {
 		index++
 	}
 	return closeList(dst, ']'), nil
+}
+
+// appendElements prints fixed-size elements, each with a comma after it.
+func appendElements(dst []byte, kind tensor.DataType, data []byte) []byte {
+	for size := kind.Size(); len(data) >= size; data = data[size:] {
+		dst = append(appendElement(dst, kind, data), ',')
+	}
+	return dst
 }
 
 // appendElement prints the fixed-size element that begins data.

@@ -58,10 +58,8 @@ func (f *Flattener) appendOutput(dst []byte, t *tensor.Tensor) []byte {
 	if count != 1 {
 		dst = append(dst, '[')
 	}
-	if size := t.Type.Size(); size > 0 {
-		for data := t.Data; len(data) >= size; data = data[size:] {
-			dst = append(appendElement(dst, t.Type, data), ',')
-		}
+	if t.Type.Size() > 0 {
+		dst = appendElements(dst, t.Type, t.Data)
 	} else {
 		place := textPlace{output: t.Name}
 		for element := range tensor.Strings(t.Data) {

@@ -9,18 +9,16 @@ import (
 // Reserve makes room for a large response in JSON, or fails if the server has none.
 // A small request can have a model give a very large answer.
 func Reserve(dst []byte, response *infer.Response) ([]byte, error) {
-	return reserve(dst, response, func(string) bool { return false }, false)
+	return reserve(dst, response, sizeInJSON)
 }
 
-func reserve(dst []byte, response *infer.Response, asBinary func(output string) bool, copiesBinary bool) ([]byte, error) {
+func sizeInJSON(t *tensor.Tensor) int { return len(t.Data) * growthInJSON(t.Type) }
+
+func reserve(dst []byte, response *infer.Response, sizeOf func(*tensor.Tensor) int) ([]byte, error) {
 	const roomForHeaders = 64 << 10
 	size := 0
 	for i := range response.Outputs {
-		if t := &response.Outputs[i]; !asBinary(t.Name) {
-			size += len(t.Data) * growthInJSON(t.Type)
-		} else if copiesBinary {
-			size += len(t.Data)
-		}
+		size += sizeOf(&response.Outputs[i])
 	}
 	if size < memory.Large {
 		return dst, nil

@@ -6,17 +6,24 @@ import (
 	"strconv"
 
 	"neso/internal/infer"
+	"neso/internal/tensor"
 )
 
 // AppendResponse appends the answer to the request that d last decoded: JSON,
 // then the outputs that the caller wanted as binary. It also returns the length
 // of the JSON.
 func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, jsonLength int, err error) {
-	if dst, err = reserve(dst, response, d.wantsBinary, true); err != nil {
+	dst, err = reserve(dst, response, func(t *tensor.Tensor) int {
+		if d.wantsBinary(t.Name) {
+			return len(t.Data)
+		}
+		return sizeInJSON(t)
+	})
+	if err != nil {
 		return dst, 0, err
 	}
 	start := len(dst)
-	dst, binarySize, err := d.appendJSON(dst, r, response)
+	dst, binarySize, err := d.appendJSON(dst, r, response, nil)
 	if err != nil {
 		return dst, 0, err
 	}
@@ -31,35 +38,11 @@ func (d *Decoder) AppendResponse(dst []byte, r *infer.Request, response *infer.R
 	return dst, jsonLength, nil
 }
 
-// LendResponse is AppendResponse without the copy: it appends the JSON, and returns
-// the outputs' own bytes to send after it.
-func (d *Decoder) LendResponse(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, binary [][]byte, err error) {
-	if dst, err = reserve(dst, response, d.wantsBinary, false); err != nil {
-		return dst, nil, err
-	}
-	for i := range response.Outputs {
-		if t := &response.Outputs[i]; d.wantsBinary(t.Name) {
-			binary = append(binary, t.Data)
-		}
-	}
-	dst, _, err = d.appendJSON(dst, r, response)
-	return dst, binary, err
-}
-
-// BinaryExceeds reports whether an output that is wanted as binary has more than size bytes.
-func (d *Decoder) BinaryExceeds(response *infer.Response, size int) bool {
-	for i := range response.Outputs {
-		if t := &response.Outputs[i]; len(t.Data) > size && d.wantsBinary(t.Name) {
-			return true
-		}
-	}
-	return false
-}
-
-// Decoded is the size of the tensors that d has made, and that are not in the body.
+// Decoded is the size of the tensors that d has made, in memory of its own.
 func (d *Decoder) Decoded() int { return len(d.arena) }
 
-func (d *Decoder) appendJSON(dst []byte, r *infer.Request, response *infer.Response) (_ []byte, binarySize int, err error) {
+// appendJSON leaves gaps for large outputs, if it is given a list for them.
+func (d *Decoder) appendJSON(dst []byte, r *infer.Request, response *infer.Response, gaps *[]gap) (_ []byte, binarySize int, err error) {
 	dst = append(dst, '{')
 	if r.ID != "" {
 		dst = append(AppendString(append(dst, `"id":`...), r.ID), ',')
@@ -81,11 +64,16 @@ func (d *Decoder) appendJSON(dst []byte, r *infer.Request, response *infer.Respo
 			dst = append(strconv.AppendInt(dst, dim, 10), ',')
 		}
 		dst = closeList(dst, ']')
-		if d.wantsBinary(t.Name) {
+		switch {
+		case d.wantsBinary(t.Name):
 			dst = strconv.AppendInt(append(dst, `,"parameters":{"binary_data_size":`...), int64(len(t.Data)), 10)
 			dst = append(dst, '}')
 			binarySize += len(t.Data)
-		} else if !d.inRegion(t.Name) {
+		case d.inRegion(t.Name):
+		case gaps != nil && unprinted(t):
+			dst = append(dst, `,"data":[]`...)
+			*gaps = append(*gaps, gap{len(dst) - 1, t})
+		default:
 			if dst, err = appendData(append(dst, `,"data":`...), t); err != nil {
 				return dst, 0, err
 			}

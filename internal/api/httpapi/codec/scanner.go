@@ -23,8 +23,9 @@ type scanner struct {
 	text    []byte
 	pos     int
 	err     error
-	errPos  int    // where pos was when err was set
-	scratch []byte // the last string read, if it had escapes
+	errPos  int     // where pos was when err was set
+	scratch []byte  // the last string read, if it had escapes
+	window  *window // nil if text is all there is
 }
 
 func (s *scanner) fail(format string, args ...any) {
@@ -41,7 +42,7 @@ func (s *scanner) failWith(err error) {
 // expected fails with what should have come next and what did.
 func (s *scanner) expected(what string) {
 	if s.err == nil {
-		s.fail("expected %s at byte %d of the JSON, got %s", what, s.pos, s.upcoming())
+		s.fail("expected %s at byte %d of the JSON, got %s", what, s.offset(), s.upcoming())
 	}
 }
 
@@ -112,6 +113,9 @@ func (s *scanner) array(what string) bool {
 // more reports whether another item follows, or else leaves the object or array.
 func (s *scanner) more(closer byte) bool {
 	if s.take(',') {
+		if s.pos == len(s.text) && s.window != nil {
+			s.refill()
+		}
 		return true
 	}
 	if !s.take(closer) {
@@ -194,7 +198,7 @@ func (s *scanner) skipOrEnter() (closer byte, entered bool) {
 }
 
 func (s *scanner) tooDeep() {
-	s.fail("the JSON is nested more than %d deep at byte %d", MaxDepth, s.pos)
+	s.fail("the JSON is nested more than %d deep at byte %d", MaxDepth, s.offset())
 }
 
 // within puts the place of an error before it, if there is one.
