@@ -57,7 +57,7 @@ func (m meteredServer) RegisterService(service *grpc.ServiceDesc, implementation
 
 func (s *Server) meterUnary(handler grpc.MethodHandler, probe bool) grpc.MethodHandler {
 	return func(service any, ctx context.Context, _ func(any) error, interceptor grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
-		in := &intake{hold: s.limits.Hold()}
+		in := &intake{hold: s.limits.Hold(), probe: probe}
 		defer in.hold.Release()
 		if !probe {
 			if err := s.enter(ctx, &in.hold, false); err != nil {
@@ -72,17 +72,19 @@ func (s *Server) meterUnary(handler grpc.MethodHandler, probe bool) grpc.MethodH
 func (s *Server) meterStream(service any, rpc grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	hold := s.limits.Hold()
 	defer hold.Release()
-	if actionOf(info.FullMethod) != access.Probe {
+	probe := actionOf(info.FullMethod) == access.Probe
+	if !probe {
 		if err := s.enter(rpc.Context(), &hold, false); err != nil {
 			return err
 		}
 	}
-	return s.guardStream(service, meteredStream{rpc, s}, info, handler)
+	return s.guardStream(service, meteredStream{rpc, s, probe}, info, handler)
 }
 
 type meteredStream struct {
 	grpc.ServerStream
 	server *Server
+	probe  bool
 }
 
 // RecvMsg leaves an inference request's hold for the caller to release.
@@ -91,7 +93,7 @@ func (m meteredStream) RecvMsg(message any) error {
 		request.hold = m.server.limits.Hold()
 		return m.server.receive(m.Context(), &request.intake, message, false)
 	}
-	in := &intake{hold: m.server.limits.Hold()}
+	in := &intake{hold: m.server.limits.Hold(), probe: m.probe}
 	defer in.hold.Release()
 	return m.server.receive(m.Context(), in, message, false)
 }

@@ -64,6 +64,19 @@ func TestConnectionLimit(t *testing.T) {
 	check(t, errorOf(r.ModelInfer(r.ctx, echoBytes(nil))))
 }
 
+func TestHealthChecksMustBeSmall(t *testing.T) {
+	r, _, _ := startLimited(t, overload.Options{})
+	long := strings.Repeat("a", overload.Small)
+	for _, compressor := range []grpc.CallOption{grpc.UseCompressor(""), grpc.UseCompressor("gzip")} {
+		client := healthpb.NewHealthClient(r.conn)
+		check(t, errorOf(client.Check(r.ctx, &healthpb.HealthCheckRequest{Service: "a"}, compressor)))
+		wantStatus(t, errorOf(r.ModelReady(r.ctx, &pb.ModelReadyRequest{Name: long}, compressor)), codes.ResourceExhausted, "health check")
+		watch, err := client.Watch(r.ctx, &healthpb.HealthCheckRequest{Service: long}, compressor)
+		check(t, err)
+		wantStatus(t, errorOf(watch.Recv()), codes.ResourceExhausted, "health check")
+	}
+}
+
 func TestStreamLimit(t *testing.T) {
 	r, engine, _ := startLimited(t, overload.Options{MaxStreams: 1})
 	s := openStream(r.ctx, t, r, engine)

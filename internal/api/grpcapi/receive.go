@@ -30,15 +30,21 @@ type transportStream interface {
 	WriteStatus(*status.Status) error
 }
 
-// largestPiece bounds the frames that wait to be copied into a large message.
-const largestPiece = 1 << 20
-
 var statusSlowSender = status.New(codes.ResourceExhausted, "the request arrived too slowly; send it faster, or raise --client-timeout")
 
 // An intake is the state of receiving one message.
 type intake struct {
 	hold   overload.Hold
 	header [5]byte // whether it is compressed, and its size
+	probe  bool    // it is a health check
+}
+
+// limit bounds the message. A health check needs no key and is never refused for load, so it must be small.
+func (in *intake) limit(s *Server) int {
+	if in.probe {
+		return min(s.codec.limit, overload.Small)
+	}
+	return s.codec.limit
 }
 
 // receiveOnly reads a unary call's request.
@@ -60,15 +66,15 @@ func (s *Server) receive(ctx context.Context, in *intake, message any, only bool
 		return readError(err)
 	}
 	compressed, size := in.header[0] != 0, int(binary.BigEndian.Uint32(in.header[1:]))
-	if size > s.codec.limit {
-		return s.tooLarge("message")
+	if size > in.limit(s) {
+		return in.tooLarge(s, "message")
 	}
 
 	var err error
 	if size <= overload.Small && !compressed {
 		err = s.receiveSmall(source, &in.hold, message, size)
 	} else {
-		r := largeReader{server: s, source: source, hold: &in.hold, size: size, left: size}
+		r := largeReader{server: s, source: source, intake: in, size: size, left: size}
 		r.stall = time.AfterFunc(s.limits.ClientTimeout, func() {
 			s.limits.TimedOut()
 			_ = source.WriteStatus(statusSlowSender) // which ends the read
@@ -99,7 +105,10 @@ func (s *Server) receiveSmall(source transportStream, hold *overload.Hold, messa
 	return decodeError(s.codec.Unmarshal(data, message))
 }
 
-func (s *Server) tooLarge(what string) error {
+func (in *intake) tooLarge(s *Server, what string) error {
+	if in.probe {
+		return status.Errorf(codes.ResourceExhausted, "received %s larger than max (%d bytes) for a health check", what, in.limit(s))
+	}
 	return status.Errorf(codes.ResourceExhausted, "received %s larger than max (%d bytes); send less at once, or raise --grpc-max-input-size", what, s.codec.limit)
 }
 
@@ -119,9 +128,9 @@ func decodeError(err error) error {
 
 // A largeReader gathers a message in one buffer as its frames arrive.
 type largeReader struct {
-	server     *Server
-	source     transportStream
-	hold       *overload.Hold
+	server *Server
+	source transportStream
+	*intake
 	size, left int
 
 	stall      *time.Timer
@@ -151,7 +160,7 @@ func (r *largeReader) receive(ctx context.Context, message any, compressed, only
 		return err
 	case refused != nil && inference && !only:
 		r.hold.Release()
-		*r.hold = r.server.limits.Hold()
+		r.hold = r.server.limits.Hold()
 		request.refuse(head, refused)
 		return r.discard()
 	case refused != nil:
@@ -167,16 +176,15 @@ func (r *largeReader) receive(ctx context.Context, message any, compressed, only
 	return decodeError(unmarshalSharing(wire, &request.ModelInferRequest))
 }
 
-// next reads at most so many of the message's bytes.
+// next reads at most so many of the message's bytes, and few enough that a slow link shows progress.
 func (r *largeReader) next(most int) (mem.BufferSlice, error) {
-	stride := overload.Stride(r.size)
-	size := min(most, r.left, max(stride, overload.Small), largestPiece)
+	size := min(most, r.left, overload.Small)
 	data, err := r.source.Read(size)
 	if err != nil {
 		return nil, readError(err)
 	}
 	r.left -= size
-	if r.sinceReset += size; r.sinceReset >= stride {
+	if r.sinceReset += size; r.sinceReset >= r.server.limits.Stride(r.size) {
 		r.sinceReset = 0
 		r.stall.Reset(r.server.limits.ClientTimeout)
 	}
@@ -226,7 +234,7 @@ func (r *largeReader) decompressor(packed []byte) (io.Reader, error) {
 }
 
 func (r *largeReader) inflate(packed []byte) (wire []byte, refused, err error) {
-	limit := r.server.codec.limit
+	limit := r.limit(r.server)
 	reader, err := r.decompressor(packed)
 	for err == nil && len(wire) <= limit {
 		if len(wire) == cap(wire) {
@@ -240,7 +248,7 @@ func (r *largeReader) inflate(packed []byte) (wire []byte, refused, err error) {
 	}
 	switch {
 	case len(wire) > limit:
-		return nil, nil, r.server.tooLarge("message after decompression")
+		return nil, nil, r.tooLarge(r.server, "message after decompression")
 	case errors.Is(err, io.EOF):
 		return wire, nil, nil
 	default:

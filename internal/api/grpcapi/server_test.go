@@ -164,17 +164,18 @@ func TestDrainSendsClientsAwayAndStillAnswers(t *testing.T) {
 }
 
 func TestShutdownFailsOnlyIfItCutsOffAReply(t *testing.T) {
-	for _, unread := range []bool{false, true} {
-		engine := newFakeEngine()
+	// A copied reply waits in gRPC's queue, and a lent one keeps its handler.
+	for size, handlers := range map[int]int64{0: 0, loanPiece / 2: 0, 4 * loanPiece: 1} {
+		unread, engine := size > 0, newFakeEngine()
 		r := start(t, engine, Options{}, grpc.WithStaticStreamWindowSize(1<<16))
 		check(t, errorOf(r.ModelInfer(r.ctx, echoBytes(make([]byte, 1<<20)))))
 		if unread {
 			call, err := r.conn.NewStream(r.ctx, &grpc.StreamDesc{}, pb.GRPCInferenceService_ModelInfer_FullMethodName)
 			check(t, err)
-			check(t, call.SendMsg(echoBytes(make([]byte, 1<<20))))
+			check(t, call.SendMsg(echoBytes(make([]byte, size))))
 			check(t, errorOf(call.Header()))
 		}
-		eventually(t, "the handlers return", func() bool { return r.server.open.Load() == 0 })
+		eventually(t, "the handlers return", func() bool { return r.server.open.Load() == handlers })
 		silent, err := net.Dial("tcp", r.conn.Target())
 		check(t, err)
 		check(t, errorOf(silent.Read(make([]byte, 1)))) // the server's settings
