@@ -1,5 +1,6 @@
 """The format search of `neso tune`, on models that the real frameworks saved."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -137,12 +138,23 @@ def samples(folder, rows):
     return f"--input-data={path}"
 
 
+def md5(path):
+    return hashlib.md5(path.read_bytes()).hexdigest()
+
+
 def test_int8_is_calibrated_on_some_samples_and_checked_on_all(tune, serve, tmp_path):
     repository = tmp_path / "models"
-    embedder(repository, "max_batch_size: 16")
+    embedder(repository)
+    (repository / "m/config.pbtxt").write_text(
+        f"""max_batch_size: 16 model_repository_agents {{ agents {{ name: "checksum"
+        parameters {{ key: "MD5:1/model.onnx" value: "{md5(repository / "m/1/model.onnx")}" }}
+        }} }}"""
+    )
     tuned = tune(repository, "-m", "m", "--formats=int8", samples(tmp_path, ROWS))
 
     merged = tuned.copy_over(repository, "m", "int8")
+    for file in "model.onnx", "model.int8.onnx":
+        assert md5(merged / "m/1" / file) in (merged / "m/config.pbtxt").read_text()
     weights = onnx.load(merged / "m" / "1" / "model.int8.onnx").graph.initializer
     assert [w.data_type for w in weights if len(w.dims) == 2] == [onnx.TensorProto.INT8]
     (got,), want = infer(serve(merged), "m", {"x": ROWS}, ["y"]), embed(ROWS)
