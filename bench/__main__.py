@@ -8,9 +8,11 @@ from pathlib import Path
 from bench import (
     forest,
     frameworks,
+    large_tensors,
     llm,
     loadgen,
     measuring,
+    overload,
     python_models,
     report,
     serving,
@@ -25,6 +27,8 @@ from e2e import harness
 # A suite is a module with ROWS, its rows by name. The last one's files stay until the end.
 ROWS: dict[str, Row] = {
     **serving.ROWS,
+    **overload.ROWS,
+    **large_tensors.ROWS,
     **python_models.ROWS,
     **frameworks.ROWS,
     **forest.ROWS,

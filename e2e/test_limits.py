@@ -99,7 +99,9 @@ def test_tritonclient_reads_a_large_reply_in_chunks(serve, repository):
     with connect(serve(repository), "http") as client:
         for binary, coding in (False, None), (True, "gzip"):
             outputs = [httpclient.InferRequestedOutput("OUTPUT0", binary_data=binary)]
-            got = client.infer("m", [tensor], outputs=outputs, response_compression_algorithm=coding)
+            got = client.infer(
+                "m", [tensor], outputs=outputs, response_compression_algorithm=coding
+            )
             assert np.array_equal(got.as_numpy("OUTPUT0"), x)
 
 
