@@ -8,7 +8,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from e2e import models, redis_server, triton
+from e2e import harness, models, redis_server, triton
 from e2e.differential import control, departures
 from e2e.differential.case import operands
 from e2e.differential.client import Client, Refusal, values
@@ -182,6 +182,10 @@ def test_hits_and_misses_are_counted_as_on_triton(serve, tmp_path):
                     told.append(client.infer(model, inputs))
 
                 told.append(control.counted(ask, **reached)(client))
+            # Triton reads the whole cache's gauges on a timer.
+            harness.wait_until(
+                lambda: "nv_cache_num_lookups 5" in client.samples("nv_cache"), "the last lookup"
+            )
             lines = client.samples("nv_cache")
         return {
             "requests": told,
