@@ -63,7 +63,7 @@ var routes = func() (table []route) {
 
 	trace, logging := (*exchange).traceSettings, (*exchange).logSettings
 	add("/trace/setting", trace, trace)
-	addForModel("/trace/setting", trace, trace) // as in Triton, all versions share them
+	add("/models/MODEL/trace/setting", trace, trace)
 	add("/logging", logging, logging)
 	addForRegions := func(path string, kind shm.Kind, register handler) {
 		add(path+"/status", regionStatus(kind), nil)
