@@ -144,5 +144,6 @@ def test_deep_json_takes_no_stack(post, path, start):
 
 def test_many_chunks_take_no_stack(post):
     body = json.dumps({"inputs": [ONE]}).encode()
-    chunks = b"1\r\n \r\n" * 200_000 + b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
-    assert post("models/m/infer", chunks, {"Transfer-Encoding": "chunked"})[0] == 200
+    for count, status in (65_000, 200), (200_000, 400):
+        chunks = b"1\r\n \r\n" * count + b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+        assert post("models/m/infer", chunks, {"Transfer-Encoding": "chunked"})[0] == status
