@@ -21,6 +21,9 @@ const (
 	filesDir     = "files"
 )
 
+// maxEntrySize keeps the sums of sizes, by which the store is pruned, from overflowing.
+const maxEntrySize = 1 << 48
+
 // A Label says which model version an entry was built for. Others may share it.
 type Label struct {
 	Model   string `json:"model"`
@@ -87,10 +90,15 @@ func readManifest(entry, digest string) (*manifest, error) {
 	case len(m.Files) == 0:
 		return nil, damaged("%s lists no files", manifestFile)
 	}
+	room := int64(maxEntrySize)
 	for _, file := range m.Files {
 		if !filepath.IsLocal(file.Name) {
 			return nil, damaged("%s lists %q, which is outside it", manifestFile, file.Name)
 		}
+		if file.Size < 0 || file.Size > room {
+			return nil, damaged("%s gives %q a size of %d", manifestFile, file.Name, file.Size)
+		}
+		room -= file.Size
 	}
 	return &m, nil
 }
