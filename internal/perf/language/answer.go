@@ -33,7 +33,8 @@ func (a *answer) reset() {
 // add notes text that has just come, with its count of tokens or unknown.
 func (a *answer) add(text string, tokens int) {
 	if tokens != unknown {
-		a.output = max(a.output, 0) + tokens
+		tokens = min(tokens, MostTokens) // a server's count must not overflow the sums
+		a.output = min(max(a.output, 0), MostTokens) + tokens
 	}
 	if text != "" || tokens > 0 {
 		a.pieces = append(a.pieces, piece{time.Now(), len(text), max(countWords(text), 1), tokens})
