@@ -29,6 +29,10 @@ def parse(text: str) -> Config:
         config = _message(tokens, "}")
     except IndexError:
         raise ValueError("config.pbtxt has a bracket that is not closed") from None
+    except SyntaxError as error:
+        raise ValueError(f"config.pbtxt has {error.text!r} where a value should be") from None
+    except (KeyError, TypeError):
+        raise ValueError("config.pbtxt has an entry of a map that lacks its key") from None
     if tokens:
         raise ValueError("config.pbtxt closes a bracket that is not open")
     return config

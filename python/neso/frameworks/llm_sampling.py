@@ -102,8 +102,11 @@ _STRUCTURES: dict[str, Reader] = {
 def _structure(value: Any) -> dict[str, Any]:
     if isinstance(value := _unquoted(value), dict):
         kinds = [kind for kind, given in value.items() if given is not None and given is not False]
-        if len(kinds) == 1 and kinds[0] in _STRUCTURES and value[kinds[0]] != []:
-            return {kinds[0]: _STRUCTURES[kinds[0]](value[kinds[0]])}
+        if len(kinds) == 1 and kinds[0] in _STRUCTURES:
+            given = _STRUCTURES[kinds[0]](value[kinds[0]])
+            # Spelt in a string, these have come this far.
+            if given not in ([], False):
+                return {kinds[0]: given}
     raise ValueError(f"an object with one of {', '.join(_STRUCTURES)}")
 
 
