@@ -172,6 +172,17 @@ func (t *tuner) stop() {
 	t.server, t.serving = nil, nil
 }
 
+// isDamaged reports whether a recorded trial is one that this run could not have made.
+func (t *tuner) isDamaged(row result.Trial) bool {
+	c := candidateOf(&row)
+	return len(c.Concurrency) != len(t.targets) ||
+		slices.ContainsFunc(t.targets, func(aim *target) bool { return c.Concurrency[aim.Name] < 1 }) ||
+		slices.ContainsFunc(t.models, func(m *model) bool {
+			s := c.Settings[m.Name]
+			return s.Instances < 1 || min(s.Batch, s.Threads) < 0 || s.QueueDelay < 0
+		})
+}
+
 // evidence is the recorded trials as the search reads them. One that was made before an
 // interrupt counts as failed if its format or batching has been ruled out since.
 func (t *tuner) evidence() []search.Trial {

@@ -157,6 +157,8 @@ func (t *tuner) resume() error {
 	case earlier == nil || earlier.Outcome != result.Unfinished:
 	case earlier.Fingerprint != fingerprint:
 		t.sayf("starting afresh: the models, inputs, options or machine differ from those of the unfinished run")
+	case slices.ContainsFunc(earlier.Trials, t.isDamaged):
+		t.sayf("starting afresh: the trials in %s are damaged", RecordFile)
 	default:
 		t.record.Started, t.record.Variants, t.record.ExtraSeconds = earlier.Started, earlier.Variants, earlier.ExtraSeconds
 		t.record.Trials = append(t.record.Trials, earlier.Trials...)
