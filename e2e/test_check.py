@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-import os
 import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,8 +33,8 @@ class TritonPythonModel:
         return [pb_utils.InferenceResponse([pb_utils.Tensor("OUTPUT0", x)]) for x in rows]
 """
 CALL = (
-    "assert not pb_utils.InferenceRequest('python', ['OUTPUT0'], "
-    "[pb_utils.Tensor('INPUT0', np.ones(4, np.float32))]).exec().has_error()"
+    "assert not pb_utils.InferenceRequest(model_name='python', requested_output_names=['OUTPUT0'], "
+    "inputs=[pb_utils.Tensor('INPUT0', np.ones(4, np.float32))]).exec().has_error()"
 )
 
 
@@ -69,6 +69,8 @@ def repository(tmp_path_factory):
     models.write(root, "bad_syntax", row, 'backend: "onnxruntime"\nmax_batch_sise: 8\n')
     models.write(root, "bad_signature", row, PORTS.replace("FP32", "INT32", 1))
     models.write(root, "bad_labels", row, 'output { name: "OUTPUT0" label_filename: "no.txt" }')
+    batches = "max_batch_size: 8\ndynamic_batching { preferred_batch_size: 16 }"
+    models.write(root, "bad_batch", models.identity(shape=(-1, 4)), batches + PORTS)
     models.write(root, "bad_graph", one_hot([]))
     models.write(root, "bad_second_version", row, "version_policy { all {} }")
     models.write(root, "bad_second_version", row, version=2).write_bytes(b"cut short")
@@ -78,7 +80,9 @@ def repository(tmp_path_factory):
         agents = f'model_repository_agents {{ agents {{ name: "checksum" {pair} }} }}'
         models.write(root, name, row, agents)
     tuned = "max_batch_size: 8\ndynamic_batching {\n  preserve_ordering: true\n}\n"
-    tuned += "optimization { eager_batching: true }\n" + parameter("threds", 2)
+    tuned += "optimization { eager_batching: true\n"
+    tuned += 'execution_accelerators { cpu_execution_accelerator { name: "openvino" } } }\n'
+    tuned += parameter("threds", 2)
     models.write(root, "tuned", models.identity(), tuned)
     models.write(root, "zero", models.identity(), "max_batch_size: 0")
 
@@ -135,8 +139,7 @@ def test_verdicts_and_reasons_are_the_servers(serve, repository, checked):
         assert model["verdict"] == ("fails" if name.startswith("bad") else "loads"), model
         errors = [f["message"] for f in model["findings"] if f["kind"] == "error"]
         assert len(errors) == bool(served[name]), (model, served[name])
-        # A forest's converter is named by the way that it was reached, and a crash by its output.
-        if errors and name not in ("bad_forest", "bad_python_crash", "bad_graph"):
+        if errors:
             assert served[name].endswith(errors[0])
 
 
@@ -152,6 +155,7 @@ def test_findings_name_their_lines(repository, checked):
     assert places("bad_signature") == [("error", None, 2)]
     assert found["bad_second_version"]["findings"][0]["version"] == 2
     assert places("tuned") == [
+        ("warning", None, 7),
         ("warning", None, 6),
         ("warning", None, 5),
         ("differs", "failed-batch", 2),
@@ -176,6 +180,30 @@ def test_text_has_a_line_for_each_model(neso, repository):
     assert (done.returncode, done.stderr) == (1, "")
 
 
+def test_departures_follow_from_the_config(neso, tmp_path):
+    sequences = """max_batch_size: 2
+        sequence_batching {
+          control_input {
+            name: "ID" control { kind: CONTROL_SEQUENCE_CORRID data_type: TYPE_INT32 }
+          }
+          state { input_name: "IN" output_name: "OUT" data_type: TYPE_FP32 dims: [ 1 ] }
+        }
+    """
+    python(tmp_path, "stateful", config=sequences + parameter("neso.hang_timeout", "0"))
+    python(tmp_path, "streams", config="model_transaction_policy { decoupled: true }")
+    (tmp_path / "streams/requirements.txt").write_text("numpy")
+    shared = "response_cache { enable: true } instance_group { count: 2 kind: KIND_CPU }"
+    models.write(tmp_path, "half", models.identity("FP16", (4,)), shared)
+    _, found, _ = check(neso, tmp_path, "--cache-config=local,size=1048576")
+    topics = {name: " ".join(f["topic"] for f in m["findings"]) for name, m in found.items()}
+    assert topics == {
+        "half": "shared-weights cache-key half-json",
+        "stateful": "own-parameter sequence-idle sequence-padding initial-state python-state "
+        "sequence-id",
+        "streams": "runtime python-hang python-stream python-environment",
+    }
+
+
 def test_the_flags_of_serve_apply(neso, repository):
     assert check(neso, repository, "onnx")[0] == 0
     assert check(neso, repository, "onnx", "--strict-model-config", "true")[0] == 1
@@ -196,7 +224,9 @@ def test_a_missing_runtime_is_not_installed(neso, repository, tmp_path):
         assert (model["verdict"], finding["topic"]) == ("unchecked", "runtime")
         assert re.search(r"needs onnxruntime [\d.]+, which is not installed", finding["message"])
     assert not contents(tmp_path)
-    assert check(neso, repository, *flags, "bad_syntax")[0] == 1
+    status, found, _ = check(neso, repository, *flags, "bad_syntax", "bad_batch")
+    assert (status, found["bad_batch"]["verdict"]) == (1, "fails")
+    assert [found[name]["findings"][0]["line"] for name in ("bad_syntax", "bad_batch")] == [2, 2]
     assert check(neso, repository, *flags, "--offline")[1]["onnx"]["verdict"] == "fails"
 
 
@@ -226,7 +256,7 @@ def test_a_model_that_hangs_is_given_up(binary, neso, tmp_path):
         finally:
             process.send_signal(signal.SIGINT)
         assert "interrupted" in process.communicate(timeout=60)[1]
-    harness.wait_until(lambda: not os.path.exists(f"/proc/{pid}/exe"), "the model to end", 60)
+    harness.wait_until(lambda: not Path(f"/proc/{pid}/exe").exists(), "the model to end", 60)
 
     status, found, _ = check(neso, tmp_path, "--load-timeout=200ms")
     assert (status, found["hung"]["findings"][0]["topic"]) == (2, "timeout")

@@ -16,6 +16,9 @@ import (
 	"neso/internal/server"
 )
 
+// graphBackends run a file of tensor operations, as opposed to a model's own code, a forest or a language model.
+var graphBackends = []string{"onnxruntime", "openvino", "pytorch", "tensorflow", "tensorrt"}
+
 // A review finds the rows of docs/compatibility.md that one model meets. Rows that all
 // models meet, and those that the server warns of by itself, are not repeated here.
 type review struct {
@@ -35,6 +38,7 @@ func departuresOf(loaded lifecycle.Rehearsal, dir string, opts *server.Options) 
 		r.zeroBatchSize(opts.Engine.Models.Config)
 	}
 	r.scheduling()
+	r.shared(opts.Engine.Models.Config)
 	r.sequences()
 	r.tensors()
 	r.framework()
@@ -56,7 +60,7 @@ func (r *review) uses(backends ...string) bool { return slices.Contains(backends
 
 // merges reports whether the backend runs a batch as one, and so can run its halves.
 func (r *review) merges() bool {
-	return r.cfg.GetMaxBatchSize() > 1 && r.uses("onnxruntime", "openvino", "pytorch", "tensorflow", "tensorrt")
+	return r.cfg.GetMaxBatchSize() > 1 && r.uses(graphBackends...)
 }
 
 // zeroBatchSize needs the dims that auto-complete has filled in.
@@ -97,6 +101,18 @@ func (r *review) scheduling() {
 	for _, key := range slices.Sorted(maps.Keys(r.cfg.GetParameters())) {
 		if strings.HasPrefix(key, config.OwnPrefix) {
 			r.add("own-parameter", "parameters["+key+"]", "Triton ignores the parameters that begin with %s", config.OwnPrefix)
+		}
+	}
+}
+
+// shared is for what acts only if the server's flags turn it on.
+func (r *review) shared(opts config.Options) {
+	if opts.ResponseCache && r.cfg.GetResponseCache().GetEnable() && config.WhyNotCached(r.cfg) == "" {
+		r.add("cache-key", "response_cache", "a hit needs the same shapes, parameters and requested outputs too, and identical requests in flight are computed once; Triton compares only the inputs' names and bytes")
+	}
+	for i, group := range r.cfg.GetInstanceGroup() {
+		if opts.RateLimiter && group.GetRateLimiter() != nil {
+			r.add("limiter-order", fmt.Sprintf("instance_group[%d].rate_limiter", i), "an instance that waits holds up only those that need its resources; on Triton it holds up all")
 		}
 	}
 }

@@ -68,6 +68,8 @@ func (r *recorder) Handle(_ context.Context, record slog.Record) error {
 		case "version", "instance", "pid":
 		case "parameter":
 			w.field, details = "parameters["+text+"]", append(details, infer.Quote(text))
+		case "accelerator":
+			w.field, details = "optimization.execution_accelerators", append(details, infer.Quote(text))
 		case "setting":
 			w.field, details = text, append(details, text)
 		default:

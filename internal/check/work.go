@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"neso/internal/backend/isolated"
+	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
 	"neso/internal/server"
@@ -64,7 +65,7 @@ func (j job) run(ctx context.Context, opts server.Options, l *worker.Link) (_ re
 	}
 
 	rehearsal, unload := server.Rehearse(ctx, opts, j.Model)
-	m := judge(rehearsal, missing.Load())
+	m := judge(rehearsal, missing.Load(), opts.Engine.Models.Config)
 	own, general := log.warnings(rehearsal.Draft)
 	m.Findings = appendNew(m.Findings, slices.Concat(own, skippedFindings(rehearsal.Skipped))...)
 	if m.Verdict != Fails {
@@ -77,10 +78,16 @@ func (j job) run(ctx context.Context, opts server.Options, l *worker.Link) (_ re
 }
 
 // judge gives the verdict. missing is the runtime that the load asked for in vain, if any.
-func judge(r lifecycle.Rehearsal, missing *string) Model {
+func judge(r lifecycle.Rehearsal, missing *string, opts config.Options) Model {
 	m := Model{Verdict: Loads, Versions: r.Wanted, Findings: []Finding{}}
 	if r.Draft != nil {
 		m.Backend = cmp.Or(r.Draft.Config().GetBackend(), r.Draft.Config().GetPlatform())
+	}
+	// Other backends' models may add to their configs.
+	if missing != nil && r.Draft != nil && slices.Contains(graphBackends, m.Backend) {
+		if err := r.Draft.CheckUnopened(opts); err != nil {
+			missing, r.Failure.Reason = nil, err.Error()
+		}
 	}
 	switch {
 	case !r.Failure.Failed:
@@ -90,7 +97,7 @@ func judge(r lifecycle.Rehearsal, missing *string) Model {
 			needs = "a member needs "
 		}
 		m.Verdict, m.Findings = Unchecked, []Finding{{Kind: Limit, Topic: "runtime", Message: needs + *missing + ", which is not installed, " +
-			"so its files, tensors, scheduling and warm-up were not checked; add --install to fetch it, as a server would"}}
+			"so it was not loaded, nor its config compared with its files; add --install to fetch it, as a server would"}}
 	default:
 		failure := Finding{Kind: Error, Message: r.Failure.Reason}
 		if r.Failure.Version != infer.Latest {

@@ -190,6 +190,7 @@ var invalid = []struct {
 	{rows, "dynamic_batching { priority_levels: 2 default_priority_level: 1 preserve_ordering: true }", "preserve_ordering cannot hold"},
 	{rows, "dynamic_batching { priority_levels: 2 default_priority_level: 1\npriority_queue_policy { key: 3 } }", "c:2: priority_queue_policy has key 3"},
 	{rows, "dynamic_batching { preserve_ordering: true default_queue_policy {\ntimeout_action: DELAY\ndefault_timeout_microseconds: 1 } }", "c:2: DELAY reorders requests, which preserve_ordering forbids" + reads + "timeout_action: REJECT"},
+	{rows, "instance_group { kind: KIND_GPU gpus: 0 }", "c:1: instance group 'm_0' has kind KIND_GPU but no GPUs are available: there is no card; to run on the CPU, write kind: KIND_CPU and remove gpus"},
 	{rows, "instance_group [ {},\n{ kind: KIND_GPU } ]", "c:2: instance group 'm_1' has kind KIND_GPU but no GPUs are available: there is no card" + reads + "{ kind: KIND_CPU } ]"},
 	{rows, "instance_group { kind: KIND_CPU gpus: 0 }", "lists gpus"},
 	{rows, in("dims: [-1, 4]") + "instance_group { kind: KIND_GPU }", "c:2: instance group 'm_0' has kind KIND_GPU"},

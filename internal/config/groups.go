@@ -114,7 +114,11 @@ func (d *Draft) checkCards(opts Options) error {
 		path, name := index("instance_group", i), infer.Quote(groupName(d.cfg, i))
 		all, err := opts.devices()
 		if err != nil {
-			return d.fixf(path+".kind", "kind: KIND_CPU", "instance group %s has kind KIND_GPU but no GPUs are available: %v", name, err)
+			const problem = "instance group %s has kind KIND_GPU but no GPUs are available: %v"
+			if len(group.GetGpus()) > 0 {
+				return d.errorf(path+".kind", problem+"; to run on the CPU, write kind: KIND_CPU and remove gpus", name, err)
+			}
+			return d.fixf(path+".kind", "kind: KIND_CPU", problem, name, err)
 		}
 		if cards, missing := cardsOf(group, all); cards == nil {
 			return d.errorf(path+".gpus", "instance group %s specifies invalid or unsupported gpu id %d; choose from %v, which are numbered after CUDA_VISIBLE_DEVICES",

@@ -145,7 +145,7 @@ func packed(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, pat
 	case err != nil && !filepath.IsAbs(path):
 		return Environment{}, fmt.Errorf("%w; begin a path within the model's folder with $$TRITON_MODEL_DIRECTORY/", err)
 	case err != nil:
-		return Environment{}, err
+		return Environment{}, fmt.Errorf("%w; put the packed environment there, or correct the parameter", err)
 	case !info.IsDir():
 		if dir, err = unpacked(ctx, finder, dir, spec.Log); err != nil {
 			return Environment{}, err
