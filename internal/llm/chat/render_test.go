@@ -84,7 +84,7 @@ func TestPrompts(t *testing.T) {
 	}
 }
 
-func mustOffer(t *testing.T) []tool {
+func mustOffer(t testing.TB) []tool {
 	tools, err := offeredTools(&Request{Tools: testTools})
 	if err != nil {
 		t.Fatal(err)

@@ -92,18 +92,22 @@ func TestErrors(t *testing.T) {
 
 // Whatever one file holds, the result is an error, or a GGUF that the reader accepts.
 func FuzzConvert(f *testing.F) {
-	names := []string{"config.json", "tokenizer.json", "model.safetensors", "tokenizer.model"}
+	names := []string{"config.json", "tokenizer.json", "model.safetensors", "tokenizer.model", "tokenizer_config.json", "model.safetensors.index.json"}
 	seed := newFixture()
 	seed.tokenizer["post_processor"] = addingAround("<s>", "A")
 	config, _ := json.Marshal(seed.config)
 	tokenizer, _ := json.Marshal(seed.tokenizer)
-	for i, data := range [][]byte{config, tokenizer, seed.safetensors(), sentencePiece(2, 0)} {
+	tokenizerConfig, _ := json.Marshal(seed.tokenizerConfig)
+	index := []byte(`{"weight_map": {"a": "shard", "b": "shard"}}`)
+	for i, data := range [][]byte{config, tokenizer, seed.safetensors(), sentencePiece(2, 0), tokenizerConfig, index} {
 		f.Add(uint8(i), data)
 	}
 	f.Fuzz(func(t *testing.T, which uint8, data []byte) {
 		checkpoint, name := newFixture(), names[int(which)%len(names)]
 		if checkpoint.files[name] = data; name == "tokenizer.model" {
 			checkpoint.useSentencePiece(data)
+		} else if name == "model.safetensors.index.json" {
+			checkpoint.files["model.safetensors"], checkpoint.files["shard"] = nil, checkpoint.safetensors()
 		}
 		if _, err := checkpoint.convert(t); err != nil && strings.ContainsAny(err.Error(), "\n\x1b") {
 			t.Errorf("the error %q has control characters", err)
