@@ -28,6 +28,7 @@ PYTHON        ?= python3
 TRITON_PYTHON ?= $(PYTHON)
 TOOLS         ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/neso-dev
 FUZZ_INPUTS   ?= 5000
+FUZZ_FOLDERS  ?= internal
 E2E_WORKERS   ?= auto
 
 # Each tool's folder is named after its pins, so clones share it and a new pin installs afresh.
@@ -70,6 +71,8 @@ export CHROMIUM            := $(CHROMIUM)
 build: ## Build bin/neso
 	CGO_ENABLED=0 go build -o bin/neso ./cmd/neso
 
+# These read what clients send. The other fuzz targets run their seeds in test-go.
+test: FUZZ_FOLDERS = $(addprefix internal/,access api config llm repository shm trace)
 test: lint test-go test-fuzz test-e2e ## Run the linters and all tests
 
 lint: lint-go lint-python ## Run the linters
@@ -91,8 +94,8 @@ test-go: runtime $(VENV)/.installed $(REDIS) $(HEADERS)/.installed $(CUDA_HEADER
 		set -x; CGO_ENABLED=0 go test $(or $(ARGS),./...); \
 	fi
 
-test-fuzz: ## Run each fuzz target on FUZZ_INPUTS inputs
-	scripts/fuzz.sh $(FUZZ_INPUTS)
+test-fuzz: ## Run each fuzz target in FUZZ_FOLDERS on FUZZ_INPUTS inputs
+	scripts/fuzz.sh $(FUZZ_INPUTS) $(FUZZ_FOLDERS)
 
 test-e2e: runtime $(VENV)/.installed $(REDIS) $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest --numprocesses $(E2E_WORKERS) --maxprocesses 4 --dist loadfile $(ARGS)
