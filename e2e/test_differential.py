@@ -1,18 +1,32 @@
 """Serves one repository of Python models from Neso and from a real Triton, and compares answers."""
 
+import json
+import shutil
 import sys
 from contextlib import closing
 
 import pytest
 
 from e2e import triton
-from e2e.differential import control, departures, pipelines, repository, scripts, streams, tensors
+from e2e.differential import (
+    control,
+    departures,
+    pipelines,
+    recorded,
+    regions,
+    repository,
+    scripts,
+    streams,
+    tensors,
+)
 from e2e.differential.case import Refused
 from e2e.differential.client import Client, Refusal
 
 pytestmark = pytest.mark.skipif(not triton.SUPPORTED, reason="Triton's wheel is for x86-64 only")
 
-CASES = tensors.CASES | scripts.CASES | streams.CASES | pipelines.CASES | control.CASES
+CASES = (
+    tensors.CASES | regions.CASES | scripts.CASES | streams.CASES | pipelines.CASES | control.CASES
+)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +36,9 @@ def models(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def ours(serve_module, models):
-    server = serve_module(models, *repository.FLAGS, f"--python={sys.executable}")
+    # Triton 2.51 has no flag for shared memory, and always allows it.
+    flags = "--allow-client-shm=true", f"--python={sys.executable}"
+    server = serve_module(models, *repository.FLAGS, *flags)
     with closing(Client(server)) as client:
         yield client
 
@@ -34,6 +50,42 @@ def theirs(tmp_path_factory, models):
         closing(Client(server, patience=0.5)) as client,
     ):
         yield client
+
+
+# These come before the cases, some of which leave an instance of Triton's stuck.
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_neso_diff_finds_only_departures(protocol, neso, ours, theirs, tmp_path):
+    sides = [client.server.addresses[protocol] for client in (theirs, ours)]
+    generated = [f"--model={name}" for name in repository.LOADED if name not in recorded.RECORDED]
+    results = []
+    for flags in generated, ["--requests", recorded.write(tmp_path / "recorded.jsonl")]:
+        done = neso("diff", *sides, f"--protocol={protocol}", "--tolerance=0", "--json", *flags)
+        assert done.stdout, done.stderr
+        results += json.loads(done.stdout)["models"]
+
+    assert sorted(result["model"] for result in results) == repository.LOADED
+    for result in results:
+        kinds = {difference["kind"] for difference in result.get("differences", [])}
+        expected = departures.FOUND_BY_DIFF.get(result["model"], set())
+        assert (result["verdict"], kinds) == ("different" if expected else "same", expected), result
+
+
+def test_neso_diff_finds_a_planted_difference(neso, serve, models, theirs, tmp_path):
+    for name in "addsub", "fan":
+        shutil.copytree(models / name, tmp_path / name)
+    script = tmp_path / "addsub/1/model.py"
+    script.write_text(script.read_text().replace("a - b", "a - b + np.float32([0, 0, 0.001, 0])"))
+    planted = serve(tmp_path, f"--python={sys.executable}")
+
+    done = neso("diff", theirs.server.http, planted.http, "--json")
+    assert done.returncode == 1
+    results = {result["model"]: result for result in json.loads(done.stdout)["models"]}
+    assert results.keys() >= set(repository.LOADED)
+    for model, output in ("addsub", "DIFFERENCE"), ("fan", "RIGHT"):
+        result = results.pop(model)
+        assert result["verdict"] == "different"
+        assert {(d["output"], d["index"][1]) for d in result["differences"]} == {(output, 2)}
+    assert {result["verdict"] for result in results.values()} == {"only-in-a"}
 
 
 @pytest.mark.parametrize("name", CASES)

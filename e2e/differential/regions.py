@@ -9,6 +9,7 @@ import numpy as np
 import tritonclient.grpc as grpcclient
 import tritonclient.http as httpclient
 
+from e2e import harness
 from e2e.differential.case import Ask, Cases, Refused, each, operands
 from e2e.differential.client import Client, Refusal, encoded, text
 from e2e.regions import SystemRegion, placed, system_region, wanted
@@ -28,7 +29,13 @@ def registered(client: Client, via: str) -> Iterator[SystemRegion]:
         try:
             yield region
         finally:
-            client.call(via, "unregister_system_shared_memory")
+            harness.wait_until(lambda: unregister_all(client, via), "the regions to go")
+
+
+def unregister_all(client: Client, via: str) -> bool:
+    """Triton may keep a region for a moment after it has answered a request that used it."""
+    client.call(via, "unregister_system_shared_memory")
+    return not client.http.get_system_shared_memory_status()
 
 
 def both(name: str, use: WithRegion, saying: str | None = None) -> Cases:
