@@ -1,4 +1,4 @@
-"""Unpacks one exact linux-64 package from conda-forge, without its dependencies.
+"""Unpacks one exact linux-64 or noarch package from conda-forge, without its dependencies.
 
 Usage: fetch_conda_package.py NAME VERSION SHA256 DIRECTORY [FILE]
 
@@ -19,7 +19,7 @@ async def fetch(name: str, version: str, sha256: str, directory: str, file: str 
     with tempfile.TemporaryDirectory() as temporary:
         scratch, spec, digest = Path(temporary), f"{name} =={version}", bytes.fromhex(sha256)
         found = await Gateway(scratch / "index").query(
-            ["conda-forge"], ["linux-64"], [spec], recursive=False
+            ["conda-forge"], ["linux-64", "noarch"], [spec], recursive=False
         )
         urls = [record.url for records in found for record in records if record.sha256 == digest]
         if not urls:
