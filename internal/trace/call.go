@@ -64,7 +64,7 @@ func (t *Tracer) Begin(a Arrival) *Call {
 	caller := t.spans.extract(a.Parent, a.State)
 	var s *sampler
 	if a.Model != "" {
-		if s = t.sample(a.Model, caller); s == nil {
+		if s = t.sample(caller, a.Model); s == nil {
 			return nil
 		}
 	}
@@ -78,7 +78,7 @@ func (t *Tracer) Begin(a Arrival) *Call {
 	return c
 }
 
-func (t *Tracer) sample(model string, caller context.Context) *sampler {
+func (t *Tracer) sample(caller context.Context, model string) *sampler {
 	if s := t.scopes.Load().of(model); s.sample(oteltrace.SpanContextFromContext(caller).IsValid()) {
 		return s
 	}
@@ -103,7 +103,7 @@ func (c *Call) Follow(r *infer.Request, ensemble bool) infer.Step { return c.fol
 func (c *Call) follow(r *infer.Request, ensemble bool, parent *step) infer.Step {
 	c.mu.Lock()
 	if !c.decided && c.ended.IsZero() {
-		c.start(c.tracer.sample(r.Model, c.caller), r.Model)
+		c.start(c.tracer.sample(c.caller, r.Model), r.Model)
 	}
 	if c.sampler == nil || c.complete() {
 		c.mu.Unlock()
