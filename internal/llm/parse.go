@@ -201,6 +201,13 @@ func readStructure(s *Sampling, value json.RawMessage) error {
 	if s.Structure.JSON = unquoted(s.Structure.JSON); string(s.Structure.JSON) == "null" {
 		s.Structure.JSON = nil
 	}
+	if len(s.Structure.JSON) == 0 {
+		return nil
+	}
+	// A schema is an object, or else true or false.
+	if schema := bytes.TrimSpace(s.Structure.JSON); !json.Valid(s.Structure.JSON) || !bytes.ContainsAny(schema[:1], "{tf") {
+		return errors.New(`expected a JSON Schema under json, such as {"type": "object"}`)
+	}
 	return nil
 }
 

@@ -95,6 +95,7 @@ func TestParseSamplingErrors(t *testing.T) {
 		`{"structured_outputs": {}}`:      "set exactly one",
 		`{"guided_decoding": {"xml": 1}}`: `unknown field "xml"`,
 
+		`{"structured_outputs": {"json": "{"}}`:                                     "expected a JSON Schema",
 		`{"structured_outputs": {"regex": "a", "json_object": true}}`:               "sets 2 of",
 		`{"structured_outputs": {"regex": "a"}, "guided_decoding": {"regex": "b"}}`: "send only one",
 	} {
