@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"slices"
+	"strings"
 	"time"
 
 	"neso/internal/backend"
@@ -50,11 +51,11 @@ func Select(opts lifecycle.Options, names []string) ([]repository.Model, []Findi
 		return nil, nil, err
 	}
 	if len(models) == 0 {
-		message := "there are no models to check; a repository holds MODEL/VERSION/FILE, such as ranker/1/model.onnx"
+		lines := []string{"there are no models to check; a repository holds MODEL/VERSION/FILE, such as ranker/1/model.onnx"}
 		for _, f := range skippedFindings(skipped) {
-			message += "\n" + infer.Printable(f.String())
+			lines = append(lines, infer.Printable(f.String()))
 		}
-		return nil, nil, errors.New(message)
+		return nil, nil, errors.New(strings.Join(lines, "\n"))
 	}
 	if len(names) == 0 && opts.Mode == lifecycle.Explicit && !slices.Contains(opts.StartWith, lifecycle.AllModels) {
 		names = opts.StartWith
