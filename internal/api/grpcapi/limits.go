@@ -56,7 +56,7 @@ func (m meteredServer) RegisterService(service *grpc.ServiceDesc, implementation
 }
 
 func (s *Server) meterUnary(handler grpc.MethodHandler, probe bool) grpc.MethodHandler {
-	return func(service any, ctx context.Context, _ func(any) error, interceptor grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's signature
+	return func(service any, ctx context.Context, _ func(any) error, interceptor grpc.UnaryServerInterceptor) (any, error) {
 		in := &intake{hold: s.limits.Hold(), probe: probe}
 		defer in.hold.Release()
 		if !probe {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -299,7 +300,7 @@ func unmarshalSharing(wire []byte, request *pb.ModelInferRequest) error {
 			}
 			_, _, tagSize := protowire.ConsumeTag(wire[at:])
 			raw, _ := protowire.ConsumeBytes(wire[at+tagSize:])
-			request.RawInputContents, start = append(request.RawInputContents, raw[:len(raw):len(raw)]), at+size
+			request.RawInputContents, start = append(request.RawInputContents, slices.Clip(raw)), at+size
 		}
 		at += size
 	}
