@@ -23,6 +23,17 @@ REDIS_VERSION              := 8.8.0
 REDIS_SHA256               := 5b3e688329464e616cb933e24486ddb267390a742d37a4a72be98ddf586f51a7
 OPENSSL_VERSION            := 3.6.5
 OPENSSL_SHA256             := 9c1533f1cf784f0e250919c0c9762d0b0e6bc727a79290ffb7cea1ceca1d038c
+# conda-forge's kubernetes-helm, kubernetes-server, etcd, prometheus and traefik, for linux-64.
+HELM_VERSION               := 4.2.0
+HELM_SHA256                := 3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b
+KUBERNETES_VERSION         := 1.34.3
+KUBERNETES_SHA256          := 631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907
+ETCD_VERSION               := 3.4.16
+ETCD_SHA256                := 0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4
+PROMETHEUS_VERSION         := 2.34.0
+PROMETHEUS_SHA256          := 8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954
+TRAEFIK_VERSION            := 3.7.1
+TRAEFIK_SHA256             := 3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a
 
 PYTHON        ?= python3
 TRITON_PYTHON ?= $(PYTHON)
@@ -52,6 +63,9 @@ TRITON             := $(call ON_X86_64,$(TOOLS)/triton-$(TRITON_KEY)/.installed)
 OLLAMA             := $(call ON_X86_64,$(TOOLS)/ollama-$(OLLAMA_VERSION)/.installed)
 REDIS_HOME         := $(TOOLS)/redis-$(REDIS_VERSION)-$(OPENSSL_VERSION)
 REDIS              := $(call ON_X86_64,$(REDIS_HOME)/.installed)
+HELM_HOME          := $(TOOLS)/helm-$(HELM_VERSION)
+HELM_INSTALLED     := $(call ON_X86_64,$(HELM_HOME)/.installed)
+CLUSTER            := $(TOOLS)/cluster-$(KUBERNETES_VERSION)-$(ETCD_VERSION)-$(PROMETHEUS_VERSION)-$(TRAEFIK_VERSION)
 # The reports' tests use a browser on PATH, or else fetch Debian's.
 BROWSERS           := chromium google-chrome chromium-browser chromium-headless-shell
 FETCHED_CHROMIUM   := $(TOOLS)/chromium/chromium
@@ -63,9 +77,10 @@ export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
 export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
 export REDIS_SERVER        := $(if $(REDIS),$(REDIS_HOME)/bin/)redis-server
+export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers audit bench format generate pin help runtime triton ollama
+.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-kubernetes audit bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -97,7 +112,7 @@ test-go: runtime $(VENV)/.installed $(REDIS) $(HEADERS)/.installed $(CUDA_HEADER
 test-fuzz: ## Run each fuzz target in FUZZ_FOLDERS on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS) $(FUZZ_FOLDERS)
 
-test-e2e: runtime $(VENV)/.installed $(REDIS) $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(HELM_INSTALLED) $(REDIS) $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest --numprocesses $(E2E_WORKERS) --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.
@@ -112,6 +127,10 @@ test-vllm: build $(VENV)/.installed ## Run the real vLLM on the CPU; it installs
 
 test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and genai-perf against Neso, on x86-64
 	NESO_BINARY=bin/neso ANALYZERS_BIN=$(ANALYZERS)/bin $(PY) -m pytest -m analyzers e2e/test_analyzers.py $(ARGS)
+
+test-kubernetes: build $(VENV)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
+	bin/neso runtime install onnxruntime
+	NESO_BINARY=bin/neso CLUSTER_BIN=$(CLUSTER) $(PY) -m pytest -m kubernetes e2e/kube $(ARGS)
 
 # The database is also a Go module, so it comes wherever dependencies do.
 audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB names another database
@@ -197,6 +216,17 @@ $(REDIS_HOME)/.installed: | $(VENV)/.installed
 	$(PY) scripts/fetch_conda_package.py redis-server $(REDIS_VERSION) $(REDIS_SHA256) $(@D)
 	$(PY) scripts/fetch_conda_package.py openssl $(OPENSSL_VERSION) $(OPENSSL_SHA256) $(@D)
 	$(@D)/bin/redis-server --version
+	touch $@
+
+$(HELM_HOME)/.installed: | $(VENV)/.installed
+	$(PY) scripts/fetch_conda_package.py kubernetes-helm $(HELM_VERSION) $(HELM_SHA256) $(@D) helm
+	touch $@
+
+$(CLUSTER)/.installed: | $(VENV)/.installed
+	$(PY) scripts/fetch_conda_package.py kubernetes-server $(KUBERNETES_VERSION) $(KUBERNETES_SHA256) $(@D) kube-apiserver
+	$(PY) scripts/fetch_conda_package.py etcd $(ETCD_VERSION) $(ETCD_SHA256) $(@D) etcd
+	$(PY) scripts/fetch_conda_package.py prometheus $(PROMETHEUS_VERSION) $(PROMETHEUS_SHA256) $(@D) promtool
+	$(PY) scripts/fetch_conda_package.py traefik $(TRAEFIK_VERSION) $(TRAEFIK_SHA256) $(@D) traefik
 	touch $@
 
 $(FETCHED_CHROMIUM):
