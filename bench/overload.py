@@ -26,6 +26,11 @@ ONE_THREAD = """
 instance_group { count: 1 kind: KIND_CPU }
 parameters { key: "intra_op_thread_count" value { string_value: "1" } }
 """
+# A batch of the slow model costs no more than one row, so two callers would not find its peak.
+UNBATCHED = """
+input { name: "INPUT0" data_type: TYPE_INT64 dims: [-1, 1] }
+output { name: "OUTPUT0" data_type: TYPE_INT64 dims: [-1, 1] }
+"""
 INPUT = {"name": "INPUT0", "datatype": "INT64", "shape": [1, 1]}
 
 # Makes one request, and returns whether the right answer came within PATIENCE.
@@ -139,7 +144,7 @@ def side_effects(label: str, probes: list[float], growth: int, most: float) -> l
 
 def impatient(run: Run, client: Client, who: str) -> list[Result]:
     repository = run.scratch / "models"
-    models.write(repository, "m", models.slow(), ONE_THREAD)
+    models.write(repository, "m", models.slow(), UNBATCHED + ONE_THREAD)
 
     async def measure(server: harness.Server) -> list[Result]:
         async with client(server) as call:
@@ -150,6 +155,9 @@ def impatient(run: Run, client: Client, who: str) -> list[Result]:
                     if not (peak := await capacity(call, 1)):
                         raise BenchError("no answer came in time, even without overload")
                     pairs.append((await goodput(call, OVERLOAD * peak, run.seconds), peak))
+        rows = server.metric("nv_inference_count", model="m")
+        if rows > server.metric("nv_inference_exec_count", model="m"):
+            raise BenchError("requests were batched, so the capacity was understated")
         growth = host.peak_resident_bytes(server.process.pid) - before
         label = f"{OVERLOAD}x capacity, {who}"
         return [
