@@ -43,8 +43,12 @@ It installs ONNX Runtime if need be, and takes the flags of 'neso serve'.`,
 		opts.Engine.Models.Repositories = append(opts.Engine.Models.Repositories, repository)
 		opts.Serving = func(addresses map[server.Protocol]net.Addr) {
 			if address, ok := addresses[server.HTTP].(*net.TCPAddr); ok {
-				fmt.Fprintf(cmd.OutOrStdout(), "\nThe model '%s' names the colour of an RGB value. Try it in another terminal:\n\n  %s\n\nPress Ctrl-C to stop.\n",
+				fmt.Fprintf(cmd.OutOrStdout(), "\nThe model '%s' names the colour of an RGB value. Try it in another terminal:\n\n  %s\n\n",
 					demo.Model, withCredentials(curlLine(address.AddrPort(), os.Getenv), opts.Security))
+				if url := opts.ConsoleURL(addresses); url != "" {
+					fmt.Fprintf(cmd.OutOrStdout(), "Or try it, and watch it, in the console: %s\n\n", url)
+				}
+				fmt.Fprintln(cmd.OutOrStdout(), "Press Ctrl-C to stop.")
 			}
 		}
 		return server.Run(ctx, opts)

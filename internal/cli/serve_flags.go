@@ -72,6 +72,7 @@ func (s *settings) listenerFlags() []flag {
 		{name: "allow-http", initial: "true", set: boolean(&http.Enabled), help: "serve HTTP"},
 		{name: "allow-grpc", initial: "true", set: boolean(&grpc.Enabled), help: "serve gRPC"},
 		{name: "allow-metrics", initial: "true", set: boolean(&metrics.Enabled), help: "serve Prometheus metrics"},
+		{name: "allow-console", own: true, initial: "true", set: negated(&s.NoConsole), help: "serve the web console at /ui"},
 		{name: "allow-client-shm", set: s.allowClientSHM, help: "let clients pass tensors in shared memory"},
 		{name: "reuse-http-port", set: boolean(&http.ReusePort), help: "share the HTTP port with other processes"},
 		{name: "reuse-grpc-port", set: boolean(&grpc.ReusePort), help: "share the gRPC port with other processes"},

@@ -88,6 +88,7 @@ func (s *server) openNativeBackends(threads *cpu.Budget) (store *snapshot.Store,
 		if err == nil {
 			s.Engine.Models.Backends = backends
 			s.metrics.Register(cache)
+			s.snapshotLoads = cache.Loads
 			return cache.Store(), cache.Close
 		}
 		s.Log.Warn("cannot use snapshots; models load from their own files", "error", err)

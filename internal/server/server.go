@@ -49,6 +49,9 @@ type Options struct {
 	HTTPEndpoint, GRPCEndpoint, MetricsEndpoint Endpoint
 	Limits                                      overload.Options
 
+	// NoConsole leaves the web page off the HTTP port.
+	NoConsole bool
+
 	HTTP    httpapi.Options
 	GRPC    grpcapi.Options
 	Metrics observe.ScrapeOptions
@@ -121,6 +124,8 @@ type server struct {
 	services     []service
 	sharedPorts  []listener
 	stopBackends func()
+	// snapshotLoads is nil if snapshots are off.
+	snapshotLoads func() (hits, misses uint64)
 }
 
 func newServer(opts Options) *server {
@@ -170,6 +175,9 @@ func (s *server) serve(ctx context.Context, began time.Time) error {
 		addresses[l.protocol] = l.Addr()
 		s.Log.Info("listening", "protocol", l.protocol, "address", l.Addr().String())
 		s.warnIfExposed(l.protocol, l.Addr())
+	}
+	if url := s.ConsoleURL(addresses); url != "" {
+		s.Log.Info("console", "url", url)
 	}
 	s.Log.Info("serving", "version", s.Engine.ServerVersion, "threads", s.Threads,
 		"startup", time.Since(began).Round(100*time.Microsecond).String())

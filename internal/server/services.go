@@ -28,7 +28,9 @@ func (s *server) newService(protocol Protocol, address net.Addr) service {
 	models := s.guardUploads(s.engine, protocol, address)
 	switch protocol {
 	case HTTP:
-		return httpapi.New(models, s.HTTP)
+		options := s.HTTP
+		options.Console = s.newConsole()
+		return httpapi.New(models, options)
 	case GRPC:
 		return grpcapi.New(models, s.GRPC)
 	default:

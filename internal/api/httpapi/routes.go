@@ -11,6 +11,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"neso/internal/access"
+	"neso/internal/api/console"
 	"neso/internal/api/openai"
 	"neso/internal/infer"
 	"neso/internal/shm"
@@ -50,6 +51,7 @@ var routes = func() (table []route) {
 	add("/health/live", succeed, nil)
 	add("/health/ready", (*exchange).serverReady, nil)
 	add("", (*exchange).serverMetadata, nil)
+	addPath("/openapi.json", (*exchange).describe, nil)
 	add("/models/stats", (*exchange).statistics, nil)
 	addForModel("", (*exchange).modelMetadata, nil)
 	addForModel("/ready", (*exchange).modelReady, nil)
@@ -141,7 +143,9 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 	x := exchanges.Get().(*exchange)
 	x.server, x.conn, x.http, x.hold = s, c, ctx, s.options.Limits.Hold()
 	c.exchange = x
-	if err := x.dispatch(); err != nil {
+	if platform := s.options.Platform; platform != nil {
+		x.servePlatform(platform)
+	} else if err := x.dispatch(); err != nil {
 		fail(ctx, err)
 	}
 }
@@ -177,6 +181,9 @@ func (x *exchange) dispatch() error {
 			return err
 		}
 		return serve(x)
+	}
+	if console.Owns(string(path)) {
+		return x.serveConsole(string(path))
 	}
 	if speaksOpenAI(x.http) {
 		return infer.Errorf(infer.NotFound, "no route for %s; under /v1 there are models, chat/completions, completions and embeddings", infer.Quote(string(path)))

@@ -20,6 +20,8 @@ import (
 
 	"neso/internal/access"
 	"neso/internal/api"
+	"neso/internal/api/cloud"
+	"neso/internal/api/console"
 	"neso/internal/api/openai"
 	"neso/internal/overload"
 	"neso/internal/shm"
@@ -52,9 +54,13 @@ type Options struct {
 	Limits *overload.Limits
 	// Spin lets a lone, quick client keep a processor awake between its requests.
 	Spin bool
+	// Platform, if set, sees each request before the routes do.
+	Platform cloud.Platform
 	// Templates is needed for chat completions only.
 	Templates openai.Renderer
-	Log       *slog.Logger
+	// Console, if set, is served at console.Path.
+	Console *console.Console
+	Log     *slog.Logger
 }
 
 // A Server answers HTTP requests from an api.Server.
