@@ -1,5 +1,6 @@
 GOLANGCI_LINT_VERSION      := v2.15.0
 GOVULNCHECK_VERSION        := v1.11.0
+NFPM_VERSION               := v2.48.0
 BUF_VERSION                := v1.76.0
 PROTOC_GEN_GO_VERSION      := v1.36.12
 PROTOC_GEN_GO_GRPC_VERSION := v1.6.2
@@ -53,6 +54,7 @@ HEADERS            := $(TOOLS)/onnxruntime-headers-$(ONNXRUNTIME_VERSION)
 CUDA_HEADERS       := $(TOOLS)/cuda-headers-$(CUDA_RUNTIME_VERSION)-$(NVML_VERSION)
 GOLANGCI_LINT      := $(GO_TOOLS)/golangci-lint@$(GOLANGCI_LINT_VERSION)/golangci-lint
 GOVULNCHECK        := $(GO_TOOLS)/govulncheck@$(GOVULNCHECK_VERSION)/govulncheck
+NFPM               := $(GO_TOOLS)/nfpm@$(NFPM_VERSION)/nfpm
 BUF                := $(GO_TOOLS)/buf@$(BUF_VERSION)/buf
 PROTOC_GEN_GO      := $(GO_TOOLS)/protoc-gen-go@$(PROTOC_GEN_GO_VERSION)/protoc-gen-go
 PROTOC_GEN_GO_GRPC := $(GO_TOOLS)/protoc-gen-go-grpc@$(PROTOC_GEN_GO_GRPC_VERSION)/protoc-gen-go-grpc
@@ -80,11 +82,14 @@ export REDIS_SERVER        := $(if $(REDIS),$(REDIS_HOME)/bin/)redis-server
 export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-kubernetes audit bench format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-kubernetes audit bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
 	CGO_ENABLED=0 go build -o bin/neso ./cmd/neso
+
+dist: $(NFPM) ## Build archives and Debian packages in dist/; VERSION names them, and ARCH picks one
+	$(PYTHON) scripts/dist.py --nfpm=$(NFPM) $(addprefix --version=,$(VERSION)) $(addprefix --arch=,$(ARCH))
 
 # These read what clients send. The other fuzz targets run their seeds in test-go.
 test: FUZZ_FOLDERS = $(addprefix internal/,access api config llm repository shm trace)
@@ -131,6 +136,9 @@ test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and 
 test-kubernetes: build $(VENV)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
 	bin/neso runtime install onnxruntime
 	NESO_BINARY=bin/neso CLUSTER_BIN=$(CLUSTER) $(PY) -m pytest -m kubernetes e2e/kube $(ARGS)
+
+test-dist: runtime $(VENV)/.installed $(NFPM) ## Build, install and run the packages and the image's steps; ARGS go to pytest
+	$(PY) -m pytest -m dist e2e/packages $(ARGS)
 
 # The database is also a Go module, so it comes wherever dependencies do.
 audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB names another database
@@ -237,6 +245,9 @@ $(GOLANGCI_LINT):
 
 $(GOVULNCHECK):
 	GOBIN=$(@D) go install golang.org/x/vuln/cmd/govulncheck@$(GOVULNCHECK_VERSION)
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 
 $(BUF):
 	GOBIN=$(@D) go install github.com/bufbuild/buf/cmd/buf@$(BUF_VERSION)

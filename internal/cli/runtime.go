@@ -22,6 +22,7 @@ func runtimeFlags(finder *runtimes.Finder) []flag {
 	}
 	return []flag{
 		{name: "offline", own: true, set: boolean(&finder.Offline), help: "never download a runtime"},
+		{name: "portable", own: true, set: boolean(&finder.Portable), help: "compile for every processor, as an image needs"},
 		{name: "runtime-dir", own: true, arg: "DIR", set: text(&finder.Dir), help: "where runtimes go (default ~/.cache/neso/runtimes)"},
 		{name: "runtime-library", own: true, arg: "NAME=PATH", repeatable: true, set: ownLibrary(finder), help: "use a library that you have", completions: prefixes},
 		{name: "python", own: true, arg: "PATH", set: text(&finder.Python), help: "the Python of models that bring none"},
@@ -53,12 +54,12 @@ func (p *program) runtimeCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	var portable, forGPUs bool
+	var forGPUs bool
 	install := func(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
 		for i := 0; forGPUs && i < len(names); i++ {
 			names[i] = runtimes.ForGPUs(names[i])
 		}
-		return installRuntimes(cmd, finder, names, portable)
+		return installRuntimes(cmd, finder, names)
 	}
 	cmd.AddCommand(
 		p.usesRuntimes(install, &cobra.Command{
@@ -66,8 +67,7 @@ func (p *program) runtimeCommand() *cobra.Command {
 			Short:     "Install runtimes, and print the path of each library",
 			Example:   "  neso runtime install " + runtimes.ONNXRuntime + "\n  neso runtime install --portable " + runtimes.LlamaCPP,
 			ValidArgs: runtimes.Names(),
-		}, flag{name: "portable", own: true, set: boolean(&portable), help: "compile for every processor, as an image needs"},
-			flag{name: "gpu", own: true, set: boolean(&forGPUs), help: "install NAME-gpu, the build for NVIDIA cards, if there is one"}),
+		}, flag{name: "gpu", own: true, set: boolean(&forGPUs), help: "install NAME-gpu, the build for NVIDIA cards, if there is one"}),
 		p.usesRuntimes(listRuntimes, &cobra.Command{
 			Use:               "list",
 			Short:             "List the runtimes, which are installed, and their instruction sets",
@@ -89,7 +89,7 @@ func (p *program) usesRuntimes(run func(*cobra.Command, *runtimes.Finder, []stri
 	return cmd
 }
 
-func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string, portable bool) error {
+func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
 	if len(names) == 0 {
 		return fmt.Errorf("name a runtime to install: %s", strings.Join(runtimes.Names(), ", "))
 	}
@@ -99,7 +99,7 @@ func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string
 		}
 	}
 	for _, name := range names {
-		library, err := finder.Install(cmd.Context(), name, portable)
+		library, err := finder.Install(cmd.Context(), name, finder.Portable)
 		if err != nil {
 			return err
 		}

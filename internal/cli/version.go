@@ -22,8 +22,14 @@ func versionCommand() *cobra.Command {
 	}
 }
 
-// version is what `go build` derives from the Git tag or commit.
+// release is set by the linker in `make dist`, whose source may have no Git history.
+var release string
+
+// version is the release, or else what `go build` derives from the Git tag or commit.
 func version() string {
+	if release != "" {
+		return release
+	}
 	if info, ok := debug.ReadBuildInfo(); ok {
 		if number, ok := strings.CutPrefix(info.Main.Version, "v"); ok {
 			return number

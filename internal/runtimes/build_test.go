@@ -146,6 +146,8 @@ func TestAnotherProcessorTakesOnlyThePortableBuild(t *testing.T) {
 	wantAnswer(t, inUse().libraryPath(), "2")
 	hostProcessor = host
 	wantAnswer(t, inUse().libraryPath(), "1")
+	finder.Portable = true
+	wantAnswer(t, inUse().libraryPath(), "2")
 }
 
 func TestToolsThatAreOldOrBrokenAreFetchedAndBuild(t *testing.T) {

@@ -24,6 +24,8 @@ type Finder struct {
 	Dir string
 	// Offline forbids installing.
 	Offline bool
+	// Portable has a runtime that is compiled be the build for every processor, as an image needs.
+	Portable bool
 	// Consent, if set, is asked before anything is installed, and its error prevents that.
 	Consent func(what string) error `json:"-"`
 	// Libraries are the user's own files, by runtime name. They come before Dir.

@@ -20,9 +20,9 @@ type slot struct {
 }
 
 // slot returns the one in use: of a compiled runtime, this processor's build unless
-// only the portable one is installed.
+// the portable one is asked for, or the only one installed.
 func (f *Finder) slot(r release) (slot, error) {
-	s, err := f.slotFor(r, false)
+	s, err := f.slotFor(r, f.Portable)
 	if err != nil || r.source == nil || s.installed() {
 		return s, err
 	}

@@ -1,0 +1,1 @@
+"""The packages and the image, installed and run."""

@@ -1,0 +1,63 @@
+"""The archives, and `go install`."""
+
+import os
+import re
+import shutil
+import tarfile
+from contextlib import closing
+
+import pytest
+
+from e2e import harness
+from e2e.packages import workload
+from e2e.packages.conftest import HOST, one, sh
+
+pytestmark = pytest.mark.dist
+
+
+def test_checksums_cover_every_file(dist):
+    checked = re.findall(r"(\S+): OK", sh("sha256sum", "--check", "SHA256SUMS", cwd=dist))
+    assert sorted(checked) == sorted(file.name for file in dist.glob("neso_*"))
+    assert len(checked) == 4
+
+
+def test_another_builder_gets_the_same_bytes(dist, make_dist):
+    again = make_dist(f"ARCH={HOST}", umask=0o077, TZ="Asia/Tokyo", GOAMD64="v3", LC_ALL="C")
+    sums = set((again / "SHA256SUMS").read_text().splitlines())
+    assert len(sums) == 2
+    assert sums < set((dist / "SHA256SUMS").read_text().splitlines())
+
+
+@pytest.mark.parametrize(("arch", "machine"), [("amd64", 62), ("arm64", 183)])
+def test_each_binary_is_for_its_processor_and_under_80_mb(dist, arch, machine):
+    file = one(dist, f"*_{arch}.tar.gz")
+    with tarfile.open(file) as archive:
+        binary = archive.extractfile(f"{file.name.removesuffix('.tar.gz')}/bin/neso").read()
+    assert int.from_bytes(binary[18:20], "little") == machine
+    assert len(binary) < 80e6
+
+
+def test_every_linked_module_has_its_licence(prefix):
+    linked = re.findall(r"\tdep\t(\S+)\t(\S+)", sh("go", "version", "-m", prefix / "bin/neso"))
+    notices = (prefix / "share/doc/neso/THIRD_PARTY_LICENSES").read_text()
+    assert len(linked) > 10
+    assert [module for module in linked if "\n{} {}: ".format(*module) not in notices] == []
+
+
+def test_the_archive_serves(prefix, repository, tmp_path):
+    assert sh(prefix / "bin/neso", "version").split()[1] == prefix.name.split("_")[1]
+    assert "tritonserver --model-repository" in sh(prefix / "lib/neso/tritonserver", "--help")
+    fresh = {"NESO_RUNTIME_DIR": str(tmp_path / "runtimes")}
+    with closing(harness.serve(prefix / "bin/neso", tmp_path, repository, env=fresh)) as server:
+        workload.check(server, repository)
+
+
+def test_go_install_serves_once_its_clone_is_gone(source, prefix, repository, tmp_path):
+    sh("git", "clone", source, tmp_path / "clone")
+    env = os.environ | {"GOBIN": str(tmp_path)}
+    sh("go", "install", "-buildvcs=true", "./cmd/neso", cwd=tmp_path / "clone", env=env)
+    shutil.rmtree(tmp_path / "clone")
+    assert sh(tmp_path / "neso", "version") == sh(prefix / "bin/neso", "version")
+    fresh = {"NESO_RUNTIME_DIR": str(tmp_path / "runtimes")}
+    with closing(harness.serve(tmp_path / "neso", tmp_path, repository, env=fresh)) as server:
+        workload.check(server, repository)
