@@ -22,7 +22,7 @@ func actionsOf(path string) (get, post access.Action) {
 		return none, access.Infer
 	case "/v1/models", "/v1/models/MODEL":
 		return access.ListLanguageModels, none
-	case "/v2", "/v2/models/MODEL":
+	case "/v2", "/v2/models/MODEL", "/openapi.json":
 		return access.ReadMetadata, none
 	case "/v2/models/MODEL/config":
 		return access.ReadConfig, none
