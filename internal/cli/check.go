@@ -71,6 +71,12 @@ func (s *checkSettings) run(cmd *cobra.Command, names []string, given map[string
 	case s.install && s.Runtimes.Offline:
 		return errors.New("--install fetches runtimes, and --offline forbids that; give only one")
 	}
+	release, err := s.download(cmd.Context(), names)
+	if err != nil {
+		return err
+	}
+	defer release()
+	given["model-repository"] = s.Engine.Models.Repositories
 	models, general, err := check.Select(s.Engine.Models, names)
 	if err != nil {
 		return err
@@ -137,7 +143,7 @@ func optionsFrom(given map[string][]string, stderr io.Writer) (server.Options, e
 	var flags flagSet
 	for _, g := range s.flags() {
 		for _, f := range g.flags {
-			flags.flags = append(flags.flags, &givenFlag{f, given[f.name]})
+			flags.flags = append(flags.flags, &givenFlag{flag: f, values: given[f.name]})
 		}
 	}
 	_, err := s.read(&flags, func(string) string { return "" })

@@ -69,7 +69,7 @@ func (s *settings) checkControl() ([]warning, error) {
 		return nil, needs("--max-parked-models", "on-demand")
 	case len(models.Pinned) > 0 && !onDemand:
 		return nil, needs("--pin-model", "on-demand")
-	case models.PollInterval > 0 && models.Mode != lifecycle.Poll:
+	case models.PollInterval > 0 && models.Mode != lifecycle.Poll && (!onDemand || !s.HasStores()):
 		return []warning{{source: "--repository-poll-secs", reason: "--model-control-mode is not poll"}}, nil
 	default:
 		return nil, nil

@@ -12,7 +12,7 @@ const clientKeyVariable = "NESO_API_KEY"
 // secretVariables can hold a server's secrets.
 var secretVariables = []string{
 	access.KeysVariable, "NESO_HTTP_RESTRICTED_API", "NESO_GRPC_RESTRICTED_PROTOCOL",
-	"NESO_CACHE_CONFIG", "TRITONCACHE_REDIS_USERNAME", "TRITONCACHE_REDIS_PASSWORD",
+	"NESO_CACHE_CONFIG", "TRITONCACHE_REDIS_USERNAME", "TRITONCACHE_REDIS_PASSWORD", sageMakerArguments,
 }
 
 // takeSecrets moves them from the environment to p, so that no child inherits them,
@@ -42,7 +42,7 @@ func (p *program) hideSecrets(s *settings) {
 		// Here it is likely to be one of them. Elsewhere a model may need it, for another server.
 		_ = os.Unsetenv(clientKeyVariable)
 	}
-	if hasKeys || len(s.Security.TLS) > 0 || len(p.secrets) > 0 {
+	if hasKeys || len(s.Security.TLS) > 0 || len(p.secrets) > 0 || s.HasStores() {
 		if err := forbidInspection(); err != nil {
 			s.Log.Warn("other processes of this user can read the server's memory and first environment", "error", err)
 		}

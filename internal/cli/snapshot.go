@@ -100,7 +100,7 @@ func (p *program) usesStore(cmd *cobra.Command, run func(*storeCommand) error, m
 	}
 	flags := p.addFlags(cmd, []group{
 		{"Flags", store},
-		{"Models, as for serve", c.pick("model-repository", "model-config-name", "model-namespacing",
+		{"Models, as for serve", c.pick("model-repository", "download-dir", "model-config-name", "model-namespacing",
 			"disable-auto-complete-config", "strict-model-config", "backend-config", "backend-directory", "threads")},
 		{"Runtimes", runtimeFlags(&c.Runtimes)},
 	}, nil)
@@ -118,6 +118,11 @@ func (p *program) usesStore(cmd *cobra.Command, run func(*storeCommand) error, m
 		if c.Threads == 0 {
 			c.Threads = cpu.Limit()
 		}
+		release, err := c.download(cmd.Context(), names)
+		if err != nil {
+			return err
+		}
+		defer release()
 		models := &c.Engine.Models
 		models.Log = c.Log
 		if models.Backends, c.cache, err = c.SnapshottedBackends(cpu.NewBudget(c.Threads), c.Log); err != nil {

@@ -21,6 +21,9 @@ func (m *Manager) Load(ctx context.Context, name string, override infer.Override
 	if asked.scratch {
 		return m.loadFiles(ctx, name, asked, override.Files)
 	}
+	if err := m.relist(ctx, name); err != nil {
+		return err
+	}
 	folders, err := m.locate(name)
 	for _, f := range folders {
 		err = errors.Join(err, m.change(ctx, f.id, func(e *model) error { return e.report(m.load(e, f, asked)) }))
@@ -62,8 +65,13 @@ func (m *Manager) unloadNamed(ctx context.Context, name string, dependents, wait
 		return err
 	}
 	m.mu.RLock()
-	doomed := slices.Clone(m.models[name])
+	// An attachment's models go only with it, or it would be listed and not answer.
+	doomed := slices.DeleteFunc(slices.Clone(m.models[name]), func(e *model) bool { return e.id.private })
+	attached := m.attachments[name] != nil
 	m.mu.RUnlock()
+	if attached {
+		return infer.Errorf(infer.InvalidArgument, "model %s is in no repository; unload it by the port that loaded it", infer.Quote(name))
+	}
 	for i := 0; i < len(doomed); i++ {
 		var members []*model
 		var awaited []<-chan struct{}
@@ -146,7 +154,7 @@ func (m *Manager) Rollback(ctx context.Context, name string, version int64) (int
 		if e.plan == nil {
 			return infer.Errorf(infer.InvalidArgument, "model %s is not loaded, so there is nothing to roll back; load it first", e.id)
 		}
-		onDisk, _, err := repository.Versions(e.plan.folder.Dir)
+		onDisk, err := e.plan.folder.versions()
 		if err != nil {
 			return err
 		}
@@ -154,7 +162,7 @@ func (m *Manager) Rollback(ctx context.Context, name string, version int64) (int
 			return err
 		}
 		asked := e.plan.request
-		asked.rollback = newRollback(version, e.plan.folder.Dir, onDisk)
+		asked.rollback = newRollback(version, e.plan.folder, onDisk)
 		return e.report(m.load(e, e.plan.folder, asked))
 	})
 	return version, err
@@ -184,6 +192,10 @@ func (m *Manager) Push(ctx context.Context, name string, version int64, archive 
 	f, err := m.home(name)
 	if err != nil {
 		return 0, err
+	}
+	if f.store != nil {
+		return 0, infer.Errorf(infer.Unsupported, "model %s: its repository is %s, and Neso does not write to cloud stores; upload the version there",
+			infer.Quote(name), f.Repository)
 	}
 	if err := repository.CheckFree(f.Model, version); err != nil {
 		return 0, err
@@ -234,8 +246,9 @@ func (m *Manager) home(name string) (folder, error) {
 		return folder{}, errAmbiguous(name, len(folders))
 	case len(folders) == 1:
 		return folders[0], folders[0].conflict
-	case infer.CodeOf(err) == infer.NotFound:
-		return m.folderOf(repository.Place(m.opts.Repositories[0], name)), nil
+	case infer.CodeOf(err) == infer.NotFound && len(m.opts.Repositories) > 0:
+		firstLocal := slices.IndexFunc(m.opts.Repositories, func(root string) bool { return m.opts.Stores[root] == nil })
+		return m.folderOf(repository.Place(m.opts.Repositories[max(firstLocal, 0)], name)), nil
 	default:
 		return folder{}, err
 	}

@@ -87,6 +87,9 @@ func digestWithMembers(cfg *pb.ModelConfig, members []*Offer) [sha256.Size]byte 
 }
 
 func (m *Manager) requireMember(e *model, name string, version int64) (*Offer, error) {
+	if m.opts.Mode == Explicit {
+		_ = m.relist(m.life, name) // the last listing will do
+	}
 	f, folderErr := m.locateFrom(e.id.namespace, name)
 	if folderErr == nil && m.opts.Mode != OnDemand {
 		if err := m.loadMember(e, f); err != nil {
@@ -158,6 +161,9 @@ func inheritLabels(labels map[string][]string, cfg *pb.ModelConfig, members []*O
 
 // locateFrom prefers a folder in the asker's own namespace.
 func (m *Manager) locateFrom(namespace, name string) (folder, error) {
+	if f, attached, err := m.attachedFolder(namespace, name); attached {
+		return f, err
+	}
 	folders, err := m.locate(name)
 	if err != nil {
 		return folder{}, err

@@ -6,19 +6,28 @@ import (
 	"strings"
 
 	"neso/internal/infer"
+	"neso/internal/mirror"
 	"neso/internal/repository"
 )
 
 // An id tells one model from all others. namespace is its repository under
-// Namespacing, and otherwise empty.
-type id struct{ namespace, name string }
+// Namespacing, or its attachment, and otherwise empty.
+type id struct {
+	namespace, name string
+	// private hides it from all but its own namespace.
+	private bool
+}
 
 // A folder is where a model comes from.
 type folder struct {
 	repository.Model
 	id id
+	// store is set if the folder is only a copy, which is there once it has been fetched.
+	store *mirror.Mirror
 	// conflict is set if another repository has the same id, so that neither may load.
 	conflict error
+	// renamed is set if the model serves under a name that its config cannot know.
+	renamed bool
 }
 
 // scan lists the repositories' models by name.
@@ -26,7 +35,7 @@ func (m *Manager) scan() (map[string][]folder, []repository.Skipped, error) {
 	found := map[string][]folder{}
 	var allSkipped []repository.Skipped
 	for _, root := range m.opts.Repositories {
-		models, skipped, err := repository.Scan(root)
+		models, skipped, err := m.scanOne(root)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -38,6 +47,21 @@ func (m *Manager) scan() (map[string][]folder, []repository.Skipped, error) {
 	return found, allSkipped, nil
 }
 
+func (m *Manager) scanOne(root string) ([]repository.Model, []repository.Skipped, error) {
+	if store := m.opts.Stores[root]; store != nil {
+		models, skipped := store.Scan()
+		return models, skipped, nil
+	}
+	return repository.Scan(root)
+}
+
+func (m *Manager) findIn(root, name string) (repository.Model, bool) {
+	if store := m.opts.Stores[root]; store != nil {
+		return store.Find(name)
+	}
+	return repository.Find(root, name)
+}
+
 // locate is scan for one name, at a cost that does not grow with the repository.
 func (m *Manager) locate(name string) ([]folder, error) {
 	if err := repository.CheckName(name); err != nil {
@@ -45,7 +69,7 @@ func (m *Manager) locate(name string) ([]folder, error) {
 	}
 	var folders []folder
 	for _, root := range m.opts.Repositories {
-		if source, ok := repository.Find(root, name); ok {
+		if source, ok := m.findIn(root, name); ok {
 			folders = m.addFolder(folders, source)
 		}
 	}
@@ -57,6 +81,9 @@ func (m *Manager) locate(name string) ([]folder, error) {
 
 // relocate finds the present folder of a known model.
 func (m *Manager) relocate(model id) (folder, error) {
+	if f, attached, err := m.attachedFolder(model.namespace, model.name); attached {
+		return f, err
+	}
 	folders, err := m.locate(model.name)
 	if err != nil {
 		return folder{}, err
@@ -75,7 +102,7 @@ func (m *Manager) addFolder(sameName []folder, source repository.Model) []folder
 		}
 		if other.id == f.id {
 			sameName[i].conflict = infer.Errorf(infer.InvalidArgument,
-				"model appears in two or more repositories: %s and %s; rename one", infer.Quote(other.Dir), infer.Quote(f.Dir))
+				"model appears in two or more repositories: %s and %s; rename one", infer.Quote(other.origin()), infer.Quote(f.origin()))
 			return sameName
 		}
 	}
@@ -83,7 +110,7 @@ func (m *Manager) addFolder(sameName []folder, source repository.Model) []folder
 }
 
 func (m *Manager) folderOf(source repository.Model) folder {
-	f := folder{Model: source, id: id{name: source.Name}}
+	f := folder{Model: source, id: id{name: source.Name}, store: m.opts.Stores[source.Repository]}
 	if m.opts.Namespacing {
 		f.id.namespace = source.Repository
 	}

@@ -3,14 +3,12 @@ package lifecycle
 import (
 	"context"
 	"slices"
-
-	"neso/internal/repository"
 )
 
 // offer lists a model that is not awake as available, and loads it only if it is
 // pinned. It runs in the model's turn.
 func (m *Manager) offer(e *model, f folder) error {
-	p, err := m.replan(e, f, e.standing())
+	p, err := m.planToOffer(e, f)
 	if err != nil {
 		return err
 	}
@@ -44,11 +42,11 @@ func (m *Manager) refresh(ctx context.Context, name string) {
 	if settled {
 		return
 	}
-	folders, _ := m.locate(name) // with none, the caller says that the model is unknown
+	folders, _ := m.discover(ctx, name) // with none, the caller says that the model is unknown
 	for _, f := range folders {
 		e := m.register(f.id)
 		known = slices.DeleteFunc(known, func(other *model) bool { return other == e })
-		files := repository.StampModel(f.Dir)
+		files := f.stamp()
 		m.changeIf(ctx, e, func() bool { return e.seen != files }, func() { _ = m.offer(e, f) })
 	}
 	for _, e := range known {

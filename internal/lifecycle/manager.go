@@ -21,6 +21,7 @@ import (
 	"neso/internal/config"
 	"neso/internal/cpu"
 	"neso/internal/infer"
+	"neso/internal/mirror"
 	"neso/internal/observe"
 	"neso/internal/pb"
 	"neso/internal/repository"
@@ -44,6 +45,8 @@ const AllModels = "*"
 // Options configure a Manager.
 type Options struct {
 	Repositories []string
+	// Stores has those of Repositories that are URLs.
+	Stores map[string]*mirror.Mirror
 	// Namespacing lets repositories have models of the same name.
 	Namespacing bool
 	// Backends is by the name that configurations use.
@@ -65,7 +68,8 @@ type Options struct {
 	Mode Mode
 	// StartWith names the models to load at the start, in Explicit and OnDemand.
 	StartWith []string
-	// PollInterval is the time between scans in Poll, for changes that raise no event.
+	// PollInterval is the time between scans in Poll, for changes that raise no event,
+	// and between listings of Stores in Poll and OnDemand.
 	PollInterval time.Duration
 	// In OnDemand, models sleep to keep within MemoryBudget bytes, and after
 	// IdleTimeout without a request, unless they are Pinned. Zero is no limit.
@@ -96,6 +100,8 @@ type Manager struct {
 	loadSlots semaphore // bounds the models that open at once
 	roomTurn  semaphore // serves those who need memory in order
 
+	listed chan struct{} // tells the poller that a store has a new listing
+
 	// life ends at Close. Loads run under it and not under their callers'
 	// contexts, as others may be waiting for the same load.
 	life    context.Context
@@ -105,8 +111,10 @@ type Manager struct {
 	tasks sync.WaitGroup
 
 	mu sync.RWMutex // guards the fields below and every model; never held across a load or a drain
-	// models has several of one name only with Namespacing.
+	// models has several of one name only with Namespacing or attachments.
 	models map[string][]*model
+	// attachments is by the name that each serves under.
+	attachments map[string]*attachment
 	// inTransit is the bytes of versions that are being opened or drained.
 	inTransit int64
 	promised  promise
@@ -123,10 +131,15 @@ func New(opts Options, host Host) *Manager {
 	}
 	m := &Manager{
 		opts: opts, host: host, counters: newCounters(), epoch: time.Now(), models: map[string][]*model{},
-		loadSlots: make(semaphore, max(1, opts.LoadThreads)), roomTurn: make(semaphore, 1),
+		loadSlots: make(semaphore, max(1, opts.LoadThreads)), roomTurn: make(semaphore, 1), listed: make(chan struct{}, 1),
 	}
 	m.life, m.endLife = context.WithCancel(context.Background())
 	opts.Metrics.Register(collector{m})
+	for _, store := range opts.Stores {
+		for _, metric := range store.Collectors() {
+			opts.Metrics.Register(metric)
+		}
+	}
 	return m
 }
 
@@ -135,6 +148,9 @@ func New(opts Options, host Host) *Manager {
 // in the options does not exist, or that ctx ended.
 func (m *Manager) Start(ctx context.Context) error {
 	defer context.AfterFunc(ctx, m.endLife)()
+	if err := m.startStores(ctx); err != nil {
+		return err
+	}
 	found, skipped, err := m.scan()
 	if err != nil {
 		return err
@@ -148,6 +164,7 @@ func (m *Manager) Start(ctx context.Context) error {
 	if m.opts.Mode == Poll {
 		watcher = m.newPoller(found) // first, so that no change during the loads is missed
 	}
+	m.followStores()
 	var loads errgroup.Group
 	loads.SetLimit(cap(m.loadSlots))
 	for _, folders := range found {

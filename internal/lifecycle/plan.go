@@ -65,6 +65,9 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if f.renamed {
+		p.draft.Config().Name = ""
+	}
 	// Before Resolve, which would find no backend and not say that the layout is why.
 	if p.onDisk, p.skipped, err = repository.Versions(f.Dir); err != nil {
 		return nil, err
@@ -78,7 +81,7 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 		return nil, infer.Errorf(infer.Unsupported, "this server has no backend %s, only %s; convert the model, or take it out of the repository",
 			infer.Quote(cfg.GetBackend()), strings.Join(slices.Sorted(maps.Keys(opts.Backends)), ", "))
 	}
-	if !asked.rollback.holds(f.Dir, p.onDisk) {
+	if !asked.rollback.holds(f, p.onDisk) {
 		p.request.rollback = nil
 	}
 	if p.wanted, err = wantedVersions(cfg.GetVersionPolicy(), p.onDisk, p.request.rollback); err != nil {
@@ -101,26 +104,26 @@ func (o *Options) backendFor(cfg *pb.ModelConfig, modelDir string) backend.Backe
 	return o.Backends[cfg.GetBackend()]
 }
 
-func newRollback(to int64, dir string, onDisk []int64) *rollback {
+func newRollback(to int64, f folder, onDisk []int64) *rollback {
 	r := &rollback{to: to, known: map[int64]repository.Stamp{}}
 	for _, version := range onDisk {
-		r.known[version] = r.edition(dir, version)
+		r.known[version] = r.edition(f, version)
 	}
 	return r
 }
 
-func (r *rollback) edition(dir string, version int64) (edition repository.Stamp) {
+func (r *rollback) edition(f folder, version int64) (edition repository.Stamp) {
 	if version > r.to {
-		edition = repository.StampEdition(dir, version)
+		edition = f.edition(version)
 	}
 	return edition
 }
 
 // holds reports whether no version is new. One that was replaced under its old number is.
-func (r *rollback) holds(dir string, onDisk []int64) bool {
+func (r *rollback) holds(f folder, onDisk []int64) bool {
 	return r != nil && slices.Contains(onDisk, r.to) && !slices.ContainsFunc(onDisk, func(version int64) bool {
 		edition, known := r.known[version]
-		return !known || edition != r.edition(dir, version)
+		return !known || edition != r.edition(f, version)
 	})
 }
 

@@ -82,6 +82,7 @@ func (p *poller) run() {
 		case <-p.m.life.Done():
 			return
 		case <-events:
+		case <-p.m.listed:
 		case err := <-overflows:
 			p.m.opts.Log.Debug("file events were lost", "error", err)
 		case <-timer.C:
@@ -152,10 +153,12 @@ func (p *poller) scan() (unsettled bool) {
 
 // look watches a folder before stamping it, so that no change falls between.
 func (p *poller) look(f folder) sighting {
-	for _, dir := range repository.Folders(f.Dir) {
-		p.watch(dir)
+	if f.store == nil {
+		for _, dir := range repository.Folders(f.Dir) {
+			p.watch(dir)
+		}
 	}
-	return sighting{f.Dir, repository.StampModel(f.Dir), f.conflict != nil}
+	return sighting{f.Dir, f.stamp(), f.conflict != nil}
 }
 
 func (p *poller) watch(path string) {

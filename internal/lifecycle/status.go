@@ -104,6 +104,7 @@ func (e *model) statuses(missingMember string) (rows []Status) {
 
 // Index is Statuses, with the models that the repositories have besides.
 func (m *Manager) Index() ([]Status, error) {
+	m.refreshStores()
 	found, _, err := m.scan()
 	if err != nil {
 		return nil, err

@@ -27,12 +27,12 @@ func (m *Manager) load(e *model, f folder, asked request) error {
 func (m *Manager) replan(e *model, f folder, asked request) (*plan, error) {
 	e.lastFailure = failure{}
 	if m.opts.Mode == OnDemand {
-		files := repository.StampModel(f.Dir)
+		files := f.stamp()
 		m.mu.Lock()
 		e.seen = files
 		m.mu.Unlock()
 	}
-	p, err := readPlan(&m.opts, f, asked)
+	p, err := m.fetchPlan(e, f, asked)
 	if err != nil {
 		return nil, m.failed(e, infer.Latest, err)
 	}

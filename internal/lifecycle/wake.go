@@ -150,7 +150,7 @@ func (m *Manager) wakeFromFolder(e *model) error {
 	}
 
 	last := e.lastFailure
-	if last.err == nil || time.Since(last.at) > retryFailureAfter || last.files != repository.StampModel(f.Dir) {
+	if last.err == nil || time.Since(last.at) > retryFailureAfter || last.files != f.stamp() {
 		p, err := m.replan(e, f, e.standing())
 		if err == nil && p.beingWritten(e) {
 			return m.fallBack(e, p, m.failed(e, infer.Latest, errors.New("its files are still being written; retry when the copy has ended")))
@@ -161,7 +161,7 @@ func (m *Manager) wakeFromFolder(e *model) error {
 			}
 		}
 		e.log.Error("failed to wake", "error", err)
-		last = failure{files: repository.StampModel(f.Dir), at: time.Now(), plan: p, err: err}
+		last = failure{files: f.stamp(), at: time.Now(), plan: p, err: err}
 		e.lastFailure = last
 	}
 	return m.fallBack(e, last.plan, last.err)

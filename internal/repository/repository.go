@@ -36,7 +36,7 @@ type Skipped struct {
 // wrongly is listed too: Versions says what to do about it.
 func Scan(root string) (models []Model, skipped []Skipped, err error) {
 	if strings.Contains(root, "://") {
-		return nil, nil, infer.Errorf(infer.Unsupported, "model repository %s is a URL; copy or mount it, and give the local folder", infer.Quote(root))
+		return nil, nil, infer.Errorf(infer.Unsupported, "the model repository is a URL, and this command needs a local folder; copy or mount it, and give that")
 	}
 	entries, err := list(root)
 	if err != nil {
