@@ -70,16 +70,19 @@ type program struct {
 
 func newRoot(name string) *program {
 	p := &program{flags: map[*cobra.Command]*flagSet{}}
-	if name == tritonName {
+	switch name {
+	case tritonName:
 		p.Command = p.serveCommand(tritonName, tritonDefaults)
-	} else {
+	case sageMakerName:
+		p.Command = p.serveCommand(sageMakerName, map[string]string{"platform": string(server.SageMaker)})
+	default:
 		p.Command = &cobra.Command{
 			Use:     "neso",
 			Short:   "Neso serves trained models from a Triton model repository",
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand(), checkWorkerCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.inferCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand(), checkWorkerCommand())
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
