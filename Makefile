@@ -35,6 +35,10 @@ PROMETHEUS_VERSION         := 2.34.0
 PROMETHEUS_SHA256          := 8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954
 TRAEFIK_VERSION            := 3.7.1
 TRAEFIK_SHA256             := 3b807f754028a8c3df7e3f3abc88c441b33dc6d85601ec14faaca91b106a448a
+# conda-forge's minio-server, build hbcca054_1 for linux-64. Azurite's pin is in e2e/azurite.
+MINIO_VERSION              := 2025.01.20.14.49.07
+MINIO_SHA256               := 64ec235861580506d91aea596e7459afe2587322567246a35b247318606db43b
+FAKE_GCS_VERSION           := v1.56.1
 
 PYTHON        ?= python3
 TRITON_PYTHON ?= $(PYTHON)
@@ -68,6 +72,10 @@ REDIS              := $(call ON_X86_64,$(REDIS_HOME)/.installed)
 HELM_HOME          := $(TOOLS)/helm-$(HELM_VERSION)
 HELM_INSTALLED     := $(call ON_X86_64,$(HELM_HOME)/.installed)
 CLUSTER            := $(TOOLS)/cluster-$(KUBERNETES_VERSION)-$(ETCD_VERSION)-$(PROMETHEUS_VERSION)-$(TRAEFIK_VERSION)
+MINIO_HOME         := $(TOOLS)/minio-$(MINIO_VERSION)
+MINIO_INSTALLED    := $(call ON_X86_64,$(MINIO_HOME)/.installed)
+FAKE_GCS           := $(GO_TOOLS)/fake-gcs-server@$(FAKE_GCS_VERSION)/fake-gcs-server
+AZURITE_HOME       := $(TOOLS)/azurite-$(firstword $(shell cksum e2e/azurite/package-lock.json))
 # The reports' tests use a browser on PATH, or else fetch Debian's.
 BROWSERS           := chromium google-chrome chromium-browser chromium-headless-shell
 FETCHED_CHROMIUM   := $(TOOLS)/chromium/chromium
@@ -80,9 +88,10 @@ export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
 export REDIS_SERVER        := $(if $(REDIS),$(REDIS_HOME)/bin/)redis-server
 export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
+export MINIO               := $(if $(MINIO_INSTALLED),$(MINIO_HOME)/bin/)minio
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-kubernetes audit bench format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-stores test-kubernetes audit bench format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -117,7 +126,7 @@ test-go: runtime $(VENV)/.installed $(REDIS) $(HEADERS)/.installed $(CUDA_HEADER
 test-fuzz: ## Run each fuzz target in FUZZ_FOLDERS on FUZZ_INPUTS inputs
 	scripts/fuzz.sh $(FUZZ_INPUTS) $(FUZZ_FOLDERS)
 
-test-e2e: runtime $(VENV)/.installed $(HELM_INSTALLED) $(REDIS) $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
+test-e2e: runtime $(VENV)/.installed $(MINIO_INSTALLED) $(HELM_INSTALLED) $(REDIS) $(TRITON) $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) $(HEADERS)/.installed $(CUDA_HEADERS)/.installed ## Run real clients against the binary; ARGS go to pytest
 	NESO_BINARY=bin/neso $(PY) -m pytest --numprocesses $(E2E_WORKERS) --maxprocesses 4 --dist loadfile $(ARGS)
 
 # Go's tests for cards are named TestGPU..., and run on simulated ones in test-go.
@@ -133,12 +142,15 @@ test-vllm: build $(VENV)/.installed ## Run the real vLLM on the CPU; it installs
 test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and genai-perf against Neso, on x86-64
 	NESO_BINARY=bin/neso ANALYZERS_BIN=$(ANALYZERS)/bin $(PY) -m pytest -m analyzers e2e/test_analyzers.py $(ARGS)
 
-test-kubernetes: build $(VENV)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
-	bin/neso runtime install onnxruntime
+test-kubernetes: runtime $(VENV)/.installed $(MINIO_INSTALLED) $(CUDA_HEADERS)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
 	NESO_BINARY=bin/neso CLUSTER_BIN=$(CLUSTER) $(PY) -m pytest -m kubernetes e2e/kube $(ARGS)
 
 test-dist: runtime $(VENV)/.installed $(NFPM) ## Build, install and run the packages and the image's steps; ARGS go to pytest
 	$(PY) -m pytest -m dist e2e/packages $(ARGS)
+
+test-stores: build $(VENV)/.installed $(MINIO_INSTALLED) $(FAKE_GCS) $(AZURITE_HOME)/.installed ## Serve models from MinIO, fake-gcs-server and Azurite, which needs npm
+	NESO_BINARY=bin/neso FAKE_GCS_SERVER=$(FAKE_GCS) AZURITE=$(AZURITE_HOME)/node_modules/.bin/azurite-blob \
+		$(PY) -m pytest -m '' e2e/test_cloud_stores.py $(ARGS)
 
 # The database is also a Go module, so it comes wherever dependencies do.
 audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB names another database
@@ -233,9 +245,22 @@ $(HELM_HOME)/.installed: | $(VENV)/.installed
 $(CLUSTER)/.installed: | $(VENV)/.installed
 	$(PY) scripts/fetch_conda_package.py kubernetes-server $(KUBERNETES_VERSION) $(KUBERNETES_SHA256) $(@D) kube-apiserver
 	$(PY) scripts/fetch_conda_package.py etcd $(ETCD_VERSION) $(ETCD_SHA256) $(@D) etcd
-	$(PY) scripts/fetch_conda_package.py prometheus $(PROMETHEUS_VERSION) $(PROMETHEUS_SHA256) $(@D) promtool
+	$(PY) scripts/fetch_conda_package.py prometheus $(PROMETHEUS_VERSION) $(PROMETHEUS_SHA256) $(@D) prometheus
 	$(PY) scripts/fetch_conda_package.py traefik $(TRAEFIK_VERSION) $(TRAEFIK_SHA256) $(@D) traefik
 	touch $@
+
+$(MINIO_HOME)/.installed: | $(VENV)/.installed
+	$(PY) scripts/fetch_conda_package.py minio-server $(MINIO_VERSION) $(MINIO_SHA256) $(@D)
+	touch $@
+
+$(AZURITE_HOME)/.installed:
+	mkdir -p $(@D)
+	cp e2e/azurite/package.json e2e/azurite/package-lock.json $(@D)
+	cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund --loglevel error
+	touch $@
+
+$(FAKE_GCS):
+	GOBIN=$(@D) go install github.com/fsouza/fake-gcs-server@$(FAKE_GCS_VERSION)
 
 $(FETCHED_CHROMIUM):
 	scripts/fetch_chromium.sh $(@D)
