@@ -25,7 +25,7 @@ STOP_TIMEOUT = 45.0
 # How a gRPC call ends at its deadline. If the server's timer fires first, it resets the stream.
 TIMED_OUT = r"DEADLINE_EXCEEDED|CANCELLED"
 
-_LISTENING = re.compile(r"\bmsg=listening protocol=(\w+) address=(\S+)\s")
+_LISTENING = re.compile(r"\bmsg=listening protocol=([\w-]+) address=(\S+)\s")
 _SERVING = re.compile(r"\bmsg=serving\s")
 _SAMPLE = re.compile(r"^(\w+)(?:\{(.*)\})? (\S+)$", re.MULTILINE)
 _LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')

@@ -156,6 +156,7 @@ def test_a_deployments_command_line_works(tritonserver, tmp_path):
     line = """--model-control-mode EXPLICIT --load-model=* --strict-model-config=False
         --http-address 127.0.0.1 --grpc-address=127.0.0.1 --allow-gpu-metrics OFF --allow-http 1
         --exit-on-error=True --log-info=on --log-verbose 0 --exit-timeout 5 --allow-sagemaker=true
+        --sagemaker-port=0 --sagemaker-thread-count=4
         --backend-config=tensorflow,version=2 --cuda-memory-pool-byte-size=0:268435456
         --grpc-infer-response-compression-level=medium --grpc-keepalive-time=2147483647"""
     server = harness.Server.start(
@@ -168,6 +169,7 @@ def test_a_deployments_command_line_works(tritonserver, tmp_path):
     try:
         rows = np.ones((2, 1 << 17), np.float32)
         assert bytes_of_reply(server.grpc, rows) < rows.nbytes / 20
-        assert 'setting=--allow-sagemaker reason="there is no SageMaker' in server.log()
+        assert "sagemaker" in server.addresses
+        assert 'setting=--sagemaker-thread-count reason="threads and' in server.log()
     finally:
         server.close()

@@ -110,7 +110,7 @@ def serve(scratch: Path, repository: Path, *flags: str) -> Iterator[harness.Serv
 def _running(
     installation: Installation, log_path: Path, flags: tuple[str, ...]
 ) -> Iterator[harness.Server]:
-    ports = dict(zip(PROTOCOLS, _free_ports(len(PROTOCOLS)), strict=True))
+    ports = dict(zip(PROTOCOLS, free_ports(len(PROTOCOLS)), strict=True))
     region_prefix = f"neso_peer_{secrets.token_hex(8)}_"
     command = [
         str(installation.root / "bin/tritonserver"),
@@ -146,7 +146,7 @@ def _wait_for_start(server: harness.Server) -> bool:
     ports = {int(address.rpartition(":")[2]) for address in server.addresses.values()}
 
     def listening() -> bool:
-        return "Started Metrics" in server.log() and ports <= _listening_ports(server.process.pid)
+        return "Started Metrics" in server.log() and ports <= listening_ports(server.process.pid)
 
     with suppress(TimeoutError):
         harness.wait_until(
@@ -157,7 +157,7 @@ def _wait_for_start(server: harness.Server) -> bool:
     return server.process.poll() is None and listening()
 
 
-def _listening_ports(pid: int) -> set[int]:
+def listening_ports(pid: int) -> set[int]:
     held, rows = set(), []
     with suppress(FileNotFoundError, ProcessLookupError):
         for descriptor in Path(f"/proc/{pid}/fd").iterdir():
@@ -172,7 +172,7 @@ def _listening_ports(pid: int) -> set[int]:
     }
 
 
-def _free_ports(count: int) -> list[int]:
+def free_ports(count: int) -> list[int]:
     with ExitStack() as held:
         listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
         return [listener.getsockname()[1] for listener in listeners]

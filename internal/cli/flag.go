@@ -59,6 +59,16 @@ type flagSet struct {
 type givenFlag struct {
 	flag
 	values []string
+	// implied are a managed platform's, which come before the default and after all else.
+	implied []sourced
+}
+
+// A sourced value knows where the user wrote it, for messages.
+type sourced struct{ source, value string }
+
+// imply takes an empty source for a value that is no user's.
+func (g *givenFlag) imply(source, value string) {
+	g.implied = append(g.implied, sourced{cmp.Or(source, "--"+g.name), value})
 }
 
 func (g *givenFlag) String() string { return g.initial }
@@ -125,25 +135,39 @@ func offer(words ...string) cobra.CompletionFunc {
 // A warning is about a value that was accepted and has no effect.
 type warning struct{ source, reason string }
 
-// apply sets every flag from the command line, else its variable, else its default.
+// settle returns the values from the command line, else the variable, else the platform, else the default.
+func (g *givenFlag) settle(getenv func(string) string) (settled []sourced, warnings []warning) {
+	source, values := "--"+g.name, g.values
+	if len(values) == 0 {
+		source, values = g.fromEnvironment(getenv)
+		if len(values) == 1 && strings.HasSuffix(g.name, "-port") && strings.HasPrefix(values[0], "tcp://") {
+			warnings = append(warnings, warning{source, "this is the address that Kubernetes sets for a Service of the same name, not a port"})
+			values = nil
+		}
+	}
+	for _, value := range values {
+		settled = append(settled, sourced{source, value})
+	}
+	if len(settled) == 0 {
+		settled = g.implied
+	}
+	if len(settled) == 0 && g.initial != "" {
+		settled = []sourced{{source, g.initial}}
+	}
+	if !g.repeatable && len(settled) > 1 {
+		settled = settled[len(settled)-1:]
+	}
+	return settled, warnings
+}
+
+// apply sets every flag to the values that it settles on.
 func (s *flagSet) apply(getenv func(string) string) ([]warning, error) {
 	var warnings []warning
 	for _, f := range s.flags {
-		source, values := "--"+f.name, f.values
-		if len(values) == 0 {
-			source, values = f.fromEnvironment(getenv)
-			if len(values) == 1 && strings.HasSuffix(f.name, "-port") && strings.HasPrefix(values[0], "tcp://") {
-				warnings = append(warnings, warning{source, "this is the address that Kubernetes sets for a Service of the same name, not a port"})
-				values = nil
-			}
-		}
-		if len(values) == 0 && f.initial != "" {
-			values = []string{f.initial}
-		}
-		if !f.repeatable && len(values) > 1 {
-			values = values[len(values)-1:]
-		}
-		for _, value := range values {
+		settled, unused := f.settle(getenv)
+		warnings = append(warnings, unused...)
+		for _, given := range settled {
+			source, value := given.source, given.value
 			switch err := f.set(value).(type) { //nolint:errorlint // setters return these unwrapped
 			case nil:
 			case inert:

@@ -207,7 +207,7 @@ func TestFlagsWithoutEffectWarn(t *testing.T) {
 	for arg := range strings.FieldsSeq(`
 		--repository-poll-secs=15 --http-header-forward-pattern=( --grpc-header-forward-pattern=(
 		--http-thread-count=8 --grpc-server-cert=f --grpc-server-key=f --grpc-root-cert=f --grpc-infer-thread-count=2
-		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9 --allow-sagemaker=true --allow-vertex-ai=true
+		--grpc-infer-allocation-pool-size=8 --grpc-max-response-pool-size=9
 		--grpc-http2-max-pings-without-data=2 --grpc-http2-max-ping-strikes=0
 		--metrics-config=colour=red --trace-config=level=TIMESTAMPS --repoagent-directory=d
 		--cache-directory=d --backend-config=dali,plugin_libs=a --cache-config=plugin,size=9

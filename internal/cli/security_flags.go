@@ -19,7 +19,7 @@ type tlsSettings struct {
 	grpcOn, grpcIsMutual bool
 }
 
-var protocolNames = []string{string(server.HTTP), string(server.GRPC), string(server.Metrics)}
+var protocolNames = []string{string(server.HTTP), string(server.GRPC), string(server.Metrics), string(server.SageMaker), string(server.VertexAI)}
 
 func (s *settings) securityFlags() []flag {
 	t, security := &s.tls, &s.Security
@@ -28,7 +28,7 @@ func (s *settings) securityFlags() []flag {
 		{name: "tls-cert", own: true, arg: "FILE", set: onePath(&t.files.Certificate), help: "serve TLS with this certificate chain"},
 		{name: "tls-key", own: true, arg: "FILE", set: onePath(&t.files.Key), help: "its private key"},
 		{name: "tls-client-ca", own: true, arg: "FILE", set: onePath(&t.files.ClientCA), help: "require clients' certificates from these authorities"},
-		{name: "tls-except", own: true, arg: "PROTOCOL,...", repeatable: true, set: commaList(&t.plain), help: "leave http, grpc or metrics in plain text", completions: protocolNames},
+		{name: "tls-except", own: true, arg: "PROTOCOL,...", repeatable: true, set: commaList(&t.plain), help: "leave these, such as metrics, in plain text", completions: protocolNames},
 		{name: "grpc-use-ssl", set: boolean(&t.grpcOn), help: "serve gRPC over TLS, with the files below"},
 		{name: "grpc-use-ssl-mutual", set: boolean(&t.grpcIsMutual), help: "and require clients' certificates"},
 		{name: "grpc-server-cert", arg: "FILE", set: text(&t.grpc.Certificate), help: "gRPC's certificate chain"},
@@ -73,8 +73,10 @@ func (s *settings) resolveSecurity(getenv func(string) string) ([]warning, error
 	}
 	s.Security.TLS = map[server.Protocol]access.TLSFiles{}
 	for _, name := range protocolNames {
-		if t.files.Certificate != "" && !slices.Contains(t.plain, name) {
-			s.Security.TLS[server.Protocol(name)] = t.files
+		protocol := server.Protocol(name)
+		off := protocol == server.SageMaker && !s.Platforms.SageMakerEndpoint.Enabled || protocol == server.VertexAI && !s.Platforms.VertexAIEndpoint.Enabled
+		if t.files.Certificate != "" && !off && !slices.Contains(t.plain, name) {
+			s.Security.TLS[protocol] = t.files
 		}
 	}
 	return t.resolveGRPC(s.Security.TLS)

@@ -26,11 +26,13 @@ Triton's flags work in Triton's spellings. One that is not listed here is accept
 a warning that says why it has no effect.`,
 	}
 	p.runsServer(cmd, defaults, func(ctx context.Context, opts server.Options) error {
-		if len(opts.Engine.Models.Repositories) == 0 {
+		if len(opts.Engine.Models.Repositories) == 0 && !opts.Platforms.MultiModel {
 			return errors.New("no models to serve: name their folder with --model-repository DIR, or try 'neso demo'")
 		}
+		opts.Serving = readyNotifier(opts.Log)
 		return server.Run(ctx, opts)
 	})
+	cmd.PreRunE = func(*cobra.Command, []string) error { return environment{p.flags[cmd], p.getenv, "/"}.adopt() }
 	return cmd
 }
 

@@ -18,11 +18,13 @@ func (s *settings) flags() []group {
 	return []group{
 		{"Models", s.modelFlags()},
 		{"Model control", s.controlFlags()},
+		{"Cloud stores", s.storeFlags()},
 		{"Rate limiter", s.limiterFlags()},
 		{"Response cache", s.cacheFlags()},
 		{"Snapshots", s.snapshotFlags()},
 		{"Server", s.serverFlags()},
 		{"Listeners", s.listenerFlags()},
+		{"Managed platforms", s.platformFlags()},
 		{"Security", s.securityFlags()},
 		{"Limits", s.limitFlags()},
 		{"gRPC connections, in milliseconds", s.keepaliveFlags()},
@@ -36,7 +38,7 @@ func (s *settings) flags() []group {
 func (s *settings) modelFlags() []flag {
 	models := &s.Engine.Models
 	return []flag{
-		{name: "model-repository", alias: "model-store", arg: "DIR", repeatable: true, set: paths(&models.Repositories), help: "a folder of models"},
+		{name: "model-repository", alias: "model-store", arg: "DIR", repeatable: true, set: paths(&models.Repositories), help: "a folder of models, or s3://, gs:// or as://"},
 		{name: "model-config-name", arg: "NAME", set: text(&models.ConfigName), help: "prefer configs/NAME.pbtxt to config.pbtxt"},
 		{name: "disable-auto-complete-config", set: boolean(&s.noAutoComplete), help: "take nothing in a config from the model file"},
 		{name: "strict-model-config", set: boolean(&s.strictConfig)},
@@ -55,6 +57,7 @@ func (s *settings) serverFlags() []flag {
 		{name: "exit-on-error", initial: "true", set: boolean(&s.ExitOnError), help: "exit if a model fails to load"},
 		{name: "strict-readiness", initial: "true", set: boolean(&s.Engine.StrictReadiness), help: "be ready only when every model is"},
 		{name: "exit-timeout-secs", arg: "N", initial: "30", set: duration(&s.ExitTimeout, time.Second), help: "time for requests to finish at exit"},
+		{name: "drain-delay", own: true, arg: "TIME", set: timeSpan(&s.DrainDelay), help: "at exit, still serve for this long while clients move away"},
 		{name: "id", arg: "NAME", initial: "neso", set: text(&s.Engine.ServerName), help: "the name in the server's metadata"},
 	}
 }

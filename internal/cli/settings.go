@@ -23,7 +23,8 @@ type settings struct {
 	limiter        limiterSettings
 	cache          cacheSettings
 
-	tls tlsSettings
+	tls      tlsSettings
+	platform platformSettings
 
 	// resolve folds these into Options.
 	grpcMaxInputSize             int64
@@ -79,8 +80,12 @@ func (s *settings) setVerbose(value string) error {
 
 // read fills s from its flags.
 func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, error) {
+	s.presetPlatforms()
 	warnings, err := flags.apply(getenv)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.resolvePlatforms(); err != nil {
 		return nil, err
 	}
 	warnings = append(warnings, s.checkMetrics()...)

@@ -7,10 +7,11 @@ func inertFlags() []flag {
 		gpu     = inert("pinned and GPU memory are taken as tensors need them")
 		pools   = inert("threads and buffers are sized by the load; --threads bounds the models")
 		plugins = inert("backends and the checksum agent are built in, and no plug-ins are loaded")
-		cloud   = inert("there is no SageMaker or Vertex AI endpoint; use the HTTP or gRPC port")
 	)
 	return []flag{
 		{name: "http-thread-count", arg: "N", set: always(pools)},
+		{name: "sagemaker-thread-count", arg: "N", set: always(pools)},
+		{name: "vertex-ai-thread-count", arg: "N", set: always(pools)},
 		{name: "grpc-infer-thread-count", arg: "N", set: always(pools)},
 		{name: "grpc-infer-allocation-pool-size", arg: "N", set: always(pools)},
 		{name: "grpc-max-response-pool-size", arg: "N", set: always(pools)},
@@ -28,14 +29,5 @@ func inertFlags() []flag {
 		{name: "cuda-memory-pool-byte-size", arg: "DEVICE:N", set: always(gpu)},
 		{name: "cuda-virtual-address-size", arg: "DEVICE:N", set: always(gpu)},
 		{name: "model-load-gpu-limit", arg: "DEVICE:FRACTION", set: always(inert("a load is not refused for the GPU memory in use"))},
-
-		{name: "allow-sagemaker", set: ifTrue(cloud)},
-		{name: "allow-vertex-ai", set: ifTrue(cloud)},
-		{name: "sagemaker-port", arg: "PORT", set: always(cloud)},
-		{name: "sagemaker-thread-count", arg: "N", set: always(cloud)},
-		{name: "sagemaker-safe-port-range", arg: "FIRST-LAST", set: always(cloud)},
-		{name: "vertex-ai-port", arg: "PORT", set: always(cloud)},
-		{name: "vertex-ai-thread-count", arg: "N", set: always(cloud)},
-		{name: "vertex-ai-default-model", arg: "NAME", set: always(cloud)},
 	}
 }

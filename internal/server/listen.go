@@ -43,7 +43,13 @@ type listener struct {
 }
 
 func (o *Options) endpoints() []endpoint {
-	all := []endpoint{{o.HTTPEndpoint, HTTP}, {o.GRPCEndpoint, GRPC}, {o.MetricsEndpoint, Metrics}}
+	all := []endpoint{
+		{o.HTTPEndpoint, HTTP},
+		{o.GRPCEndpoint, GRPC},
+		{o.MetricsEndpoint, Metrics},
+		{o.Platforms.SageMakerEndpoint, SageMaker},
+		{o.Platforms.VertexAIEndpoint, VertexAI},
+	}
 	return slices.DeleteFunc(all, func(e endpoint) bool { return !e.Enabled })
 }
 
@@ -102,6 +108,10 @@ func (e endpoint) listen(ctx context.Context) (net.Listener, error) {
 	case errors.Is(err, os.ErrPermission):
 		return nil, fmt.Errorf("cannot listen for %[1]s on %[2]s: permission denied; choose a port above 1023 with --%[1]s-port", e.protocol, address)
 	default:
-		return nil, fmt.Errorf("cannot listen for %[1]s: %[2]w; --host and --%[1]s-address take an address of this machine", e.protocol, err)
+		flag := e.protocol
+		if flag == SageMaker || flag == VertexAI {
+			flag = HTTP
+		}
+		return nil, fmt.Errorf("cannot listen for %s: %w; --host and --%s-address take an address of this machine", e.protocol, err, flag)
 	}
 }

@@ -15,6 +15,8 @@ import (
 // report shows how loading went, and fails if that should stop the server.
 func (s *server) report(statuses []lifecycle.Status) error {
 	switch {
+	case len(statuses) == 0 && s.Platforms.MultiModel:
+		s.Log.Info("no model is loaded until SageMaker asks for one", "root", s.Platforms.ModelRoot)
 	case len(statuses) == 0 && s.Engine.Models.Mode == lifecycle.Explicit:
 		s.Log.Info("no model is loaded; load one with 'neso model load NAME', or name it with --load-model")
 	case len(statuses) == 0:

@@ -61,7 +61,7 @@ func (s *server) secure(c credentials) {
 // gate returns nil if the protocol is open to all.
 func (s *server) gate(protocol Protocol) *access.Gate {
 	switch protocol {
-	case HTTP:
+	case HTTP, SageMaker, VertexAI:
 		return s.HTTP.Access
 	case GRPC:
 		return s.GRPC.Access

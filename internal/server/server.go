@@ -20,6 +20,7 @@ import (
 	"neso/internal/engine"
 	"neso/internal/gpu"
 	"neso/internal/llm/chat"
+	"neso/internal/mirror"
 	"neso/internal/observe"
 	"neso/internal/overload"
 	"neso/internal/trace"
@@ -37,11 +38,15 @@ type Options struct {
 	ExitOnError bool
 	// ExitTimeout bounds the drain.
 	ExitTimeout time.Duration
+	// DrainDelay is how long new requests are still served before the drain.
+	DrainDelay time.Duration
 
 	// Threads is the budget of all models together. Zero means the CPU limit.
 	Threads int
 	BackendOptions
 	Cache cache.Options
+	// Downloads is for the repositories that are URLs.
+	Downloads mirror.Options
 	// AllowUploads takes models' files on listeners other than loopback.
 	AllowUploads bool
 	Security     Security
@@ -51,6 +56,8 @@ type Options struct {
 
 	// NoConsole leaves the web page off the HTTP port.
 	NoConsole bool
+
+	Platforms Platforms
 
 	HTTP    httpapi.Options
 	GRPC    grpcapi.Options
@@ -88,6 +95,11 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
+	closeStores, err := opts.OpenStores(ctx, opts.Log)
+	if err != nil {
+		return err
+	}
+	defer closeStores()
 	closeCache := opts.openCache()
 	defer closeCache()
 	flushTraces, err := opts.startTracing(ctx)
@@ -108,6 +120,9 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	if err == nil {
 		err = s.report(s.engine.Statuses())
+	}
+	if err == nil {
+		err = s.chooseDefaultModel()
 	}
 	if err == nil {
 		err = s.serve(ctx, began)
@@ -189,6 +204,7 @@ func (s *server) serve(ctx context.Context, began time.Time) error {
 	case err := <-failed:
 		return err
 	case <-ctx.Done():
+		s.delayDrain()
 		s.Log.Info("draining", "timeout", s.ExitTimeout.String())
 		return nil
 	}

@@ -27,10 +27,8 @@ type service interface {
 func (s *server) newService(protocol Protocol, address net.Addr) service {
 	models := s.guardUploads(s.engine, protocol, address)
 	switch protocol {
-	case HTTP:
-		options := s.HTTP
-		options.Console = s.newConsole()
-		return httpapi.New(models, options)
+	case HTTP, SageMaker, VertexAI:
+		return s.newHTTPService(models, protocol)
 	case GRPC:
 		return grpcapi.New(models, s.GRPC)
 	default:

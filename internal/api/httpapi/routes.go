@@ -132,7 +132,7 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 			refuse(ctx, http.StatusInternalServerError, "the server failed while handling the request; its log has the cause")
 			ctx.SetConnectionClose()
 		}
-		if s.draining.Load() || c.surplus || c.expired.Load() || c.ctx.Err() != nil {
+		if s.draining.Load() && !c.midSequence.Load() || c.surplus || c.expired.Load() || c.ctx.Err() != nil {
 			ctx.SetConnectionClose()
 		}
 		c.enter(sending)

@@ -165,7 +165,13 @@ func (s *Server) start(c *conn) {
 
 // BeginDrain makes every response its connection's last, so that clients go
 // elsewhere. The caller may then close the listener.
+// A connection in the middle of a sequence stays until that ends.
 func (s *Server) BeginDrain() { s.draining.Store(true) }
+
+// CloseIdle closes the connections that no response has sent away, as their next
+// request would be refused. One that a client is about to use loses that request, so
+// it is for well after BeginDrain.
+func (s *Server) CloseIdle() { s.conns.shed() }
 
 // Shutdown stops accepting, closes idle connections and waits for the requests
 // under way. If ctx ends first, it closes every connection, and returns ctx's

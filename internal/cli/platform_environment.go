@@ -1,0 +1,248 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"neso/internal/infer"
+	"neso/internal/repository"
+	"neso/internal/server"
+)
+
+const (
+	// sageMakerName is the program that SageMaker runs in an image with no entry point.
+	sageMakerName = "serve"
+	// sageMakerArguments holds more flags, as in Triton's image.
+	sageMakerArguments = "SAGEMAKER_TRITON_ADDITIONAL_ARGS"
+
+	// Where the platforms put a model's files.
+	sageMakerModels = "/opt/ml/model"
+	ociModels       = "/opt/ds/model/deployed_model"
+)
+
+// A translation makes a variable the value of a flag, after a prefix.
+type translation struct{ variable, flag, prefix string }
+
+// sageMakerPortVariables apply wherever SageMaker's port is on. Of two for a flag, the last counts.
+var sageMakerPortVariables = []translation{
+	{"SAGEMAKER_TRITON_DEFAULT_MODEL_NAME", "default-model", ""},
+	{"SAGEMAKER_TRITON_INFERENCE_TYPE", "invocation-type", ""},
+	{"SAGEMAKER_TRITON_PING_MODE", "sagemaker-ping-mode", ""},
+	{"SAGEMAKER_TRITON_OVERRIDE_PING_MODE", "sagemaker-ping-mode", ""},
+	{"SAGEMAKER_MULTI_MODEL", "sagemaker-multi-model", ""},
+}
+
+// sageMakerEntryVariables are those that the entry point of Triton's image turns into flags.
+var sageMakerEntryVariables = []translation{
+	{"SAGEMAKER_BIND_TO_PORT", "sagemaker-port", ""},
+	{"SAGEMAKER_SAFE_PORT_RANGE", "sagemaker-safe-port-range", ""},
+	{"SAGEMAKER_TRITON_ALLOW_GRPC", "allow-grpc", ""},
+	{"SAGEMAKER_TRITON_GRPC_PORT", "grpc-port", ""},
+	{"SAGEMAKER_TRITON_ALLOW_METRICS", "allow-metrics", ""},
+	{"SAGEMAKER_TRITON_METRICS_PORT", "metrics-port", ""},
+	{"SAGEMAKER_TRITON_LOG_VERBOSE", "log-verbose", ""},
+	{"SAGEMAKER_TRITON_LOG_INFO", "log-info", ""},
+	{"SAGEMAKER_TRITON_LOG_WARNING", "log-warning", ""},
+	{"SAGEMAKER_TRITON_LOG_ERROR", "log-error", ""},
+	// Despite its name, Triton's image passes it on as it is.
+	{"SAGEMAKER_TRITON_DISABLE_MODEL_NAMESPACING", "model-namespacing", ""},
+	{"SAGEMAKER_TRITON_THREAD_COUNT", "sagemaker-thread-count", ""},
+	{"SAGEMAKER_TRITON_BUFFER_MANAGER_THREAD_COUNT", "buffer-manager-thread-count", ""},
+	{"SAGEMAKER_TRITON_MODEL_LOAD_GPU_LIMIT", "model-load-gpu-limit", "0:"},
+	{"SAGEMAKER_TRITON_SHM_DEFAULT_BYTE_SIZE", "backend-config", "python,shm-default-byte-size="},
+	{"SAGEMAKER_TRITON_SHM_GROWTH_BYTE_SIZE", "backend-config", "python,shm-growth-byte-size="},
+	{"SAGEMAKER_TRITON_TENSORFLOW_VERSION", "backend-config", "tensorflow,version="},
+}
+
+var vertexVariables = []translation{
+	{"AIP_HTTP_PORT", "vertex-ai-port", ""},
+	{"AIP_PREDICT_ROUTE", "vertex-ai-predict-route", ""},
+	{"AIP_HEALTH_ROUTE", "vertex-ai-health-route", ""},
+}
+
+// An environment is a container as a managed platform has set it up. It gives flags their
+// values where neither the command line nor their own variables do.
+type environment struct {
+	flags  *flagSet
+	getenv func(string) string
+	// root is where the platforms' folders are sought.
+	root string
+}
+
+// adopt finds the platform, and implies the flags that its contract needs.
+func (e environment) adopt() error {
+	var platform server.Protocol
+	if oneOf(&platform, platformNames...)(cmp.Or(e.value("platform"), string(autoPlatform))) != nil {
+		return nil //nolint:nilerr // reading the flags reports it
+	}
+	if platform == autoPlatform {
+		platform = e.detect()
+		e.flag("platform").values = []string{string(platform)}
+	}
+	if platform != noPlatform {
+		e.imply("host", "0.0.0.0")
+	}
+	switch platform {
+	case server.SageMaker:
+		if err := e.enterSageMaker(); err != nil {
+			return err
+		}
+	case server.VertexAI:
+		e.imply("allow-vertex-ai", "true")
+	case server.AzureML:
+		e.implyRepository(repositoryIn(e.getenv("AZUREML_MODEL_DIR")))
+	case server.OCI:
+		e.implyRepository(repositoryIn(filepath.Join(e.root, ociModels)))
+	default:
+	}
+	if platform != server.SageMaker && e.isTrue("allow-sagemaker") {
+		e.translate(sageMakerPortVariables)
+	}
+	if e.isTrue("allow-vertex-ai") {
+		e.translate(vertexVariables)
+		e.implyRepository(e.getenv("AIP_STORAGE_URI"))
+		if platform == server.VertexAI {
+			e.imply("allow-http", "false")
+			e.imply("allow-grpc", "false")
+		}
+	}
+	return nil
+}
+
+// detect leaves a command line that names a repository alone, except on Vertex AI as Triton does.
+func (e environment) detect() server.Protocol {
+	isSet := func(t translation) bool { return e.getenv(t.variable) != "" }
+	switch {
+	case e.getenv("AIP_MODE") == "PREDICTION" && !e.servesVertexByHTTP() && (e.value("allow-vertex-ai") == "" || e.isTrue("allow-vertex-ai")):
+		return server.VertexAI
+	case e.value("model-repository") != "":
+		return noPlatform
+	case slices.ContainsFunc(sageMakerPortVariables, isSet), slices.ContainsFunc(sageMakerEntryVariables, isSet),
+		e.getenv(sageMakerArguments) != "", isFolder(filepath.Join(e.root, sageMakerModels)):
+		return server.SageMaker
+	case e.getenv("AZUREML_MODEL_DIR") != "":
+		return server.AzureML
+	case isFolder(filepath.Join(e.root, ociModels)):
+		return server.OCI
+	default:
+		return noPlatform
+	}
+}
+
+// servesVertexByHTTP reports whether a deployment has pointed Vertex AI at the HTTP port's own routes.
+func (e environment) servesVertexByHTTP() bool {
+	return e.isTrue("allow-http") && e.value("model-repository") != "" &&
+		e.value("http-port") == e.getenv("AIP_HTTP_PORT") && strings.HasPrefix(e.getenv("AIP_HEALTH_ROUTE"), "/v2")
+}
+
+func (e environment) enterSageMaker() error {
+	e.imply("allow-sagemaker", "true")
+	for _, protocol := range []string{"http", "grpc", "metrics"} {
+		e.imply("allow-"+protocol, "false")
+	}
+	e.imply("model-control-mode", "explicit")
+	e.imply("exit-timeout-secs", "25") // SageMaker kills at 30
+	e.translate(sageMakerPortVariables)
+	e.translate(sageMakerEntryVariables)
+	if err := e.implyArguments(sageMakerArguments); err != nil {
+		return fmt.Errorf("%s: %w", sageMakerArguments, err)
+	}
+	if !e.isTrue("sagemaker-multi-model") {
+		e.flag("model-repository").imply("", filepath.Join(e.root, sageMakerModels))
+	}
+	return nil
+}
+
+// implyArguments splits a variable at its blanks, with no quoting, as Triton's image does.
+func (e environment) implyArguments(variable string) error {
+	for words := strings.Fields(e.getenv(variable)); len(words) > 0; words = words[1:] {
+		body, isFlag := strings.CutPrefix(words[0], "--")
+		if !isFlag {
+			return fmt.Errorf("expected a flag, got %s; a value cannot hold a blank", infer.Quote(words[0]))
+		}
+		name, value, hasValue := strings.Cut(body, "=")
+		f, err := e.flags.find(name)
+		switch {
+		case err != nil:
+			return err
+		case hasValue:
+		case len(words) > 1 && f.takes(words[1]):
+			words = words[1:]
+			value = words[0]
+		case f.arg == "":
+			value = "true"
+		default:
+			return fmt.Errorf("--%[1]s needs a value: --%[1]s %[2]s", f.name, f.arg)
+		}
+		f.imply("--"+f.name+" in "+variable, value)
+	}
+	return nil
+}
+
+func (e environment) translate(translations []translation) {
+	for _, t := range translations {
+		if value := e.getenv(t.variable); value != "" {
+			e.flag(t.flag).imply(t.variable, t.prefix+value)
+		}
+	}
+}
+
+func (e environment) imply(name, value string) { e.flag(name).imply("", value) }
+
+func (e environment) implyRepository(place string) {
+	if place != "" {
+		e.imply("model-repository", place)
+	}
+}
+
+// flag takes a name from the table, which cannot fail.
+func (e environment) flag(name string) *givenFlag {
+	f, _ := e.flags.find(name)
+	return f
+}
+
+// value is the last that a flag would be given as things stand, or empty.
+func (e environment) value(name string) string {
+	values, _ := e.flag(name).settle(e.getenv)
+	if len(values) == 0 {
+		return ""
+	}
+	return values[len(values)-1].value
+}
+
+func (e environment) isTrue(name string) bool {
+	on, _ := parseBool(e.value(name))
+	return on
+}
+
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// repositoryIn returns dir, or the one folder of it that is a repository: an upload or a zip
+// file often keeps the repository's own folder.
+func repositoryIn(dir string) string {
+	hasModels := func(dir string) bool {
+		models, _, _ := repository.Scan(dir)
+		return len(models) > 0
+	}
+	if dir == "" || hasModels(dir) {
+		return dir
+	}
+	var found []string
+	entries, _ := os.ReadDir(dir) // the server reports it
+	for _, entry := range entries {
+		if inner := filepath.Join(dir, entry.Name()); entry.Name() != "__MACOSX" && hasModels(inner) {
+			found = append(found, inner)
+		}
+	}
+	if len(found) != 1 {
+		return dir
+	}
+	return found[0]
+}
