@@ -70,6 +70,9 @@ linters:
     # files of one layer and denies them the layers above. Tests may import anything.
     depguard:
       rules:
+        client:
+          files: ["**/client/*.go", "!**/internal/**", "!$test"]
+          deny: [{ pkg: neso/, desc: the client is public and imports nothing of the server }]
         tune:
           files: ["**/internal/tune/**", "**/internal/diff/**", "**/internal/check/**", "!$test"]
           deny: [
@@ -135,7 +138,7 @@ linters:
             &worker { pkg: neso/internal/worker, desc: it is in a higher layer },
           ]
         config:
-          files: ["**/internal/repository/**", "**/internal/config/**", "!$test"]
+          files: ["**/internal/repository/**", "**/internal/mirror/**", "**/internal/bucket/**", "**/internal/config/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker,
             &backend { pkg: neso/internal/backend, desc: it is in a higher layer },

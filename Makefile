@@ -167,9 +167,10 @@ format: $(GOLANGCI_LINT) $(VENV)/.installed ## Format the Go and Python code
 	$(PY) -m ruff check --select I --fix
 	$(PY) -m ruff format
 
-generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate internal/pb from proto/
+generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate internal/pb and the client's schema from proto/
 	$(BUF) lint
 	PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
+	go test ./client -run TestSchema -update
 
 pin: $(VENV)/.installed ## Update requirements/dev.txt and the runtimes' locks from their .in files; ARGS go to uv
 	$(PY) -m uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
