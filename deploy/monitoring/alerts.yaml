@@ -92,6 +92,14 @@ spec:
             summary: "{{ $labels.instance }} puts {{ $value | humanize }} models a second to sleep for room"
             description: The models in use do not fit together. Raise --model-memory-budget.
 
+        - alert: NesoStoreUnreachable
+          expr: neso_store_up == 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.instance }} cannot list {{ $labels.repository }}"
+            description: Loaded models serve on, but a new pod will not start. Check the store and its credentials.
+
         - alert: NesoSnapshotBuildsFailing
           # The second part sees a build that ended before the server's first scrape.
           expr: >-

@@ -31,7 +31,7 @@ snapshots:
   storage: emptyDir
   # Not used by image and none. A build needs free room for four times its model as well.
   maxSize: 16Gi
-  # For persistent.
+  # For persistent. Models from a bucket are kept on the claim too.
   claimSize: 32Gi
   storageClassName: ""
 

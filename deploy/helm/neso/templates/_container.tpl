@@ -68,11 +68,13 @@ volumeMounts:
 {{- /* The volume's own folder is writable by others, which a store may not be. */}}
 - --snapshot-dir=/var/lib/neso/snapshots
 - --snapshot-max-size={{ .snapshots.maxSize }}B
+{{- if contains "://" .models.repository }}
+- --download-dir=/var/lib/neso/downloads
 {{- end }}
+{{- end }}
+- --offline={{ not .runtimes.install }}
 {{- if .runtimes.install }}
 - --runtime-dir=/home/neso/runtimes
-{{- else }}
-- --offline
 {{- end }}
 {{- if .apiKeys.secretName }}
 - --api-keys-file=/run/neso/api-keys/keys
