@@ -53,9 +53,9 @@ type Server struct {
 	compresses   bool
 	streamBuffer int
 
-	// draining ends when BeginDrain is called, and stopping when Shutdown is.
-	draining, stopping context.Context
-	drain, stop        context.CancelFunc
+	// These end when Shed, BeginDrain and Shutdown are called. Each call implies those before it.
+	shedding, draining, stopping context.Context
+	shed, drain, stop            context.CancelFunc
 }
 
 // New returns a server for engine. The caller must call Shutdown.
@@ -69,6 +69,7 @@ func New(engine api.Server, opts Options) *Server {
 		opts.Limits = overload.New(overload.Options{}, s.log)
 	}
 	s.limits, s.streamBuffer = opts.Limits, cmp.Or(int(opts.StreamBufferSize), maxOpenBytes)
+	s.shedding, s.shed = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(context.Background())
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.main = s.newGRPC(opts, grpc.NumStreamWorkers(streamWorkers))
@@ -109,21 +110,26 @@ func (s *Server) Serve(listener net.Listener) error {
 	shared := share(listener)
 	defer shared.close()
 	defer context.AfterFunc(s.stopping, shared.close)()
-	defer context.AfterFunc(s.draining, func() { _ = s.late.Serve(shared.view()) })()
+	defer context.AfterFunc(s.shedding, func() { _ = s.late.Serve(shared.view()) })()
 	err := s.main.Serve(shared.view())
-	if s.draining.Err() == nil {
+	if s.shedding.Err() == nil {
 		return err
 	}
 	<-s.stopping.Done()
 	return nil
 }
 
-// BeginDrain tells the clients to go away, and ends each inference stream once
-// what it has read is answered. Accepted calls go on, and new connections are
-// still served, briefly. The caller may then close the listener.
+// Shed tells the clients to go away. Accepted calls and streams go on, and new
+// connections are still served, briefly. The caller may then close the listener.
+func (s *Server) Shed() {
+	s.shed()
+	go s.stopMain()
+}
+
+// BeginDrain sheds, and ends each inference stream once what it has read is answered.
 func (s *Server) BeginDrain() {
 	s.drain()
-	go s.stopMain()
+	s.Shed()
 }
 
 // Shutdown stops accepting calls and waits for the accepted requests to be

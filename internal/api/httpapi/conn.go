@@ -43,6 +43,9 @@ type conn struct {
 	state atomic.Uint64
 	// expired says that its request was too slow, and that reads fail so that it can be told.
 	expired atomic.Bool
+	// midSequence says that its last inference left a sequence open. A drain then spares it,
+	// as a load balancer would send its successor to a server without the sequence's state.
+	midSequence atomic.Bool
 
 	reads     int // from the socket
 	spinner   spinner
@@ -56,6 +59,13 @@ func newConn(socket net.Conn, policy *policy) *conn {
 	c := &conn{Conn: socket, policy: policy, surplus: overload.Surplus(socket.LocalAddr())}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
+}
+
+// noteSequence stores only a change, which a plain request never makes.
+func (c *conn) noteSequence(open bool) {
+	if c.midSequence.Load() != open {
+		c.midSequence.Store(open)
+	}
 }
 
 func phaseOf(state uint64) phase { return phase(state) % phases }

@@ -26,6 +26,7 @@ func (x *exchange) infer() error {
 	x.server.conns.watch(x.conn)
 	response, err := x.server.api.Infer(r)
 	err = transfer.Finish(&response, err)
+	x.conn.noteSequence(r.Sequence.ID != nil && !r.Sequence.End && err == nil)
 	if err != nil {
 		return err
 	}

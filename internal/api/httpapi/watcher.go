@@ -36,6 +36,7 @@ type watcher struct {
 	mu       sync.Mutex
 	conns    map[*conn]*sighting
 	timer    *time.Timer
+	shedding bool // idle connections are closed, but new ones are taken
 	draining bool
 	cutoff   time.Time     // set with draining
 	drained  chan struct{} // closed once draining with no connections
@@ -100,6 +101,14 @@ func (w *watcher) sweepSoon() {
 	}
 }
 
+// shed closes connections as they fall idle, except within a sequence.
+func (w *watcher) shed() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.shedding = true
+	w.sweepSoon()
+}
+
 // drain refuses new connections, and returns a channel that closes with the last old one.
 func (w *watcher) drain() <-chan struct{} {
 	w.mu.Lock()
@@ -139,7 +148,7 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.alert.Store(false)
-	busy, idlePatience := w.draining, w.idlePatience()
+	busy, idlePatience := w.draining || w.shedding, w.idlePatience()
 	for c, seen := range w.conns {
 		state := c.state.Load()
 		current := phaseOf(state)
@@ -153,7 +162,7 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 			slow = append(slow, c)
 		case current == attended:
 		case current == idle:
-			if now.Sub(seen.since) >= idlePatience {
+			if quiet := now.Sub(seen.since); quiet >= idlePatience || w.shedding && quiet >= drainGrace && !c.midSequence.Load() {
 				c.abort()
 			}
 		case now.Sub(seen.since) >= w.limits.ClientTimeout:
