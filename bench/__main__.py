@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from bench import (
+    cloud_start,
     forest,
     frameworks,
     large_tensors,
@@ -38,6 +39,7 @@ ROWS: dict[str, Row] = {
     **loadgen.ROWS,
     **measuring.ROWS,
     **tuning.ROWS,
+    **cloud_start.ROWS,
     **starting.ROWS,
 }
 
