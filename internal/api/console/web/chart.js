@@ -78,6 +78,8 @@ export class Chart {
     const label = (/** @type {string} */ text, /** @type {number} */ x, /** @type {number} */ y, anchor = "end") =>
       svg("text", { x, y, "text-anchor": anchor }, text);
     const picked = cursor === undefined ? undefined : points.toSorted((a, b) => Math.abs(a.age - cursor) - Math.abs(b.age - cursor))[0];
+    // A further series that is flat at zero, as failures mostly are, would only add noise.
+    const drawn = series.filter((s, i) => i === 0 || points.some((point) => s.value(point.figures)));
 
     show(
       this.#plot,
@@ -87,7 +89,7 @@ export class Chart {
       ]),
       label(`${span < 120 ? `${span} s` : `${span / 60} min`} ago`, x(span), HEIGHT - 3, "start"),
       label(picked ? `at ${Math.round(picked.age)} s ago` : "now", x(0), HEIGHT - 3),
-      ...series.toReversed().map((s) => svg("path", { class: `line ${s.color}`, d: trace(points, s, x, y) })),
+      ...drawn.toReversed().map((s) => svg("path", { class: `line ${s.color}`, d: trace(points, s, x, y) })),
       picked && svg("path", { class: "cursor", d: `M${x(picked.age)} ${y(top)}V${y(0)}` }),
       points.length > 0 && !values.some(Boolean) && label("No requests", x(span / 2), y(top * 0.75) + 4, "middle"),
     );

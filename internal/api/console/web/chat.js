@@ -42,7 +42,7 @@ export function chatPage(wanted) {
   const message = html("textarea", { rows: 2, "aria-label": "Message", placeholder: "Write a message. Shift+Enter starts a line.", onkeydown: sendOnEnter });
   const send = html("button", { class: "primary" }, "Send");
   const reset = html("button", { type: "button", onclick: startOver }, "New chat");
-  const settings = [field("Model", model), field("System prompt", system), field("Temperature", temperature), field("Most tokens", maxTokens), reset];
+  const settings = [field("Model", model), field("System prompt", system), field("Temperature", temperature), field("Max tokens", maxTokens), reset];
   const transcript = html("div", { class: "transcript" });
   const form = html(
     "form",

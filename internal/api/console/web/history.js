@@ -6,6 +6,8 @@
 export const KEPT_SECONDS = 300;
 // Beyond this the page was hidden or cut off, and an average would hide what happened.
 const LONGEST_INTERVAL = 30;
+// A poll that follows a click may come so soon that its rates would be noise.
+const SHORTEST_INTERVAL = 0.5;
 const RECENT_SECONDS = 5;
 
 /** @returns {Counts} */
@@ -47,10 +49,11 @@ export class History {
    */
   record({ started, uptime, bounds, traffic }, now) {
     const last = this.#last;
+    if (last?.started === started && uptime - last.uptime < SHORTEST_INTERVAL) return;
     this.#last = { started, uptime, counts: new Map(traffic.map((t) => [`${t.model}/${t.version}`, t])) };
     this.bounds = bounds;
     this.intervals = this.intervals.filter((interval) => interval.end > now - KEPT_SECONDS);
-    if (last?.started !== started || uptime <= last.uptime || uptime - last.uptime > LONGEST_INTERVAL) return;
+    if (last?.started !== started || uptime - last.uptime > LONGEST_INTERVAL) return;
 
     /** @type {Interval} */
     const interval = { end: now, seconds: uptime - last.uptime, all: zero(), byModel: new Map() };

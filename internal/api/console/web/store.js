@@ -60,7 +60,7 @@ class Store extends EventTarget {
       this.scanError = messageOf(error);
     }
     this.#scannedAt = performance.now();
-    this.#publish();
+    await this.poll(); // on demand, the scan has listed the new models as asleep
   }
 
   /**

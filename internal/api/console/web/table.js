@@ -23,17 +23,25 @@ function figure(title, value, format, extra = "wide") {
   return { title, class: `figure ${extra}`, cell: (row) => [format(value(row))], order: (row) => -(value(row) || 0) };
 }
 
+/**
+ * An error's first line. The folders of a leading path would fill the cell.
+ * @param {string} error
+ */
+function gist(error) {
+  return error.split("\n")[0].replace(/^[^\s:]*\//, "");
+}
+
 /** @type {Column[]} */
 const COLUMNS = [
   {
     title: "Model",
     class: "name",
-    cell: ({ name, error }) => [html("a", { href: link("models", name) }, name), error && html("span", { class: "reason" }, error.split("\n")[0])],
+    cell: ({ name, error }) => [html("a", { href: link("models", name) }, name), error && html("span", { class: "reason", title: error }, gist(error))],
     order: (row) => row.name,
   },
   { title: "State", cell: (row) => [badge(row.state)], order: (row) => STATES.indexOf(row.state) },
   { title: "Versions", class: "wide", cell: (row) => [row.serving.join(", ") || "–"], order: (row) => row.serving.join() },
-  { title: "Backend", class: "wide", cell: (row) => [row.backend ?? "–"], order: (row) => row.backend ?? "" },
+  { title: "Backend", class: "wide backend", cell: (row) => [row.backend ?? "–"], order: (row) => row.backend ?? "" },
   figure("Requests/s", (row) => (row.serving.length ? row.successes : NaN), number, ""),
   figure("Latency", (row) => row.latency, duration),
   figure("Batch", (row) => row.batchSize, number),
