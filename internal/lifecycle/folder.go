@@ -128,7 +128,7 @@ func errAmbiguous(name string, count int) error {
 }
 
 func (i id) String() string {
-	if i.namespace == "" {
+	if i.namespace == "" || i.namespace == i.name {
 		return infer.Quote(i.name)
 	}
 	return fmt.Sprintf("%s in %s", infer.Quote(i.name), infer.Quote(i.namespace))

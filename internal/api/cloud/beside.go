@@ -4,7 +4,7 @@ package cloud
 type AzureML struct{ Target }
 
 // BinaryType implements Platform.
-func (AzureML) BinaryType() string { return "" }
+func (AzureML) BinaryType() (string, bool) { return "", false }
 
 // Route implements Platform.
 func (a AzureML) Route(r Request) Call {
@@ -18,7 +18,7 @@ func (a AzureML) Route(r Request) Call {
 type OCI struct{ Target }
 
 // BinaryType implements Platform.
-func (OCI) BinaryType() string { return "" }
+func (OCI) BinaryType() (string, bool) { return "", false }
 
 // Route implements Platform. It reads the headers by which OCI's own mapping for Triton
 // picks a model, so that a client works with that mapping and without.

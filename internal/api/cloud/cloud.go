@@ -16,9 +16,9 @@ import (
 // A Platform stands before the routes of an HTTP port.
 type Platform interface {
 	Route(Request) Call
-	// BinaryType is the media type whose parameter gives the length of a body's JSON,
-	// where the platform drops the header that does. Otherwise it is empty.
-	BinaryType() string
+	// BinaryType is the media type whose parameter gives the length of a request's JSON, if
+	// the platform has one, and says whether replies use it too.
+	BinaryType() (mediaType string, inReplies bool)
 }
 
 // A Request is what is known before the body is read.

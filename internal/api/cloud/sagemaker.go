@@ -26,7 +26,9 @@ type SageMaker struct {
 }
 
 // BinaryType implements Platform.
-func (*SageMaker) BinaryType() string { return "application/vnd.sagemaker-triton.binary+json" }
+func (*SageMaker) BinaryType() (string, bool) {
+	return "application/vnd.sagemaker-triton.binary+json", true
+}
 
 // Route implements Platform.
 func (s *SageMaker) Route(r Request) Call {

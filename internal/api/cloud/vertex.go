@@ -22,7 +22,9 @@ type VertexAI struct {
 }
 
 // BinaryType implements Platform.
-func (VertexAI) BinaryType() string { return "application/vnd.vertex-ai-triton.binary+json" }
+func (VertexAI) BinaryType() (string, bool) {
+	return "application/vnd.vertex-ai-triton.binary+json", false
+}
 
 // Route implements Platform.
 func (v VertexAI) Route(r Request) Call {

@@ -72,7 +72,7 @@ func (x *exchange) serveCall(call cloud.Call) error {
 }
 
 // forward dispatches a request whose path has been rewritten.
-func (x *exchange) forward(binaryType string) error {
+func (x *exchange) forward(binaryType string, inReplies bool) error {
 	if err := x.chooseMethod(); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (x *exchange) forward(binaryType string) error {
 		return err
 	}
 	err := x.dispatch()
-	if size := x.http.Response.Header.Peek(codec.HeaderLength); len(size) > 0 {
+	if size := x.http.Response.Header.Peek(codec.HeaderLength); inReplies && len(size) > 0 {
 		x.http.SetContentType(binaryType + ";" + jsonSizeParameter + string(size))
 	}
 	return err
