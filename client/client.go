@@ -12,6 +12,7 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/binary"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -139,12 +140,18 @@ func (o *Options) complete(scheme string) error {
 	return checkHeader(o.Header)
 }
 
-// mergeHeaders returns a new header with canonical names, in which those of over win.
+// mergeHeaders returns a new header, in which those of over win. Names keep their spelling, which
+// a model sees if they are forwarded to it, except those that this package or net/http looks up.
 func mergeHeaders(base, over http.Header) http.Header {
 	merged := make(http.Header, len(base)+len(over)+2)
 	for _, header := range [...]http.Header{base, over} {
 		for name, values := range header {
-			merged[http.CanonicalHeaderKey(name)] = slices.Clone(values)
+			switch canonical := http.CanonicalHeaderKey(name); canonical {
+			case "Authorization", "X-Api-Key", "Host", "User-Agent", "Content-Type":
+				name = canonical
+			}
+			maps.DeleteFunc(merged, func(earlier string, _ []string) bool { return strings.EqualFold(earlier, name) })
+			merged[name] = slices.Clone(values)
 		}
 	}
 	return merged

@@ -107,7 +107,7 @@ func ExampleClient_OpenStream() {
 		values := []int32{1, 20, 300}
 		for i := range values {
 			err := stream.Send(&client.Request{
-				Model:    "stateful",
+				Model:    "direct",
 				Inputs:   []client.Tensor{client.NewTensor("VALUE", values[i:i+1], 1, 1)},
 				Sequence: client.Sequence{ID: 7, Start: i == 0, End: i == len(values)-1},
 			})

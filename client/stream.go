@@ -8,7 +8,6 @@ import (
 	"sync"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 )
 
 // A Stream carries many requests, to any models, over one gRPC call. The server takes them in the
@@ -121,8 +120,8 @@ func (t *grpcTransport) inferStream(ctx context.Context, r *Request, yield func(
 	if err != nil {
 		return err
 	}
-	// The stream is this request's alone, so a model's error may end it, and so keep its code.
-	s, err := t.openStream(metadata.AppendToOutgoingContext(ctx, "triton_grpc_error", "true"), r.Header)
+	// The metadata triton_grpc_error would give errors a code, but Triton then drops earlier responses.
+	s, err := t.openStream(ctx, r.Header)
 	if err != nil {
 		return err
 	}
