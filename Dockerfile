@@ -5,6 +5,7 @@
 ARG BASE=debian:trixie-slim
 
 FROM --platform=$BUILDPLATFORM golang:1.26-trixie AS binary
+RUN apt-get update && apt-get install --yes --no-install-recommends python3
 ARG TARGETARCH
 ARG VERSION=0.0.0-dev
 WORKDIR /src
@@ -30,6 +31,9 @@ ENV NESO_PORTABLE=true
 ARG RUNTIMES="onnxruntime python"
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf \
     neso runtime install $RUNTIMES && chmod -R a+rX /opt/neso
+
+# --build-context replaces this.
+FROM scratch AS models
 
 FROM runtimes AS snapshots
 ENV NESO_SNAPSHOT_DIR=/opt/neso/snapshots

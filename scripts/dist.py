@@ -21,7 +21,8 @@ ARCHITECTURES = ("amd64", "arm64")
 COMMAND = "./cmd/neso"
 MANUAL = "share/doc/neso"
 
-# What is shipped as it is: a pattern in the repository, and its folder in the tree.
+# What is shipped as it is: a pattern in the repository, which may hold {arch}, and its folder
+# in the tree. Native libraries go in lib/neso.
 FILES = {
     "README.md": MANUAL,
     "docs/*.*": f"{MANUAL}/docs",
@@ -121,7 +122,9 @@ def build_tree(tree: Path, version: str, arch: str) -> None:
     go(arch, "build", flags, "-o", place("bin/neso"), COMMAND)
     place(f"{MANUAL}/THIRD_PARTY_LICENSES").write_text(licences(arch), "utf-8")
     for pattern, folder in FILES.items():
-        for file in ROOT.glob(pattern):
+        if not (files := list(ROOT.glob(pattern.format(arch=arch)))):
+            sys.exit(f"dist: no file matches {pattern} for {arch}")
+        for file in files:
             shutil.copy(file, place(f"{folder}/{file.name}"))
     for name, target in LINKS.items():
         place(name).symlink_to(target)

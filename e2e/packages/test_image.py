@@ -23,9 +23,7 @@ def stages(source, repository, tmp_path_factory):
     sh("cp", "-r", "--parents", "Dockerfile", *kept, context, cwd=source)
 
     # The first stage needs Go, so it runs outside a jail.
-    step = next(
-        rest for key, rest in dockerfile.instructions(source / "Dockerfile") if key == "RUN"
-    )
+    (step,) = [s for _, s in dockerfile.instructions(source / "Dockerfile") if "dist.py" in s]
     script = step[step.index("python3") :].replace("=/out", f"={work}/binary/out")
     sh("sh", "-c", script, cwd=context, env=os.environ | {"VERSION": "1.2.3", "TARGETARCH": HOST})
     return dockerfile.build(context, work, {"binary": work / "binary", "models": repository})
