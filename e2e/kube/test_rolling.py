@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPException
 
 import numpy as np
@@ -30,7 +31,8 @@ LAG_SECONDS = 1
 class Proxy:
     def __init__(self, folder):
         self.folder = folder
-        ports = kubelet.free_ports(len(ENTRIES))
+        api_port, *ports = kubelet.free_ports(1 + len(ENTRIES))
+        self.api = f"127.0.0.1:{api_port}"
         self.addresses = {e: f"127.0.0.1:{port}" for e, port in zip(ENTRIES, ports, strict=True)}
         (folder / "routes").mkdir()
 
@@ -44,11 +46,17 @@ class Proxy:
             self.folder,
             "--global.checkNewVersion=false",
             "--global.sendAnonymousUsage=false",
+            "--api.insecure=true",
+            f"--entryPoints.traefik.address={self.api}",
             "--providers.file.directory=routes",
             "--providers.providersThrottleDuration=10ms",
             *(f"--entryPoints.{e}.address={address}" for e, address in self.addresses.items()),
             ready=answers,
         )
+
+    def routes_to(self, pod):
+        with harness.urlopen(f"http://{self.api}/api/rawdata", timeout=30) as response:
+            return f'{pod.http}"' in response.read().decode()
 
     def route_to(self, pods):
         config = {layer: {"routers": {}, "services": {}} for layer in ("tcp", "http")}
@@ -125,17 +133,24 @@ def load(proxy):
 
 @pytest.fixture
 def roll(start_pod, onnx_models, tmp_path):
-    """roll(delay, stop) replaces both pods, and returns how often each outcome came, by entry."""
+    """roll(stop, **drain) replaces both pods, and returns how often each outcome came, by entry."""
 
-    def roll(delay, stop):
+    def roll(stop, **drain):
         def start():
-            objects = chart.render(listen=kubelet.loopback(), drain={"delaySeconds": delay})
+            objects = chart.render(
+                listen=kubelet.loopback(), drain=drain, snapshots={"storage": "none"}
+            )
             pod = start_pod(chart.pod_spec(objects), {"/models": onnx_models})
             assert pod.probe("readiness")
             return pod
 
         def has_served(pod):
             return pod.metric("nv_inference_request_success") > 20
+
+        def remove(pod):
+            pods.remove(pod)
+            proxy.route_to(pods)
+            programs.eventually(lambda: not proxy.routes_to(pod), "the proxy to drop a pod")
 
         pods, proxy = [start(), start()], Proxy(tmp_path)
         proxy.route_to(pods)
@@ -144,8 +159,7 @@ def roll(start_pod, onnx_models, tmp_path):
                 pods.append(start())
                 proxy.route_to(pods)
                 programs.eventually(lambda: all(map(has_served, pods)), "calls to each pod")
-                pods.remove(old)
-                stop(old, lambda: proxy.route_to(pods))
+                stop(old, partial(remove, old))
                 assert old.wait() == 0
             counts = {entry: len(seen) for entry, seen in outcomes.items()}
             programs.eventually(
@@ -164,8 +178,9 @@ def test_a_rolling_restart_loses_no_request(roll):
         pod.send_signal()
         time.sleep(LAG_SECONDS)
         tell_proxy()
+        assert not pod.logged("draining"), "the proxy took longer than the chart's delay"
 
-    for entry, outcomes in roll(4, stop).items():
+    for entry, outcomes in roll(stop).items():
         assert outcomes.keys() == {"right"}, entry
 
 
@@ -174,7 +189,7 @@ def test_a_sleep_before_the_signal_loses_some(roll):
 
     def stop(pod, tell_proxy):
         tell_proxy()
-        time.sleep(2 * LAG_SECONDS)
+        time.sleep(LAG_SECONDS)
         pod.send_signal()
 
-    assert roll(0, stop)["tcp-http"].keys() > {"right"}
+    assert roll(stop, delaySeconds=0)["tcp-http"].keys() > {"right"}
