@@ -150,7 +150,7 @@ test-dist: runtime $(VENV)/.installed $(NFPM) ## Build, install and run the pack
 
 test-stores: build $(VENV)/.installed $(MINIO_INSTALLED) $(FAKE_GCS) $(AZURITE_HOME)/.installed ## Serve models from MinIO, fake-gcs-server and Azurite, which needs npm
 	NESO_BINARY=bin/neso FAKE_GCS_SERVER=$(FAKE_GCS) AZURITE=$(AZURITE_HOME)/node_modules/.bin/azurite-blob \
-		$(PY) -m pytest -m '' e2e/test_cloud_stores.py $(ARGS)
+		$(PY) -m pytest -m '' e2e/test_cloud_stores.py e2e/test_platforms.py::test_vertex_ai_reads_its_bucket $(ARGS)
 
 # The database is also a Go module, so it comes wherever dependencies do.
 audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB names another database

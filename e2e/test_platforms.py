@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import tritonclient.http as httpclient
 
-from e2e import harness, models, scripted, triton
+from e2e import emulators, harness, llm_models, models, scripted, triton
 from e2e.test_security import certify, status
 
 # The platforms' default is every address.
@@ -407,6 +407,28 @@ def test_vertex_ai_from_its_variables(start, binary, tmp_path):
     assert set(server.addresses) == {"vertex-ai", "metrics"}
     assert call(server.addresses["vertex-ai"], "GET", HEALTH).status == 200
     assert call(server.addresses["vertex-ai"], "POST", PREDICT, ROWS).data() == [1.5, 2]
+
+
+@pytest.mark.stores
+def test_vertex_ai_reads_its_bucket(start, binary, tmp_path):
+    with emulators.FakeGCS.running(tmp_path) as store:
+        store.put("artifacts/same/1/model.onnx", models.identity().SerializeToString())
+        env = {"AIP_MODE": "PREDICTION", "AIP_HTTP_PORT": "0", "NESO_ALLOW_METRICS": "false"}
+        env |= {"AIP_STORAGE_URI": store.url("artifacts"), "NESO_DOWNLOAD_DIR": f"{tmp_path}/d"}
+        server = start(binary, "serve", env=env | AIP_ROUTES | store.env())
+        assert call(server.addresses["vertex-ai"], "POST", PREDICT, ROWS).data() == [1.5, 2]
+
+
+def test_a_chat_streams_through_invocations(serve, tmp_path):
+    llm_models.tiny_gguf(tmp_path / "chat/1", context_length=256)
+    flags = "--allow-sagemaker", "--sagemaker-port=0", "--invocation-type=chat", "--threads=1"
+    server = serve(tmp_path, *flags)
+    body = {"model": "chat", "messages": [{"role": "user", "content": "Hi"}]}
+    body |= {"max_tokens": 2, "stream": True}
+    answer = call(server.addresses["sagemaker"], "POST", "/invocations", body)
+    assert answer.headers.get_content_type() == "text/event-stream"
+    assert b'"chat.completion.chunk"' in answer.body
+    assert answer.body.endswith(b"data: [DONE]\n\n")
 
 
 def test_azure_ml_from_its_variable(start, binary, tmp_path):
