@@ -91,7 +91,7 @@ export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export MINIO               := $(if $(MINIO_INSTALLED),$(MINIO_HOME)/bin/)minio
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-stores test-kubernetes audit bench format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-stores test-kubernetes audit bench screenshot format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -161,6 +161,9 @@ audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB
 
 bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
+
+screenshot: runtime $(VENV)/.installed $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) ## Take docs/console.png from a server under load
+	NESO_BINARY=bin/neso $(PY) -m e2e.console_screenshot docs/console.png
 
 format: $(GOLANGCI_LINT) $(VENV)/.installed ## Format the Go and Python code
 	$(GOLANGCI_LINT) fmt

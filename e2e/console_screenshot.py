@@ -9,8 +9,8 @@ from urllib.request import Request
 
 from e2e import browser, harness, llm_models, models
 
-WATCHED_SECONDS = 55
-BATCHED = "max_batch_size: 32 dynamic_batching { max_queue_delay_microseconds: 3000 }"
+WATCHED_SECONDS = 57
+BATCHED = "max_batch_size: 32 dynamic_batching { max_queue_delay_microseconds: 10000 }"
 PIPELINE = """platform: "ensemble" max_batch_size: 32
 input { name: "INPUT0" data_type: TYPE_FP32 dims: 128 }
 output { name: "scores" data_type: TYPE_FP32 dims: 128 }
@@ -21,13 +21,13 @@ ensemble_scheduling {
     input_map { key: "INPUT0" value: "vector" } output_map { key: "OUTPUT0" value: "scores" } }
 }"""
 # Each model's requests a second, in steps that share the time.
-RATES = {"search": "200:500:100", "ranker": "150:150:1", "fraud": "60:180:60"}
+RATES = {"search": "40:100:20", "ranker": "40:40:1", "fraud": "20:60:20"}
 
 
 def write_repository(repository: Path) -> None:
-    models.write(repository, "embedder", models.blocks(4, 128), BATCHED)
+    models.write(repository, "embedder", models.blocks(2, 128), BATCHED)
     for version in 1, 2, 3:
-        models.write(repository, "ranker", models.blocks(2, 128, version), BATCHED, version=version)
+        models.write(repository, "ranker", models.blocks(1, 128, version), BATCHED, version=version)
     models.write(repository, "fraud", models.blocks(1, 64), BATCHED)
     models.write(repository, "tagger", models.mid())
     models.write(repository, "translator", models.tiny())
