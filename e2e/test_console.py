@@ -65,6 +65,7 @@ def repository(tmp_path_factory):
     (path / "pipeline" / "config.pbtxt").write_text(ENSEMBLE)
     scripted.write(path, "streamer", STREAMER, scripted.DECOUPLED)
     llm_models.tiny_gguf(path / "chat" / "1", context_length=256)
+    shutil.copytree(path / "chat", path / "writer")
     return path
 
 
@@ -215,6 +216,7 @@ def test_the_form_keeps_values_exact(console, server):
         expect(page.get_by_role("alert")).to_contain_text("model 'INT64'")
         send(page, "2, 2", "7")
         expect(output(page)).to_have_text("7, 7 7, 7")
+        expect(page.get_by_text("Request: POST /v2/models/INT64/infer")).to_be_visible()
 
 
 def test_charts_memory_and_snapshots_follow_the_server(console, server):
@@ -251,7 +253,8 @@ def test_rates_survive_a_reload_and_a_restart(console, server):
     script = """async () => {
         const { History } = await import("./ui/history.js");
         const history = new History();
-        for (const [now, started, successes] of [[0, 1, 100], [2, 1, 300], [4, 1, 50], [6, 2, 90]]) {
+        const polls = [[0, 1, 100], [2, 1, 300], [4, 1, 50], [6, 2, 90]];
+        for (const [now, started, successes] of polls) {
             const counts = {successes, failures: 0, latency: successes / 4, batches: successes / 2,
                 rows: successes, buckets: [successes / 2, successes / 2]};
             const traffic = [{model: "m", version: "1", ...counts}];
@@ -388,6 +391,18 @@ def test_it_is_closed_to_other_sites(server):
     assert fetch(server, "/ui/api/config")[0] == 400
 
 
+def test_it_works_under_a_proxys_prefix(chromium, server):
+    home = f"http://{server.http}/prefix/"
+    with chromium.new_context() as context:
+        tab = browser.Tab(context.new_page(), home)
+        tab.page.route(
+            f"{home}**", lambda route: route.continue_(url=route.request.url.replace("/prefix", ""))
+        )
+        tab.page.goto(f"{home}ui")
+        expect(row(tab.page, "ranker")).to_be_visible()
+        assert tab.outside_requests == []
+
+
 def test_it_can_be_turned_off(serve, tmp_path):
     server = serve(tmp_path, "--allow-console=false")
     status, _, body = fetch(server, "/ui")
@@ -404,7 +419,7 @@ def test_from_no_models_to_a_thousand_to_no_server(console, serve, tmp_path):
         for i in range(1, 1000):
             shutil.copytree(tmp_path / "m0", tmp_path / f"m{i}")
         button(page, "Rescan").click()
-        expect(page.get_by_text("1–50 of 1,000")).to_be_visible()  # noqa: RUF001
+        expect(page.get_by_text("1–50 of 1,000")).to_be_visible()
         links = page.locator("tbody a")
         button(page, "Next").click()
         expect(links).to_have_text([f"m{i}" for i in range(50, 100)])

@@ -3,12 +3,10 @@
 import { card, html, patch, show, svg } from "./dom.js";
 
 /** @typedef {{label: string, color: string, value: (figures: any) => number}} Series */
-/** @typedef {{age: number, seconds: number, figures: any}} Point `age` and `seconds` say when its interval ended, and how long it was. */
+/** @typedef {{age: number, run: number, figures: any}} Point Its `age` is in seconds. A line joins only points of one `run`. */
 
 const HEIGHT = 132;
 const MARGIN = { top: 8, right: 4, bottom: 20, left: 50 };
-// Two intervals that are further apart have a gap between them.
-const SLACK_SECONDS = 2;
 
 /**
  * The least round number that is no smaller, and has a round half.
@@ -102,21 +100,23 @@ export class Chart {
 }
 
 /**
- * A path that breaks where there is no value. Each piece starts with a dot, so a lone point shows.
+ * A path that breaks where there is no value. A lone point is a small circle.
  * @param {Point[]} points
  * @param {Series} series
  * @param {(age: number) => number} x
  * @param {(value: number) => number} y
  */
 function trace(points, series, x, y) {
-  let [path, lastAge] = ["", Infinity];
-  for (const { age, seconds, figures } of points) {
+  /** @type {string[][]} */
+  const pieces = [];
+  let lastRun = NaN;
+  for (const { age, run, figures } of points) {
     const value = series.value(figures);
     if (Number.isFinite(value)) {
-      const place = `${x(age).toFixed(1)} ${y(value).toFixed(1)}`;
-      path += lastAge - age < seconds + SLACK_SECONDS ? `L${place}` : `M${place}h0`;
+      if (run !== lastRun) pieces.push([]);
+      pieces[pieces.length - 1].push(`${x(age).toFixed(1)} ${y(value).toFixed(1)}`);
     }
-    lastAge = Number.isFinite(value) ? age : Infinity;
+    lastRun = Number.isFinite(value) ? run : NaN;
   }
-  return path;
+  return pieces.map((places) => `M${places.join("L")}${places.length === 1 ? "m0 -1a1 1 0 1 0 0.01 0" : ""}`).join("");
 }

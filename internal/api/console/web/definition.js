@@ -31,7 +31,9 @@ export function definition(name) {
     const model = store.models.get(name);
     const serving = model?.serving ?? [];
     versions.hidden = serving.length < 2;
+    const chosen = serving.includes(versions.value) ? versions.value : "";
     patch(versions, html("option", { value: "" }, "Latest"), ...serving.map((number) => html("option", { value: number }, `Version ${number}`)));
+    if (versions.value !== chosen) versions.value = chosen;
     const current = JSON.stringify([model?.versions, versions.value, store.state?.denied, store.state?.activity?.started, store.offline]);
     if (current !== basis.fetch && !store.offline) refetch((basis.fetch = current), !model || serving.length > 0);
     drawing?.update?.();

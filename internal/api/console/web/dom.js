@@ -51,9 +51,9 @@ export function show(element, ...children) {
  * @param {Child[]} children
  */
 export function patch(element, ...children) {
-  const next = /** @type {Element} */ (element.cloneNode());
-  show(next, ...children);
-  if (!next.isEqualNode(element)) show(element, ...next.childNodes);
+  const next = children.flatMap((child) => (child ? [typeof child === "string" ? new Text(child) : child] : []));
+  const now = element.childNodes;
+  if (next.length !== now.length || next.some((node, i) => !node.isEqualNode(now[i]))) show(element, ...next);
 }
 
 /**

@@ -1,7 +1,7 @@
 // Turns the server's cumulative counters into what happened between polls.
 
 /** @typedef {import("./types.js").Counts} Counts */
-/** @typedef {{end: number, seconds: number, all: Counts, byModel: Map<string, Counts>}} Interval */
+/** @typedef {{end: number, seconds: number, run: number, all: Counts, byModel: Map<string, Counts>}} Interval Those of one `run` have no gap between them. */
 
 export const KEPT_SECONDS = 300;
 // Beyond this the page was hidden or cut off, and an average would hide what happened.
@@ -42,6 +42,7 @@ export class History {
   bounds = [];
   /** @type {{started: number, uptime: number, counts: Map<string, Counts>}|undefined} */
   #last;
+  #run = 0;
 
   /**
    * @param {import("./types.js").Activity} activity
@@ -53,10 +54,13 @@ export class History {
     this.#last = { started, uptime, counts: new Map(traffic.map((t) => [`${t.model}/${t.version}`, t])) };
     this.bounds = bounds;
     this.intervals = this.intervals.filter((interval) => interval.end > now - KEPT_SECONDS);
-    if (last?.started !== started || uptime - last.uptime > LONGEST_INTERVAL) return;
+    if (last?.started !== started || uptime - last.uptime > LONGEST_INTERVAL) {
+      this.#run++;
+      return;
+    }
 
     /** @type {Interval} */
-    const interval = { end: now, seconds: uptime - last.uptime, all: zero(), byModel: new Map() };
+    const interval = { end: now, seconds: uptime - last.uptime, run: this.#run, all: zero(), byModel: new Map() };
     for (const t of traffic) {
       const change = since(t, last.counts.get(`${t.model}/${t.version}`));
       if (change.successes + change.failures === 0) continue;

@@ -52,7 +52,7 @@ function loads({ snapshots }) {
     { label: "Misses", color: "second", value: misses },
   ];
   const total = hits + misses;
-  const summary = total ? headline(`${Math.floor((100 * hits) / total)}%`, `hits, in ${counted(total, "load")}`) : headline("–", "No load has looked for one");
+  const summary = total ? headline(`${Math.floor((100 * hits) / total)}%`, `hits, in ${counted(total, "load")}`) : headline("0", "loads so far");
   return [summary, ...meter(parts, total, number)];
 }
 

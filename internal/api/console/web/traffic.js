@@ -51,7 +51,7 @@ export function traffic(model) {
     const { history } = store;
     const now = performance.now() / 1000;
     const points = history.intervals
-      .map((interval) => ({ age: now - interval.end, seconds: interval.seconds, figures: history.figures([interval], model) }))
+      .map((interval) => ({ age: now - interval.end, run: interval.run, figures: history.figures([interval], model) }))
       .filter((point) => point.age <= KEPT_SECONDS);
     const span = SPANS.find((span) => span >= (points[0]?.age ?? 0)) ?? KEPT_SECONDS;
     const current = store.offline ? undefined : history.figures(history.recent(), model);
