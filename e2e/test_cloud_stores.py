@@ -215,7 +215,7 @@ def test_on_demand_fetches_at_first_use(repository):
     assert "the store is not answering" in json.dumps(post(server, "repository/index").json())
 
 
-def test_check_takes_a_url_and_tune_does_not(repository, neso):
+def test_check_takes_a_url_and_tune_does_not(repository, neso, tmp_path):
     repository.add("m", 1)
     repository.put("pipeline/config.pbtxt", ENSEMBLE)
     repository.put("broken/1/model.onnx", "not a model")
@@ -223,7 +223,7 @@ def test_check_takes_a_url_and_tune_does_not(repository, neso):
     good = neso("check", *flags, "pipeline", env=repository.env)
     assert (good.returncode, repository.fetched()) == (0, {"m/1"}), good.stdout + good.stderr
     assert neso("check", *flags, "broken", env=repository.env).returncode == 1
-    tuned = neso("tune", *flags, "-m", "m", env=repository.env)
+    tuned = neso("tune", *flags, "-m", "m", "--output", tmp_path / "tuned", env=repository.env)
     assert "needs a local folder" in tuned.stderr
 
 
