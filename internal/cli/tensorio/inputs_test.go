@@ -37,6 +37,7 @@ func TestArguments(t *testing.T) {
 		{"x=[]", "", "x INT8 [0,2]"},
 		{"@-", "\ufeff1, 2\r\n\r\n3, 4\r\n", "x INT8 [2,2] 1 2 3 4"},
 		{"x@-", "\xff\xfe1\x00\n\x002\x00", "x INT8 [1,2] 1 2"},
+		{"x@-", "1,2,\r,,\r3,4,\r", "x INT8 [2,2] 1 2 3 4"},
 		{"x:0=[[0.1],[NaN]]", "", "x:0 FP32 [1,2,1] 0.1 NaN"},
 		{"text=@a=[1]", "", `text BYTES [1] "@a=[1]"`},
 		{`text:=["a","b"]`, "", `text BYTES [2] "a" "b"`},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -81,8 +82,9 @@ func fromNumbers(kind client.DataType, text []byte) (client.Tensor, error) {
 	}
 	// The lines stay where they are, for the sake of errors.
 	array := []byte{'['}
-	for line := range bytes.Lines(text) {
-		if line = bytes.TrimSpace(line); len(line) > 0 {
+	for line := range bytes.Lines([]byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)))) {
+		// A spreadsheet pads rows with commas.
+		if line = bytes.TrimSpace(bytes.TrimRight(line, ", \t\n")); len(line) > 0 {
 			if !bytes.ContainsRune(line, ',') {
 				line = bytes.Join(bytes.Fields(line), []byte(","))
 			}
