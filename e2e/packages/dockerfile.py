@@ -44,7 +44,9 @@ def build(source: Path, work: Path, contexts: dict[str, Path]) -> dict[str, Stag
             continue
         elif keyword in ("ARG", "ENV"):
             words = shlex.split(Template(rest).substitute(arguments | stage.env))
-            (stage.env if keyword == "ENV" else arguments).update(w.split("=", 1) for w in words)
+            (stage.env if keyword == "ENV" else arguments).update(
+                w.partition("=")[::2] for w in words
+            )
         elif keyword == "RUN":
             _run(stage, re.sub(r"^(--mount=\S+\s+)*", "", rest), arguments)
         elif keyword == "COPY":

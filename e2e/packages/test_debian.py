@@ -103,7 +103,7 @@ def test_the_service_serves_within_its_limits(jail, repository, tmp_path):
 
     trace = (jail / "tmp/calls").read_text(errors="replace")
     used = set(re.findall(r"(?m)^\d+ +(\w+)\(", trace))
-    assert "memfd_create" in used
+    assert "socketpair" in used, "the trace should reach the start of a worker"
     assert used - system_calls(unit["SystemCallFilter"]) == set()
     assert set(re.findall(r"socket(?:pair)?\((AF_\w+)", trace)) <= set(
         unit["RestrictAddressFamilies"]

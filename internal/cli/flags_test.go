@@ -264,8 +264,7 @@ func TestManualNamesEveryFlagAndNoOther(t *testing.T) {
 			delete(documented, f.alias)
 		}
 	}
-	delete(documented, "gpu") // these two are for 'runtime install'
-	delete(documented, "portable")
+	delete(documented, "gpu") // it is for 'runtime install'
 	for name := range documented {
 		if _, _, err := parse(nil, "--"+name+"=1"); err != nil {
 			t.Errorf("docs/cli.md names --%s: %v", name, err)
