@@ -45,7 +45,7 @@ NAME:=JSON or NAME@FILE, where the file - is standard input. Types and shapes co
 			err = s.run(cmd.Context(), args[1:], cmd.InOrStdin(), os.Stdout)
 		}
 		if err != nil {
-			return errors.New(strings.Join(printableLines(s.explain(err)), "\n"))
+			return errors.New(strings.Join(printableLines(s.explain(cmd.Context(), err)), "\n"))
 		}
 		return nil
 	}
@@ -145,9 +145,9 @@ func (s *inferSettings) complete(metadata *client.ModelMetadata, config *client.
 }
 
 // explain adds the fixes that are flags.
-func (s *inferSettings) explain(err error) string {
+func (s *inferSettings) explain(ctx context.Context, err error) string {
 	switch {
-	case errors.Is(err, context.Canceled):
+	case ctx.Err() != nil:
 		return "interrupted"
 	case errors.Is(err, client.ErrUnauthenticated):
 		return s.server.String() + " needs a valid API key; put one in " + clientKeyVariable
