@@ -21,5 +21,5 @@ func addHeaders(r *infer.Request, v *lifecycle.Version) {
 		names[header.Key] = true
 	}
 	own := slices.DeleteFunc(slices.Clone(r.Parameters), func(p infer.Parameter) bool { return names[p.Key] })
-	r.Parameters, r.Headers = append(own, r.Headers...), nil
+	r.Parameters, r.Headers = slices.Concat(own, r.Headers), nil
 }
