@@ -85,11 +85,12 @@ spec:
 
         - alert: NesoModelsThrashing
           expr: >-
-            sum by (namespace, job, instance) (rate(neso_model_evictions_total{reason="memory"}[5m])) > 1
+            sum by (namespace, job, instance) (rate(neso_model_wake_duration_seconds_sum[5m])) > 0.25
+            and sum by (namespace, job, instance) (rate(neso_model_evictions_total{reason="memory"}[5m])) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $labels.instance }} puts {{ $value | humanize }} models a second to sleep for room"
+            summary: "{{ $labels.instance }} spends {{ $value | humanizePercentage }} of its time waking models, and evicts others for room"
             description: The models in use do not fit together. Raise --model-memory-budget.
 
         - alert: NesoStoreUnreachable
@@ -100,12 +101,10 @@ spec:
             summary: "{{ $labels.instance }} cannot list {{ $labels.repository }}"
             description: Loaded models serve on, but a new pod will not start. Check the store and its credentials.
 
-        - alert: NesoSnapshotBuildsFailing
-          # The second part sees a build that ended before the server's first scrape.
-          expr: >-
-            increase(neso_snapshot_builds_total{result=~"failed|no_room"}[1h]) > 0
-            or (neso_snapshot_builds_total{result=~"failed|no_room"} > 0 unless neso_snapshot_builds_total offset 1h)
+        - alert: NesoSnapshotsMissing
+          expr: rate(neso_snapshot_misses_total[5m]) > 0
+          for: 30m
           labels: {severity: info}
           annotations:
-            summary: "A snapshot build on {{ $labels.instance }} ended with {{ $labels.result }}"
-            description: The model serves, but loads slowly. For no_room, enlarge the volume or --snapshot-max-size.
+            summary: "{{ $labels.instance }} keeps loading models without snapshots"
+            description: They serve, but wake slowly. The log says why; often --snapshot-max-size is too small.

@@ -46,4 +46,10 @@ def running(name: str, scratch: Path, *args: str, ready: Callable[[], object]) -
 
 def eventually(condition: Callable[[], harness.T | None], what: str) -> harness.T:
     """Like wait_until, for conditions that are slow to come and costly to ask."""
-    return harness.wait_until(lambda: condition() or time.sleep(0.2), what, 180)
+
+    def patiently() -> harness.T | None:
+        if not (result := condition()):
+            time.sleep(0.2)
+        return result
+
+    return harness.wait_until(patiently, what, 180)

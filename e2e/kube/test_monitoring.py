@@ -33,7 +33,7 @@ ALERTS = {
     "NesoModelStuck": {"job": "neso", "model": "stuck"},
     "NesoLimitReached": {"job": "cramped", "limit": "request-memory-budget"},
     "NesoModelsThrashing": {"job": "cramped"},
-    "NesoSnapshotBuildsFailing": {"job": "cramped", "result": "no_room"},
+    "NesoSnapshotsMissing": {"job": "cramped"},
     "NesoStoreUnreachable": {"job": "cloud"},
     "NesoServerDown": {"job": "gone"},
     "NesoAllServersDown": {"job": "gone"},
@@ -91,7 +91,7 @@ def generate(connection):
 
 
 def alternate(connection):
-    for model in "left", "right":
+    for model in ["left", "right"] * 10:
         inputs = [{"name": "INPUT0", "shape": [1, 1], "datatype": "INT64", "data": [0]}]
         connection.request("POST", f"/v2/models/{model}/infer", json.dumps({"inputs": inputs}))
         connection.getresponse().read()
