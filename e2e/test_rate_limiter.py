@@ -131,7 +131,9 @@ def test_summaries_replace_the_counters(either):
         for quantile in ("0.5", "0.75")
     }
     assert "_duration_us{" not in text
-    assert either.metric("nv_inference_compute_infer_summary_us_sum", model="medium") >= 20_000
+    # Triton counts a request after it has answered.
+    total = "nv_inference_compute_infer_summary_us_sum"
+    harness.wait_until(lambda: either.metric(total, model="medium") >= 20_000, "the sleep to count")
 
 
 def test_a_call_does_not_wait_for_its_callers_resources(ours):
