@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import urllib.error
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 from urllib.request import Request
@@ -401,6 +401,14 @@ def test_it_works_under_a_proxys_prefix(chromium, server):
         tab.page.goto(f"{home}ui")
         expect(row(tab.page, "ranker")).to_be_visible()
         assert tab.outside_requests == []
+
+
+def test_the_demo_prints_its_address(binary, tmp_path):
+    demo = harness.Server.start(binary, "demo", *harness.FREE_PORTS, scratch=tmp_path)
+    with closing(demo):
+        line = f"in the console: http://{demo.http}/ui\n"
+        harness.wait_until(lambda: line in demo.log(), "the console's address")
+        assert fetch(demo, "/ui")[0] == 200
 
 
 def test_it_can_be_turned_off(serve, tmp_path):
