@@ -83,7 +83,8 @@ func TestMistakesAreNotSent(t *testing.T) {
 	} {
 		r.Model = "m"
 		_, err := c.Infer(t.Context(), &r)
-		if text := wantKind(t, err, client.ErrInvalid).Error(); !strings.HasPrefix(text, `model "m": `) || !strings.Contains(text, want) {
+		wantKind(t, err, client.ErrInvalid)
+		if text := err.Error(); !strings.HasPrefix(text, `model "m": `) || !strings.Contains(text, want) {
 			t.Errorf("got %q, want %q", text, want)
 		}
 	}

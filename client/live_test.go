@@ -56,13 +56,13 @@ func equal(t *testing.T, got, want any) {
 	}
 }
 
-func wantKind(t *testing.T, err, kind error) *client.Error {
+func wantKind(t *testing.T, err, kind error) client.Error {
 	t.Helper()
 	failure, ok := errors.AsType[*client.Error](err)
 	if !ok || !errors.Is(err, kind) {
 		t.Fatalf("got %#v, want the kind %q", err, kind)
 	}
-	return failure
+	return *failure
 }
 
 func texts(model string, pairs ...string) *client.Request {

@@ -65,7 +65,7 @@ func (in *Inputs) split(argument string) (declared client.TensorMetadata, operat
 		return declared, operator, value, nil
 	}
 	// A word before a sign is more likely a misspelt name than the start of a text.
-	if end := strings.IndexAny(argument, "=@ \n"); end > 0 && strings.Contains("=@", argument[end:end+1]) {
+	if end := strings.IndexAny(argument, "=@ \n"); end > 0 && (argument[end] == '=' || argument[end] == '@') {
 		return declared, "", "", in.unknown(strings.TrimSuffix(argument[:end], ":"))
 	}
 	required := slices.DeleteFunc(slices.Clone(in.Declared), func(t client.TensorMetadata) bool { return slices.Contains(in.Optional, t.Name) })
@@ -191,14 +191,15 @@ func (in *Inputs) unknown(name string) error {
 }
 
 func (in *Inputs) describe() string {
-	text := "the model takes:"
+	lines := []string{"the model takes:"}
 	for _, declared := range in.Declared {
-		text += fmt.Sprintf("\n  %s %s %v", infer.Printable(declared.Name), declared.Type, tensor.Shape(declared.Shape))
+		line := fmt.Sprintf("  %s %s %v", infer.Printable(declared.Name), declared.Type, tensor.Shape(declared.Shape))
 		if slices.Contains(in.Optional, declared.Name) {
-			text += " (optional)"
+			line += " (optional)"
 		}
+		lines = append(lines, line)
 	}
-	return text
+	return strings.Join(lines, "\n")
 }
 
 func reshaped(t client.Tensor, shape tensor.Shape) (client.Tensor, error) {
