@@ -240,7 +240,8 @@ def test_a_panel_has_data_and_the_labels_of_its_legend(prometheus, panel):
         for labels, value in eventually(numbers, target["expr"]):
             assert set(re.findall(r"\{\{(\w+)\}\}", target["legendFormat"])) <= labels.keys()
             if panel["fieldConfig"]["defaults"]["unit"] == "percentunit":
-                assert 0 <= value <= 1
+                # The last request to be admitted may take the memory budget past its limit.
+                assert 0 <= value <= (2 if labels.get("limit") == "request-memory-budget" else 1)
 
 
 def test_the_dashboards_variables_have_choices(prometheus):
