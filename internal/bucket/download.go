@@ -40,7 +40,7 @@ func (mismatch) Unwrap() error { return ErrCorrupt }
 
 // Download fills an empty file with one version of an object, read in parallel ranges and then checked.
 func (b *Bucket) Download(ctx context.Context, o Object, to *os.File) error {
-	name := b.Location.String() + "/" + o.Key
+	name := b.String() + "/" + o.Key
 	o.Key = b.Prefix + o.Key
 	err := b.readAndVerify(ctx, o, to)
 	if first, ok := errors.AsType[mismatch](err); ok {

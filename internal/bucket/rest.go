@@ -54,7 +54,7 @@ func (r rest) NewRangeReader(ctx context.Context, _ string, offset, length int64
 	if err := opts.BeforeRead(exposing(&wanted)); err != nil {
 		return nil, err
 	}
-	response, err := r.get(ctx, wanted, fmt.Sprintf("bytes=%d-%d", offset, offset+length-1)) //nolint:bodyclose // the reader's Close does
+	response, err := r.get(ctx, wanted, fmt.Sprintf("bytes=%d-%d", offset, offset+length-1))
 	if err != nil {
 		return nil, err
 	}

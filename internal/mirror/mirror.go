@@ -69,7 +69,7 @@ func Open(ctx context.Context, url string, opts Options) (*Mirror, error) {
 		return nil, infer.Errorf(infer.InvalidArgument, "%w", err)
 	}
 	m := &Mirror{
-		bucket: b, log: opts.Log.With("repository", b.Location.String()), maxSize: opts.MaxSize,
+		bucket: b, log: opts.Log.With("repository", b.String()), maxSize: opts.MaxSize,
 		listed: map[string]*model{}, failed: map[string]bool{}, retries: map[string]int{}, usage: map[string]usage{},
 	}
 	if err := m.takeSlot(opts.Dir); err != nil {
@@ -90,7 +90,7 @@ func (m *Mirror) Close() {
 }
 
 // URL names the repository, and holds no secret.
-func (m *Mirror) URL() string { return m.bucket.Location.String() }
+func (m *Mirror) URL() string { return m.bucket.String() }
 
 // Dir is the local repository. A model is there only once it has been fetched.
 func (m *Mirror) Dir() string { return m.models.files }
