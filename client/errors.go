@@ -76,6 +76,10 @@ func interrupted(ctx context.Context) *Error {
 		return nil
 	}
 	cause := context.Cause(ctx)
+	// An errgroup's cause is another call's failure, whose kind must not pass for this call's.
+	if _, ok := errors.AsType[*Error](cause); ok {
+		return failure(ctx.Err(), "%v, after another call failed: %v", ctx.Err(), cause)
+	}
 	return &Error{Kind: ctx.Err(), Message: cause.Error(), cause: cause}
 }
 

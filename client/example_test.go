@@ -95,7 +95,7 @@ func ExampleClient_InferStream() {
 func ExampleClient_OpenStream() {
 	c := connect("NESO_GRPC_URL")
 	defer c.Close()
-	stream, err := c.OpenStream(context.Background())
+	stream, err := c.OpenStream(context.Background(), nil)
 	if err != nil {
 		fmt.Println(err)
 		return

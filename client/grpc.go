@@ -77,9 +77,9 @@ func (t *grpcTransport) outgoing(ctx context.Context, extra http.Header) context
 }
 
 func (t *grpcTransport) invoke(ctx context.Context, method string, extra http.Header, in, out any) error {
-	var header, trailer metadata.MD
-	if err := t.conn.Invoke(t.outgoing(ctx, extra), method, in, out, grpc.Header(&header), grpc.Trailer(&trailer)); err != nil {
-		return t.explain(ctx, err, header, trailer)
+	var trailer metadata.MD
+	if err := t.conn.Invoke(t.outgoing(ctx, extra), method, in, out, grpc.Trailer(&trailer)); err != nil {
+		return t.explain(ctx, err, trailer)
 	}
 	return nil
 }
@@ -140,24 +140,28 @@ var grpcKinds = map[codes.Code]error{
 	codes.Unavailable:      ErrUnavailable,
 	codes.Unimplemented:    ErrUnsupported,
 	codes.DeadlineExceeded: context.DeadlineExceeded,
-	codes.Canceled:         context.Canceled,
 }
 
-// explain takes the metadata that came, which shows whether the status is the server's or gRPC's own.
-func (t *grpcTransport) explain(ctx context.Context, cause error, header, trailer metadata.MD) error {
+// explain tells a server's refusal from gRPC's own status by the trailer: one that comes in place of
+// an answer has at least a content type. Without it, the request may have run.
+func (t *grpcTransport) explain(ctx context.Context, cause error, trailer metadata.MD) error {
 	if err := interrupted(ctx); err != nil {
 		return err
 	}
 	s := status.Convert(cause)
 	err := &Error{Kind: grpcKinds[s.Code()], Message: s.Message(), cause: cause}
 	deadline, bounded := ctx.Deadline()
+	tooLarge := s.Code() == codes.ResourceExhausted && strings.Contains(s.Message(), "larger than max")
+	draining := strings.HasPrefix(s.Message(), "the server is shutting down") // Neso ends a stream so, with no trailer
 	switch {
-	case s.Code() == codes.Unavailable && len(header)+len(trailer) == 0:
+	case s.Code() == codes.Unavailable && len(trailer) == 0 && !draining:
 		err.Kind = ErrConnection
 		err.Message = "no answer from " + t.address + " (" + s.Message() + "); check that the server is running, and that this is its gRPC port"
 	case s.Code() == codes.Canceled && bounded && time.Until(deadline) < 10*time.Millisecond:
 		err.Kind = context.DeadlineExceeded // the server's timer fired before ours
-	case s.Code() == codes.ResourceExhausted && len(trailer) > 0 && strings.Contains(s.Message(), "larger than max"):
+	case tooLarge && len(trailer) == 0 && strings.HasPrefix(s.Message(), "grpc: "):
+		err.Kind, err.Message = ErrFailed, s.Message()+"; raise Options.MaxResponseSize"
+	case tooLarge:
 		err.Kind = ErrInvalid // the request is too large, which HTTP answers with 400
 	case err.Kind == nil:
 		err.Kind = ErrFailed

@@ -40,6 +40,9 @@ func newHTTPTransport(base *url.URL, o *Options) *httpTransport {
 			WriteBufferSize:     smallBody + 4<<10,
 			DisableCompression:  true, // it costs more than it saves, on tensors
 		}
+		if own.TLSClientConfig != nil {
+			own.TLSClientConfig.NextProtos = nil // a config that net/http has used offers HTTP/2, which own lacks
+		}
 		t.next, t.closeIdle = own, own.CloseIdleConnections
 	}
 	return t
@@ -80,7 +83,7 @@ func (t *httpTransport) read(ctx context.Context, response *http.Response, offse
 	switch size := response.ContentLength; {
 	case size > int64(t.limit):
 		return nil, t.tooLarge()
-	case size > 0:
+	case size > 0 && size <= defaultMaxResponseSize: // a larger claim is not taken on trust
 		body = aligned(int(size), offset)
 		_, err = io.ReadFull(response.Body, body)
 	default:
@@ -163,7 +166,9 @@ func (t *httpTransport) refusal(response *http.Response) error {
 	if err.Kind == nil {
 		err.Kind = ErrFailed
 	}
-	if err.Message == "" {
+	if location := response.Header.Get("Location"); location != "" && response.StatusCode/100 == 3 {
+		err.Message = fmt.Sprintf("%s redirects to %.200q; the client follows no redirect, so give it that server's address", t.base, location)
+	} else if err.Message == "" {
 		err.Message = fmt.Sprintf("%s answered %d %s %.200q", t.base, response.StatusCode, http.StatusText(response.StatusCode), text)
 	}
 	wait := response.Header.Get("Retry-After")

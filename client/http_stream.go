@@ -37,8 +37,11 @@ func (t *httpTransport) inferStream(ctx context.Context, r *Request, yield func(
 	defer stream.Body.Close()
 	lines := bufio.NewScanner(stream.Body)
 	lines.Buffer(nil, t.limit)
-	// After a failure the scanner gives what it has of a line, which is no event.
-	for lines.Scan() && lines.Err() == nil {
+	// After a failure, the whole lines that came are events, and what there is of the next is not.
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		return bufio.ScanLines(data, atEOF && lines.Err() == nil)
+	})
+	for lines.Scan() {
 		event, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:"))
 		if !ok {
 			continue
@@ -86,6 +89,9 @@ func generateBody(r *Request, parameters []parameter, model *ModelMetadata) ([]b
 		if _, ok := findTensor(model.Inputs, p.key); ok {
 			return nil, cannot(fmt.Sprintf("the parameter %q, which has an input's name", p.key))
 		}
+	}
+	if _, ok := findTensor(slices.Concat(model.Inputs, model.Outputs), "id"); ok && r.ID != "" {
+		return nil, cannot(`an ID, as the model has a tensor named "id"`)
 	}
 	b := []byte{'{'}
 	if r.ID != "" {
@@ -158,6 +164,9 @@ func decodeEvent(event []byte, r *Request, model *ModelMetadata) (*Response, err
 	}
 	for key, text := range members {
 		response.setParameter(key, decodeScalar(text))
+	}
+	if err := response.check(); err != nil {
+		return nil, malformed(err)
 	}
 	return response, nil
 }

@@ -209,7 +209,7 @@ func TestLiveDecoupled(t *testing.T) {
 func TestLiveStreamOutlivesAFailedRequest(t *testing.T) {
 	c := connect("NESO_GRPC_URL")
 	defer c.Close()
-	stream := must(c.OpenStream(t.Context()))
+	stream := must(c.OpenStream(t.Context(), nil))
 	defer stream.Close()
 	for _, r := range []*client.Request{texts("absent"), texts("faulty", "ACTION", "INTERNAL"), texts("echo", "IN_BYTES", "a")} {
 		r.ID = r.Model

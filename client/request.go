@@ -29,7 +29,7 @@ type Request struct {
 	QueueTimeout time.Duration
 	// Parameters go to the model. Each is a string, a bool, an integer or a finite float.
 	Parameters map[string]any
-	// Header adds to Options.Header, as for a traceparent.
+	// Header adds to Options.Header, as for a traceparent. For a name in both, this one wins.
 	Header http.Header
 }
 

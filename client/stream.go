@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -26,13 +27,24 @@ type Stream struct {
 	ended      error // Recv's own
 }
 
+// StreamOptions hold for all requests on a stream.
+type StreamOptions struct {
+	// Header is to a stream what Request.Header is to a call.
+	Header http.Header
+}
+
 // OpenStream opens a stream, which lasts until ctx ends or it is closed. It needs gRPC.
-func (c *Client) OpenStream(ctx context.Context) (*Stream, error) {
+// The options may be nil.
+func (c *Client) OpenStream(ctx context.Context, options *StreamOptions) (*Stream, error) {
 	t, ok := c.transport.(*grpcTransport)
 	if !ok {
 		return nil, failure(ErrUnsupported, "HTTP has no stream for many requests; use a grpc:// address")
 	}
-	return t.openStream(ctx, nil)
+	header := cmp.Or(options, &StreamOptions{}).Header
+	if err := checkHeader(header); err != nil {
+		return nil, err
+	}
+	return t.openStream(ctx, header)
 }
 
 func (t *grpcTransport) openStream(ctx context.Context, header http.Header) (*Stream, error) {
@@ -40,7 +52,7 @@ func (t *grpcTransport) openStream(ctx context.Context, header http.Header) (*St
 	rpc, err := t.conn.NewStream(t.outgoing(ctx, header), &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, service+"ModelStreamInfer")
 	if err != nil {
 		defer cancel()
-		return nil, t.explain(ctx, err, nil, nil)
+		return nil, t.explain(ctx, err, nil)
 	}
 	return &Stream{transport: t, ctx: ctx, cancel: cancel, rpc: rpc}, nil
 }
@@ -49,7 +61,7 @@ func (t *grpcTransport) openStream(ctx context.Context, header http.Header) (*St
 // if the stream has ended, and Recv then says why.
 func (s *Stream) Send(r *Request) error {
 	if len(r.Header) > 0 {
-		return about(r.Model, failure(ErrUnsupported, "a request on a stream has no headers of its own; use Options.Header"))
+		return about(r.Model, failure(ErrUnsupported, "a request on a stream has no headers of its own; use StreamOptions.Header"))
 	}
 	parameters, err := r.prepare()
 	if err == nil {
@@ -67,7 +79,7 @@ func (s *Stream) send(r *Request, parameters []parameter) error {
 	// Without this, nothing marks the end of a decoupled model's responses.
 	err := s.rpc.SendMsg(&inferCall{r, append(parameters, parameter{"triton_enable_empty_final_response", true})})
 	if err != nil && !errors.Is(err, io.EOF) {
-		return s.transport.explain(s.ctx, err, nil, nil)
+		return s.transport.explain(s.ctx, err, nil)
 	}
 	return err
 }
@@ -94,8 +106,7 @@ func (s *Stream) Recv() (*Response, error) {
 	case errors.Is(err, io.EOF):
 		s.ended = io.EOF
 	case err != nil:
-		header, _ := s.rpc.Header() // then there is none
-		s.ended = s.transport.explain(s.ctx, err, header, s.rpc.Trailer())
+		s.ended = s.transport.explain(s.ctx, err, s.rpc.Trailer())
 	case reply.broken != nil:
 		s.ended = malformed(reply.broken)
 	case reply.failure != "":
