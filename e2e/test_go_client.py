@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import re
 import subprocess
 import sys
@@ -71,7 +72,7 @@ def infer(binary, server_neso, tmp_path):
 @pytest.fixture(scope="module")
 def go_tests(tmp_path_factory):
     path = tmp_path_factory.mktemp("go") / "client.test"
-    go("go", "test", "-c", "-o", path, "./client")
+    go("go", "test", "-c", "-vet=off", "-ldflags=-s", "-o", path, "./client")
     return path
 
 
@@ -160,6 +161,30 @@ def test_infer_keeps_bytes_and_text_as_they_are(infer):
     parameters = "-p", "n=1", "-p", "x=0.5", "-p", 'q="1"', "-p", "t=a=b", "-H", "X-Note: hi"
     seen = json.loads(infer("probe", "parameters", "-o", "REPORT", "--raw", *parameters))
     assert dict(seen) == {"n": 1, "x": 0.5, "q": "1", "t": "a=b", "X-Note": "hi"}
+
+
+def test_infer_lets_no_model_steer_a_terminal(binary, server_neso, tmp_path):
+    def shown(form):
+        screen, terminal = pty.openpty()
+        with os.fdopen(screen, "rb", 0) as reader, os.fdopen(terminal, "wb") as writer:
+            echo = "echo", "IN_BYTES=a\tb\x1b[2J\x9b2J", "-o", "OUT_BYTES", form
+            command = binary, "infer", "-u", server_neso.http, *echo
+            env = harness.environment(tmp_path, None)
+            subprocess.run(command, env=env, stdout=writer, timeout=60, check=True)
+            return reader.readline().decode()
+
+    assert shown("--raw") == "a\tb\\u001b[2J\\u009b2J\r\n"
+    assert r'"data":["a\tb\u001b[2J\u009b2J"]' in shown("--json")
+
+
+def test_infer_saves_over_an_earlier_file_though_no_response_came(infer, tmp_path):
+    np.savez(tmp_path / "out.npz", earlier=[1])
+    infer("speaker", "", "ending=raise", "--save", "out.npz", fails=True)
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved.files == ["earlier"]
+    infer("speaker", "", "ending=plain", "--save", "out.npz")
+    with np.load(tmp_path / "out.npz") as saved:
+        assert saved.files == []
 
 
 @pytest.mark.parametrize(

@@ -73,17 +73,17 @@ func (s *inferSettings) run(ctx context.Context, arguments []string, stdin io.Re
 		if err != nil {
 			return err
 		}
-		return errors.Join(out.add(response), out.finish())
+		return out.finish(out.add(response))
 	}
 	for response, err := range c.InferStream(ctx, &s.request) {
 		if err == nil {
 			err = out.add(response)
 		}
 		if err != nil {
-			return errors.Join(err, out.finish())
+			return out.finish(err)
 		}
 	}
-	return out.finish()
+	return out.finish(nil)
 }
 
 func (s *inferSettings) connect() (*client.Client, error) {
@@ -193,6 +193,7 @@ type inferOutput struct {
 	count    int
 	saved    []client.Tensor
 	midLine  bool
+	escaper  tensorio.Escaper
 }
 
 func (o *inferOutput) add(r *client.Response) (err error) {
@@ -216,12 +217,8 @@ func (o *inferOutput) add(r *client.Response) (err error) {
 	case len(r.Outputs) > 0:
 		text = tensorio.Raw(r.Outputs[0])
 	}
-	if o.terminal && o.settings.raw {
-		lines := strings.Split(text, "\n")
-		for i := range lines {
-			lines[i] = infer.Printable(lines[i])
-		}
-		text = strings.Join(lines, "\n")
+	if o.terminal {
+		text = o.escaper.Next(text)
 	}
 	if text != "" {
 		o.midLine = !strings.HasSuffix(text, "\n")
@@ -230,20 +227,20 @@ func (o *inferOutput) add(r *client.Response) (err error) {
 	return err
 }
 
-// finish saves what has come, even if the call then failed.
-func (o *inferOutput) finish() error {
-	if o.terminal && o.midLine {
-		fmt.Fprintln(o.to)
+// finish saves what has come, even if the call then failed, and adds any error to that failure.
+func (o *inferOutput) finish(failure error) error {
+	if rest := o.escaper.Rest(); o.terminal && (o.midLine || rest != "") {
+		fmt.Fprintln(o.to, rest)
 	}
-	if o.settings.savePath == "" || o.count == 0 {
-		return nil
+	if o.settings.savePath == "" || o.count == 0 && failure != nil {
+		return failure
 	}
 	content, err := tensorio.NPZ(o.saved)
 	if err == nil {
 		err = os.WriteFile(o.settings.savePath, content, 0o644)
 	}
 	if err != nil {
-		return fmt.Errorf("--save: %w", err)
+		return errors.Join(failure, fmt.Errorf("--save: %w", err))
 	}
-	return nil
+	return failure
 }
