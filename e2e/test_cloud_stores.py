@@ -215,6 +215,24 @@ def test_on_demand_fetches_at_first_use(repository):
     assert "the store is not answering" in json.dumps(post(server, "repository/index").json())
 
 
+def test_objects_that_change_after_the_listing(repository, neso, tmp_path):
+    for name, version in [("replaced", 1), ("deleted", 1), ("deleted", 2), ("m", 1), ("m", 2)]:
+        repository.add(name, version)
+    (local := tmp_path / "local").mkdir()
+    flags = ["--model-control-mode=on-demand", "--repository-poll-secs=3600"]
+    server = repository.serve(*flags, f"--model-repository={local}", "--model-namespacing")
+    repository.add("replaced", 1, value=8)
+    repository.delete("deleted/2/model.onnx")
+    assert (answer(server, "replaced"), answer(server, "deleted")) == (8, 1)
+    assert server.log().count("starting a download again") == 2
+
+    assert neso("model", "rollback", "m", "--url", server.http).returncode == 0
+    assert (answer(server, "m"), "m/2" in repository.fetched()) == (1, False)
+    (tmp_path / "model.onnx").write_bytes(constant(9))
+    neso("model", "push", "new", tmp_path / "model.onnx", "--url", server.http)
+    assert (answer(server, "new"), (local / "new/1").is_dir()) == (9, True)
+
+
 def test_check_takes_a_url_and_tune_does_not(repository, neso, tmp_path):
     repository.add("m", 1)
     repository.put("pipeline/config.pbtxt", ENSEMBLE)
