@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"math"
 	"os"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -96,6 +97,10 @@ func (r *skipReader) copyMessage(out []byte, end int64, keep filter) ([]byte, er
 
 func (r *skipReader) copyField(out []byte, tag uint64, end int64, keep filter) ([]byte, error) {
 	number, wireType := protowire.DecodeTag(tag)
+	if !number.IsValid() {
+		// Zeros would otherwise be copied to the end, as a field 0 in every two bytes.
+		return nil, ErrMalformed
+	}
 	switch wireType {
 	case protowire.Fixed32Type:
 		return r.copyBytes(protowire.AppendVarint(out, tag), 4)
@@ -135,6 +140,9 @@ func (r *skipReader) ReadByte() (byte, error) {
 }
 
 func (r *skipReader) copyBytes(out []byte, length int64) ([]byte, error) {
+	if length > math.MaxInt32 { // the limit of a whole message
+		return nil, ErrMalformed
+	}
 	r.offset += length
 	start := len(out)
 	out = append(out, make([]byte, length)...)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/pb/onnxpb"
@@ -72,6 +73,22 @@ func TestEveryTruncationIsMalformed(t *testing.T) {
 	for size := range content {
 		if _, err := outlineOf(t, content[:size]); !errors.Is(err, ErrMalformed) {
 			t.Fatalf("%d of %d bytes: got %v", size, len(content), err)
+		}
+	}
+}
+
+func TestAHugeHoleIsMalformedAtOnce(t *testing.T) {
+	const size, docStringField = 1 << 40, 6
+	for name, head := range map[string][]byte{
+		"after the model": encode(t, sample(64)),
+		"as a text":       protowire.AppendVarint(protowire.AppendTag(nil, docStringField, protowire.BytesType), size/2),
+	} {
+		path := filepath.Join(t.TempDir(), "model.onnx")
+		if err := errors.Join(os.WriteFile(path, head, 0o644), os.Truncate(path, size)); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := ReadOutline(path); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%s: got %v", name, err)
 		}
 	}
 }
