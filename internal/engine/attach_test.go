@@ -26,7 +26,7 @@ func TestADetachWaitsForAcceptedRequestsAndLeavesNothing(t *testing.T) {
 		f.model("archive", `name: "exported"`, "one")
 		f.startWithoutRepository()
 		f.must(f.attach("m", "archive"))
-		f.contains(f.Unload(t.Context(), "m", false), "unload it by the port that loaded it")
+		f.contains(f.Unload(f.t.Context(), "m", false), "unload it by the port that loaded it")
 		late := f.askSlowly("m", time.Second)
 		f.equal(f.events(), "open one")
 
@@ -85,5 +85,26 @@ func TestAttachmentsComeAndGoAtOnce(t *testing.T) {
 		}
 		callers.Wait()
 		f.equal(f.index(), "")
+	})
+}
+
+func TestAnAttachmentKeepsItsNameFromTheRepository(t *testing.T) {
+	onFakeTime(t, func(f *fixture) {
+		f.model("m", "", "stored")
+		f.model("archive", "", "attached")
+		f.opts.Models.Mode = lifecycle.Explicit
+		f.start()
+		f.must(f.load("m"))
+		f.equal(infer.CodeOf(f.attach("m", "archive")), infer.AlreadyExists)
+		f.must(f.Unload(f.t.Context(), "m", false))
+
+		f.must(f.attach("m", "archive"))
+		f.equal(f.ask("m"), "attached")
+		f.contains(f.load("m"), "unload it by the port that loaded it")
+		f.equal(f.ask("m"), "attached")
+
+		f.must(f.Detach("m"))
+		f.must(f.load("m"))
+		f.equal(f.ask("m"), "stored")
 	})
 }

@@ -177,6 +177,32 @@ func errNotAttached(name string) error {
 	return infer.Errorf(infer.NotFound, "model %s is not loaded; load it first", infer.Quote(name))
 }
 
+// withoutHidden drops other attachments' private models, and the repositories' if an attachment
+// has their name. It needs the manager's lock.
+func (m *Manager) withoutHidden(sameName []*model, namespace, name string) []*model {
+	attached := m.attachments[name] != nil
+	hidden := func(e *model) bool {
+		if e.id.private {
+			return e.id.namespace != namespace
+		}
+		return attached && e.id.namespace != name
+	}
+	if !slices.ContainsFunc(sameName, hidden) {
+		return sameName
+	}
+	return slices.DeleteFunc(slices.Clone(sameName), hidden)
+}
+
+// checkNotAttached keeps the repositories' calls off a name that an attachment has.
+func (m *Manager) checkNotAttached(name string) error {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if m.attachments[name] != nil {
+		return infer.Errorf(infer.InvalidArgument, "model %s is served from outside the repositories; unload it by the port that loaded it", infer.Quote(name))
+	}
+	return nil
+}
+
 // attachedFolder finds a model of the attachment that has this namespace. It reports
 // false if there is no such attachment.
 func (m *Manager) attachedFolder(namespace, name string) (_ folder, attached bool, _ error) {

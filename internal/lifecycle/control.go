@@ -64,14 +64,13 @@ func (m *Manager) unloadNamed(ctx context.Context, name string, dependents, wait
 	if err := m.checkExplicit(); err != nil {
 		return err
 	}
-	m.mu.RLock()
 	// An attachment's models go only with it, or it would be listed and not answer.
-	doomed := slices.DeleteFunc(slices.Clone(m.models[name]), func(e *model) bool { return e.id.private })
-	attached := m.attachments[name] != nil
-	m.mu.RUnlock()
-	if attached {
-		return infer.Errorf(infer.InvalidArgument, "model %s is in no repository; unload it by the port that loaded it", infer.Quote(name))
+	if err := m.checkNotAttached(name); err != nil {
+		return err
 	}
+	m.mu.RLock()
+	doomed := slices.DeleteFunc(slices.Clone(m.models[name]), func(e *model) bool { return e.id.private })
+	m.mu.RUnlock()
 	for i := 0; i < len(doomed); i++ {
 		var members []*model
 		var awaited []<-chan struct{}

@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -64,7 +65,7 @@ func (m *Manager) findIn(root, name string) (repository.Model, bool) {
 
 // locate is scan for one name, at a cost that does not grow with the repository.
 func (m *Manager) locate(name string) ([]folder, error) {
-	if err := repository.CheckName(name); err != nil {
+	if err := cmp.Or(repository.CheckName(name), m.checkNotAttached(name)); err != nil {
 		return nil, err
 	}
 	var folders []folder

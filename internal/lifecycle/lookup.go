@@ -144,9 +144,7 @@ func (m *Manager) findOffer(namespace, name string, version int64) (*model, *Off
 func (m *Manager) modelNamed(namespace, name string) (*model, error) {
 	sameName := m.models[name]
 	if len(m.attachments) > 0 {
-		if hidden := func(e *model) bool { return e.id.private && e.id.namespace != namespace }; slices.ContainsFunc(sameName, hidden) {
-			sameName = slices.DeleteFunc(slices.Clone(sameName), hidden)
-		}
+		sameName = m.withoutHidden(sameName, namespace, name)
 	}
 	if len(sameName) > 1 {
 		if at := slices.IndexFunc(sameName, func(e *model) bool { return e.id.namespace == namespace }); at >= 0 {
