@@ -71,6 +71,8 @@ type environment struct {
 	getenv func(string) string
 	// root is where the platforms' folders are sought.
 	root string
+	// asTriton is set under [tritonName].
+	asTriton bool
 }
 
 // adopt finds the platform, and implies the flags that its contract needs.
@@ -113,11 +115,12 @@ func (e environment) adopt() error {
 	return nil
 }
 
-// detect leaves a command line that names a repository alone, except on Vertex AI as Triton does.
+// detect leaves a command line that names a repository alone: it is complete, and a variable
+// that it has merely inherited must not move its ports or open them to the network.
 func (e environment) detect() server.Protocol {
 	isSet := func(t translation) bool { return e.getenv(t.variable) != "" }
 	switch {
-	case e.getenv("AIP_MODE") == "PREDICTION" && !e.servesVertexByHTTP() && (e.value("allow-vertex-ai") == "" || e.isTrue("allow-vertex-ai")):
+	case e.getenv("AIP_MODE") == "PREDICTION" && e.wantsVertexPort():
 		return server.VertexAI
 	case e.value("model-repository") != "":
 		return noPlatform
@@ -133,10 +136,17 @@ func (e environment) detect() server.Protocol {
 	}
 }
 
+// wantsVertexPort makes an exception for Triton's command lines, which count on Triton's rule.
+func (e environment) wantsVertexPort() bool {
+	if e.value("allow-vertex-ai") != "" {
+		return e.isTrue("allow-vertex-ai")
+	}
+	return e.value("model-repository") == "" || e.asTriton && !e.servesVertexByHTTP()
+}
+
 // servesVertexByHTTP reports whether a deployment has pointed Vertex AI at the HTTP port's own routes.
 func (e environment) servesVertexByHTTP() bool {
-	return e.isTrue("allow-http") && e.value("model-repository") != "" &&
-		e.value("http-port") == e.getenv("AIP_HTTP_PORT") && strings.HasPrefix(e.getenv("AIP_HEALTH_ROUTE"), "/v2")
+	return e.isTrue("allow-http") && e.value("http-port") == e.getenv("AIP_HTTP_PORT") && strings.HasPrefix(e.getenv("AIP_HEALTH_ROUTE"), "/v2")
 }
 
 func (e environment) enterSageMaker() error {

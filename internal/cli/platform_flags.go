@@ -155,7 +155,7 @@ func (s *settings) resolvePlatforms() error {
 		case p.Target.Model == "" && len(loaded) == 0:
 			models.StartWith = []string{lifecycle.AllModels}
 		case p.Target.Model != "" && !slices.Contains(loaded, p.Target.Model) && !slices.Contains(loaded, lifecycle.AllModels):
-			models.StartWith = append(loaded, p.Target.Model)
+			models.StartWith = append(models.StartWith, p.Target.Model)
 		}
 	}
 	return s.checkSafePorts()

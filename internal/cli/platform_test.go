@@ -11,7 +11,7 @@ import (
 )
 
 // inContainer is parse for serve on a machine with these folders, and sums the result up.
-// In a variable's value, + stands for a blank.
+// In a variable's value, + stands for a blank. The word tritonserver runs it under that name.
 func inContainer(t *testing.T, line string, folders ...string) string {
 	t.Helper()
 	root := t.TempDir()
@@ -25,6 +25,7 @@ func inContainer(t *testing.T, line string, folders ...string) string {
 		name, value, _ := strings.Cut(args[0], "=")
 		env[name] = strings.ReplaceAll(value, "+", " ")
 	}
+	_, asTriton := env[tritonName]
 	getenv := func(name string) string { return env[name] }
 	var s settings
 	p := &program{Command: &cobra.Command{Use: "serve"}, flags: map[*cobra.Command]*flagSet{}}
@@ -32,7 +33,7 @@ func inContainer(t *testing.T, line string, folders ...string) string {
 	if err := p.ParseFlags(args); err != nil {
 		t.Fatal(err)
 	}
-	if err := (environment{flags, getenv, root}).adopt(); err != nil {
+	if err := (environment{flags, getenv, root, asTriton}).adopt(); err != nil {
 		return err.Error()
 	}
 	warnings, err := s.read(flags, getenv)
@@ -70,9 +71,13 @@ func TestPlatformsSetDefaults(t *testing.T) {
 		{"SAGEMAKER_MULTI_MODEL=true SAGEMAKER_TRITON_OVERRIDE_PING_MODE=ready", "", "live=false"},
 		{"SAGEMAKER_MULTI_MODEL=true --model-control-mode=poll", "", "needs --model-control-mode=explicit"},
 		{vertex + "AIP_HTTP_PORT=81", "", "repositories=[gs://b/m] load=[] http=false grpc=false on=. sagemaker={false 0.0.0.0 8080 false} vertex={true 0.0.0.0 81"},
-		{vertex + "--model-repository=m --allow-http", "", "repositories=[m] load=[] http=true grpc=false"},
+		{vertex + "--model-repository=m", "", "host=127.0.0.1 repositories=[m] load=[] http=true grpc=true on=. sagemaker={false 127.0.0.1 8080 false} vertex={false"},
+		{vertex + "NESO_MODEL_REPOSITORY=m", "", "host=127.0.0.1 repositories=[m] load=[] http=true grpc=true"},
+		{vertex + "--model-repository=m --allow-vertex-ai", "", "host=0.0.0.0 repositories=[m] load=[] http=false grpc=false"},
+		{vertex + "--model-repository=m --platform=vertex-ai", "", "host=0.0.0.0 repositories=[m] load=[] http=false grpc=false"},
+		{vertex + "tritonserver --model-repository=m --allow-http", "", "repositories=[m] load=[] http=true grpc=false"},
 		{vertex + "--allow-vertex-ai=false", "", "http=true grpc=true"},
-		{vertex + "AIP_HTTP_PORT=8000 AIP_HEALTH_ROUTE=/v2/health/ready --model-repository=m", "", "http=true grpc=true"},
+		{vertex + "AIP_HTTP_PORT=8000 AIP_HEALTH_ROUTE=/v2/health/ready tritonserver --model-repository=m", "", "http=true grpc=true"},
 		{vertex + "AIP_PREDICT_ROUTE=predict", "", "for AIP_PREDICT_ROUTE: expected a path"},
 		{"--allow-sagemaker --allow-vertex-ai --tls-cert=c --tls-key=k", "", "tls=5"},
 		{"--allow-sagemaker --tls-cert=c --tls-key=k --tls-except=sagemaker", "", "tls=3"},

@@ -32,7 +32,9 @@ a warning that says why it has no effect.`,
 		opts.Serving = readyNotifier(opts.Log)
 		return server.Run(ctx, opts)
 	})
-	cmd.PreRunE = func(*cobra.Command, []string) error { return environment{p.flags[cmd], p.getenv, "/"}.adopt() }
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		return environment{flags: p.flags[cmd], getenv: p.getenv, root: "/", asTriton: name == tritonName}.adopt()
+	}
 	return cmd
 }
 
