@@ -409,6 +409,32 @@ def test_vertex_ai_from_its_variables(start, binary, tmp_path):
     assert call(server.addresses["vertex-ai"], "POST", PREDICT, ROWS).data() == [1.5, 2]
 
 
+def test_vertex_ais_port_is_open_while_models_load(serve, tmp_path):
+    loading, gate = tmp_path / "loading", tmp_path / "go"
+    (port,) = triton.free_ports(1)
+    methods = f"""
+    def initialize(self, _):
+        open({str(loading)!r}, "w").close()
+        while not os.path.exists({str(gate)!r}):
+            time.sleep(0.005)
+    def echo(self, r): return answer(x_of(r))
+    """
+    scripted.write(tmp_path / "models", "slow", methods)
+    flags = "--allow-vertex-ai", f"--vertex-ai-port={port}"
+    with (
+        ThreadPoolExecutor(1) as pool,
+        closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection,
+    ):
+        starting = pool.submit(serve, tmp_path / "models", *flags)
+        try:
+            harness.wait_until(loading.exists, "the load to begin", harness.START_TIMEOUT)
+            connection.request("GET", "/health")
+        finally:
+            gate.touch()
+        assert connection.getresponse().status == 200
+        starting.result()
+
+
 @pytest.mark.stores
 def test_vertex_ai_reads_its_bucket(start, binary, tmp_path):
     with emulators.FakeGCS.running(tmp_path) as store:

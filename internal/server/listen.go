@@ -53,6 +53,12 @@ func (o *Options) endpoints() []endpoint {
 	return slices.DeleteFunc(all, func(e endpoint) bool { return !e.Enabled })
 }
 
+// opensEarly is for a port that takes connections during the first loads, and answers them
+// afterwards. Vertex AI restarts a container that refuses them for about 40 s.
+func (e endpoint) opensEarly() bool { return e.protocol == VertexAI }
+
+func (e endpoint) opensLate() bool { return !e.opensEarly() }
+
 // probe finds a taken port before the models load. It does not keep the ports,
 // because scripts take an open one to mean that loading is over.
 func probe(ctx context.Context, endpoints []endpoint) error {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -89,6 +90,11 @@ func Run(ctx context.Context, opts Options) error {
 	if err := probe(ctx, opts.endpoints()); err != nil {
 		return err
 	}
+	early, err := listenAll(ctx, slices.DeleteFunc(opts.endpoints(), endpoint.opensLate))
+	if err != nil {
+		return err
+	}
+	defer closeAll(early)
 	reloading, stopReloading := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopReloading()
 	credentials, err := opts.openCredentials(reloading)
@@ -125,7 +131,7 @@ func Run(ctx context.Context, opts Options) error {
 		err = s.chooseDefaultModel()
 	}
 	if err == nil {
-		err = s.serve(ctx, began)
+		err = s.serve(ctx, began, early)
 	}
 	return errors.Join(err, s.drain(ctx))
 }
@@ -168,12 +174,13 @@ func newServer(opts Options) *server {
 	return s
 }
 
-// serve opens the ports, and returns when ctx ends or one of them fails.
-func (s *server) serve(ctx context.Context, began time.Time) error {
-	listeners, err := listenAll(ctx, s.endpoints())
+// serve opens the ports that are not open yet, and returns when ctx ends or one of them fails.
+func (s *server) serve(ctx context.Context, began time.Time, early []listener) error {
+	listeners, err := listenAll(ctx, slices.DeleteFunc(s.endpoints(), endpoint.opensEarly))
 	if err != nil {
 		return err
 	}
+	listeners = append(listeners, early...)
 	failed := make(chan error, len(listeners))
 	addresses := map[Protocol]net.Addr{}
 	for _, l := range listeners {
