@@ -132,6 +132,12 @@ def test_the_description_and_its_examples_are_valid(api):
             api.check(example, schema, api.document)
 
 
+def test_generators_are_told_that_integers_need_64_bits(api):
+    """Many take 32 otherwise, which a model's total of nanoseconds passes in three seconds."""
+    text = json.dumps(api.document)
+    assert text.count('"type": "integer"') == text.count('"type": "integer", "format": "int64"') > 0
+
+
 def test_the_server_allows_the_described_methods_and_no_others(api):
     for path, item in api.document["paths"].items():
         response, _ = api.send("DELETE", path.format(model="m", version=1, region="r"))
