@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import urllib.error
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 from urllib.request import Request
@@ -83,27 +83,42 @@ def guarded(serve_module, repository):
     return serve_module(repository, *flags, restricted, "--threads=1", env={"NESO_API_KEYS": keys})
 
 
+@pytest.fixture(scope="module")
+def kept():
+    """The last test's tab, by its server's address. Loading a page costs more than most tests."""
+    return {}
+
+
 @pytest.fixture
-def console(chromium, request):
-    """console(server, "#/view") opens a page, and afterwards checks that it behaved."""
+def console(chromium, kept, request):
+    """console(server, "#/view") shows a view with no key, and afterwards checks that it behaved."""
 
     @contextmanager
-    def visit(server, view="", scheme="light"):
-        with chromium.new_context(color_scheme=scheme) as context:
-            tab = browser.Tab(context.new_page(), f"http://{server.http}/")
+    def visit(server, view="#/", scheme="light"):
+        tab = kept.pop(server.http, None)
+        while kept:
+            kept.popitem()[1].page.close()
+        tab = tab or browser.Tab(chromium.new_page(), f"http://{server.http}/")
+        page = tab.page
+        with ExitStack() as spoilt:
+            spoilt.callback(page.close)
+            page.emulate_media(color_scheme=scheme)
             tab.resize(browser.DESKTOP)
-            tab.page.goto(f"http://{server.http}/ui{view}")
-            yield tab.page
+            page.goto(f"http://{server.http}/ui{view}")
+            yield page
             for width in browser.DESKTOP, browser.PHONE:
                 tab.resize(width)
                 assert not tab.scrolls_sideways()
                 if folder := os.environ.get("CONSOLE_PICTURES"):
                     picture = Path(folder, f"{request.node.name}-{width}.png")
-                    tab.page.screenshot(path=picture, full_page=True)
-            assert tab.page.locator("main img").count() == 0
+                    page.screenshot(path=picture, full_page=True)
+            assert page.locator("main img").count() == 0
             assert tab.outside_requests == []
             # The browser notes each refusal that a test provokes.
             assert [e for e in tab.errors if not e.startswith("Failed to load resource")] == []
+            if page.evaluate("sessionStorage.length") == 0:
+                kept[server.http] = tab
+                spoilt.pop_all()
 
     return visit
 
@@ -152,6 +167,12 @@ def poll_now(page):
         page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
+def next_poll(page):
+    with page.expect_response("**/ui/api/state") as poll:
+        pass
+    poll.value.finished()
+
+
 def enter(page, key, headers=""):
     button(page, "Access").click()
     page.get_by_label("API key").fill(key)
@@ -188,6 +209,46 @@ def test_watching_shows_states_errors_and_a_graph_and_wakes_nothing(console, ser
     assert json.loads(fetch(server, "/v2/repository/index", {})[2]) == before
 
 
+def test_charts_memory_and_snapshots_follow_the_server(console, server):
+    rows = {"inputs": [{"name": "INPUT0", "datatype": "FP32", "shape": [5, 16], "data": [1] * 80}]}
+    with console(server, scheme="dark") as page:
+        expect(row(page, "batched")).to_contain_text("Asleep")
+        statuses = []
+
+        def charted():
+            statuses.extend(fetch(server, "/v2/models/batched/infer", rows)[0] for _ in range(7))
+            next_poll(page)
+            return region(page, "Batch size").locator("dd").inner_text() == "5"
+
+        harness.wait_until(charted, "the batch size", timeout=60)
+        # The area under the throughput's line is the number of requests.
+        area = """async () => {
+            const { history } = (await import("./ui/store.js")).store;
+            const under = (i) => i.seconds * history.figures([i], "batched").successes;
+            return Math.round(history.intervals.reduce((sum, i) => sum + under(i), 0));
+        }"""
+        harness.wait_until(
+            lambda: page.evaluate(area) == len(statuses) or next_poll(page), "the area", timeout=60
+        )
+        expect(row(page, "batched")).to_contain_text("Ready")
+        for chart in "Throughput", "Latency", "Batch size":
+            expect(region(page, chart).locator(".line.first")).to_have_attribute(
+                "d", re.compile("^M")
+            )
+
+        expect(region(page, "Memory")).to_contain_text("of a budget of 1 GiB")
+        loaded = server.metric("neso_models_loaded")
+        expect(region(page, "Memory")).to_contain_text(f"in {loaded:.0f} model")
+        hits, misses = (server.metric(f"neso_snapshot_{n}_total") for n in ("hits", "misses"))
+        expect(region(page, "Snapshots")).to_contain_text(f"Hits {hits:.0f}Misses {misses:.0f}")
+
+    state = json.loads(fetch(server, "/ui/api/state")[2])
+    (counts,) = (t for t in state["activity"]["traffic"] if t["model"] == "batched")
+    assert counts["successes"] == sum(counts["buckets"]) == counts["rows"] / 5 == len(statuses)
+    total = server.metric("neso_inference_request_duration_seconds_sum", model="batched")
+    assert counts["latency"] == pytest.approx(total)
+
+
 def test_the_form_keeps_values_exact(console, server):
     cases = {
         "INT64": "9223372036854775807, -9223372036854775808, 9007199254740993",
@@ -219,52 +280,28 @@ def test_the_form_keeps_values_exact(console, server):
         expect(page.get_by_text("Request: POST /v2/models/INT64/infer")).to_be_visible()
 
 
-def test_charts_memory_and_snapshots_follow_the_server(console, server):
-    rows = {"inputs": [{"name": "INPUT0", "datatype": "FP32", "shape": [5, 16], "data": [1] * 80}]}
-    with console(server, scheme="dark") as page:
-        expect(row(page, "batched")).to_contain_text("Asleep")
-        statuses = []
-
-        def charted():
-            statuses.append(fetch(server, "/v2/models/batched/infer", rows)[0])
-            return region(page, "Batch size").locator("dd").inner_text() == "5"
-
-        harness.wait_until(charted, "the batch size", timeout=60)
-        expect(row(page, "batched")).to_contain_text("Ready")
-        for chart in "Throughput", "Latency", "Batch size":
-            expect(region(page, chart).locator(".line.first")).to_have_attribute(
-                "d", re.compile("^M")
-            )
-
-        expect(region(page, "Memory")).to_contain_text("of a budget of 1 GiB")
-        loaded = server.metric("neso_models_loaded")
-        expect(region(page, "Memory")).to_contain_text(f"in {loaded:.0f} model")
-        hits, misses = (server.metric(f"neso_snapshot_{n}_total") for n in ("hits", "misses"))
-        expect(region(page, "Snapshots")).to_contain_text(f"Hits {hits:.0f}Misses {misses:.0f}")
-
-    state = json.loads(fetch(server, "/ui/api/state")[2])
-    (counts,) = (t for t in state["activity"]["traffic"] if t["model"] == "batched")
-    assert counts["successes"] == sum(counts["buckets"]) == counts["rows"] / 5 == len(statuses)
-    total = server.metric("neso_inference_request_duration_seconds_sum", model="batched")
-    assert counts["latency"] == pytest.approx(total)
-
-
-def test_rates_survive_a_reload_and_a_restart(console, server):
-    script = """async () => {
+def test_rates_survive_a_reload_a_restart_and_a_namesakes_unload(console, server):
+    script = """async (polls) => {
         const { History } = await import("./ui/history.js");
         const history = new History();
-        const polls = [[0, 1, 100], [2, 1, 300], [4, 1, 50], [6, 2, 90]];
-        for (const [now, started, successes] of polls) {
-            const counts = {successes, failures: 0, latency: successes / 4, batches: successes / 2,
-                rows: successes, buckets: [successes / 2, successes / 2]};
-            const traffic = [{model: "m", version: "1", ...counts}];
+        for (const [now, started, ...bySeries] of polls) {
+            const traffic = bySeries.map((successes, series) => ({
+                model: "m", version: "1", series, successes, failures: 0, latency: successes / 4,
+                batches: successes / 2, rows: successes, buckets: [successes / 2, successes / 2]}));
             history.record({started, uptime: now, bounds: [1, 3], traffic}, now);
         }
-        return history.intervals.map((interval) => history.figures([interval], "m"));
+        const figures = history.intervals.map((interval) => history.figures([interval], "m"));
+        return [figures, history.recent().length];
     }"""
+    alike = {"failures": 0, "latency": 0.25, "batchSize": 2, "p99": pytest.approx(2.96)}
     with console(server, "#/models/pipeline") as page:
-        alike = {"failures": 0, "latency": 0.25, "batchSize": 2, "p99": pytest.approx(2.96)}
-        assert page.evaluate(script) == [{"successes": 100, **alike}, {"successes": 25, **alike}]
+        for polls, rates, recent in [
+            ([[0, 1, 100], [2, 1, 300], [4, 1, 50], [6, 2, 90]], [100, 25], 0),
+            ([[0, 1, 9000, 500], [2, 1, 9020, 540], [4, 1, 9040]], [30, 10], 2),
+            ([[0, 1, 100], [2, 1, 300], [99, 1, 300]], [100], 0),
+        ]:
+            figures = [{"successes": rate, **alike} for rate in rates]
+            assert page.evaluate(script, polls) == [figures, recent]
 
 
 def test_a_chat_streams_what_the_api_answers(console, server):
@@ -296,6 +333,19 @@ def test_a_chat_streams_what_the_api_answers(console, server):
         message.press("Enter")
         expect(page.get_by_role("log").get_by_role("alert")).to_contain_text("256")
         expect(message).to_have_value(too_long)
+
+
+def test_another_sites_page_changes_no_model(console, server):
+    load = """(url) => Promise.allSettled(["origin", "no-referrer"].map((referrerPolicy) =>
+        fetch(url, {method: "POST", mode: "no-cors", referrerPolicy})))"""
+    url = f"http://{server.http}/v2/repository/models/ranker/load"
+    loaded = server.metric("neso_models_loaded")
+    with console(server) as page, page.context.browser.new_page() as other:
+        other.goto(f"http://{server.metrics}/metrics")
+        other.evaluate(load, url)
+        assert server.metric("neso_models_loaded") == loaded
+        page.evaluate(load, url)
+        assert server.metric("neso_models_loaded") == loaded + 1
 
 
 def test_a_control_key_loads_rolls_back_and_unloads(console, guarded):
@@ -387,19 +437,25 @@ def test_it_is_closed_to_other_sites(server):
     assert fetch(server, "/ui/api/state", headers={"Origin": "http://site.example"})[0] == 403
     assert fetch(server, "/ui/api/state", headers={"Host": "site.example"})[0] == 403
     assert fetch(server, "/ui/api/state", {})[0] == 405
+    with harness.urlopen(Request(f"http://{server.http}/ui/index.html")) as moved:
+        assert moved.url == f"http://{server.http}/ui"
     assert fetch(server, "/ui/../console.go")[0] == 404
     assert fetch(server, "/ui/api/config")[0] == 400
 
 
-def test_it_works_under_a_proxys_prefix(chromium, server):
-    home = f"http://{server.http}/prefix/"
-    with chromium.new_context() as context:
-        tab = browser.Tab(context.new_page(), home)
-        tab.page.route(
-            f"{home}**", lambda route: route.continue_(url=route.request.url.replace("/prefix", ""))
+def test_it_works_under_a_proxys_prefixes_with_a_key_for_each(chromium, guarded):
+    home = f"http://{guarded.http}/prefix"
+    with chromium.new_page() as page:
+        tab = browser.Tab(page, home)
+        page.route(
+            re.compile("/prefix[12]/"),
+            lambda route: route.continue_(url=re.sub("/prefix[12]", "", route.request.url)),
         )
-        tab.page.goto(f"{home}ui")
-        expect(row(tab.page, "ranker")).to_be_visible()
+        page.goto(f"{home}1/ui")
+        enter(page, KEYS["read"])
+        expect(row(page, "ranker")).to_be_visible()
+        page.goto(f"{home}2/ui")
+        expect(page.get_by_text("This server needs an API key")).to_be_visible()
         assert tab.outside_requests == []
 
 

@@ -1,11 +1,17 @@
 package observe
 
-import "time"
+import (
+	"hash/crc32"
+	"time"
+)
 
 // Traffic is what the copies of one version have served since it loaded.
 type Traffic struct {
 	Model   string
 	Version int64
+	// Series tells apart the rows that namespaces, or a reload that changes the tags, give one
+	// version. Their sum would fall when one went, and so pass for a count that began afresh.
+	Series uint32
 
 	Successes, Failures uint64
 	// Latency sums the successes. LatencyBuckets counts them by LatencyBounds, and is
@@ -24,32 +30,18 @@ func LatencyBounds() (limits [maxBuckets]time.Duration) {
 	return limits
 }
 
-// Traffic lists the versions that have had a request, in no order. It costs a small part of a scrape.
-func (m *Metrics) Traffic() []Traffic {
-	type key struct {
-		model   string
-		version int64
-	}
-	// Namespaces, and a reload that changes the tags, give one version several series.
-	sums := map[key]*totals{}
+// Traffic lists the series that have had a request, in no order. It costs a small part of a scrape.
+func (m *Metrics) Traffic() (all []Traffic) {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	for _, group := range m.series {
-		k := key{group.live[0].model.Name, group.live[0].model.Version}
-		if sums[k] == nil {
-			sums[k] = new(totals)
-		}
-		sums[k].add(group.retired)
+		t := group.retired
 		for _, s := range group.live {
-			sums[k].add(s.currentTotals())
+			t.add(s.currentTotals())
 		}
-	}
-	m.mu.Unlock()
-
-	var all []Traffic
-	for k, t := range sums {
 		if t.latency.count+t.failureCount() > 0 {
 			all = append(all, Traffic{
-				Model: k.model, Version: k.version,
+				Model: group.live[0].model.Name, Version: group.live[0].model.Version, Series: crc32.ChecksumIEEE([]byte(group.key)),
 				Successes: t.latency.count, Failures: t.failureCount(),
 				Latency: time.Duration(t.latency.sum), LatencyBuckets: t.latency.buckets,
 				Batches: t.batches.count, Rows: t.batches.sum,

@@ -29,7 +29,7 @@ const (
 )
 
 // Headers go with every answer. The page runs only its own scripts, can make no markup from
-// a string, talks only to its server, and cannot be framed or reached by another site's window.
+// a string, talks only to its server, and cannot be framed or embedded by another site.
 var Headers = [...][2]string{
 	{"Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"},
@@ -98,7 +98,7 @@ func (c *Console) Answer(r Request) (Reply, error) {
 	switch r.Path {
 	case Path:
 		return file("index.html")
-	case Path + "/":
+	case Path + "/", Path + "/index.html": // the page's relative links would break there
 		return Reply{Location: ".." + Path}, nil
 	case statePath:
 		return c.state(r)

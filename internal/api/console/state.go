@@ -72,6 +72,7 @@ type activity struct {
 type traffic struct {
 	Model     string   `json:"model"`
 	Version   string   `json:"version"`
+	Series    uint32   `json:"series"`
 	Successes uint64   `json:"successes"`
 	Failures  uint64   `json:"failures"`
 	Latency   float64  `json:"latency"`
@@ -102,7 +103,7 @@ func (c *Console) state(r Request) (Reply, error) {
 		s.Server = &identity{metadata.GetName(), metadata.GetVersion()}
 	}
 	if r.Check(access.ReadIndex) == nil {
-		s.Catalog = c.catalog()
+		s.Catalog = c.catalog(r)
 	}
 	if r.Check(access.ReadStatistics) == nil {
 		s.Activity = c.activity()
@@ -111,10 +112,17 @@ func (c *Console) state(r Request) (Reply, error) {
 	return Reply{ContentType: jsonType, Body: body}, err
 }
 
-func (c *Console) catalog() *catalog {
+// catalog adds to the repository index only what another route would tell the request.
+func (c *Console) catalog(r Request) *catalog {
+	seesConfig := r.Check(access.ReadConfig) == nil
+	seesBackend := seesConfig || r.Check(access.ReadMetadata) == nil
+	seesWriters := seesConfig || r.Check(access.ListLanguageModels) == nil
 	all := &catalog{Mode: cmp.Or(c.Mode, lifecycle.None), Models: []model{}}
 	for _, summary := range c.Models.Summaries() {
-		m := model{Name: summary.Name, Backend: summary.Backend, Writes: summary.Writes}
+		m := model{Name: summary.Name, Writes: seesWriters && summary.Writes}
+		if seesBackend {
+			m.Backend = summary.Backend
+		}
 		for _, number := range summary.Stored {
 			m.Stored = append(m.Stored, strconv.FormatInt(number, 10))
 		}
@@ -160,7 +168,7 @@ func (c *Console) activity() *activity {
 	}
 	for _, t := range c.Traffic() {
 		a.Traffic = append(a.Traffic, traffic{
-			t.Model, strconv.FormatInt(t.Version, 10), t.Successes, t.Failures, t.Latency.Seconds(), t.LatencyBuckets[:], t.Batches, t.Rows,
+			t.Model, strconv.FormatInt(t.Version, 10), t.Series, t.Successes, t.Failures, t.Latency.Seconds(), t.LatencyBuckets[:], t.Batches, t.Rows,
 		})
 	}
 	usage := c.Models.Usage()

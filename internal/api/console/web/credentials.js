@@ -3,7 +3,8 @@
 
 import { ask, field, html } from "./dom.js";
 
-const ITEM = "neso.credentials.1";
+// Servers behind one proxy share an origin, and so its storage. None may be sent another's key.
+const ITEM = `neso.credentials.1 ${new URL("..", import.meta.url).pathname}`;
 
 /** @type {{key: string, lines: string}} */
 let held = { key: "", lines: "" };

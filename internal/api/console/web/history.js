@@ -35,6 +35,16 @@ function since(now, before = zero()) {
   return Math.min(change.successes, change.failures, change.batches, ...change.buckets) < 0 ? now : change;
 }
 
+/** @param {import("./types.js").Traffic} traffic */
+function keyOf({ model, version, series }) {
+  return `${model}/${version}/${series}`;
+}
+
+/** @param {Counts[]} several */
+export function total(several) {
+  return several.reduce((sum, counts) => add(sum, counts), zero());
+}
+
 export class History {
   /** @type {Interval[]} Oldest first. Times are the page's, in seconds. */
   intervals = [];
@@ -51,7 +61,7 @@ export class History {
   record({ started, uptime, bounds, traffic }, now) {
     const last = this.#last;
     if (last?.started === started && uptime - last.uptime < SHORTEST_INTERVAL) return;
-    this.#last = { started, uptime, counts: new Map(traffic.map((t) => [`${t.model}/${t.version}`, t])) };
+    this.#last = { started, uptime, counts: new Map(traffic.map((t) => [keyOf(t), t])) };
     this.bounds = bounds;
     this.intervals = this.intervals.filter((interval) => interval.end > now - KEPT_SECONDS);
     if (last?.started !== started || uptime - last.uptime > LONGEST_INTERVAL) {
@@ -62,7 +72,7 @@ export class History {
     /** @type {Interval} */
     const interval = { end: now, seconds: uptime - last.uptime, run: this.#run, all: zero(), byModel: new Map() };
     for (const t of traffic) {
-      const change = since(t, last.counts.get(`${t.model}/${t.version}`));
+      const change = since(t, last.counts.get(keyOf(t)));
       if (change.successes + change.failures === 0) continue;
       add(interval.all, change);
       interval.byModel.set(t.model, add(interval.byModel.get(t.model) ?? zero(), change));
@@ -92,10 +102,10 @@ export class History {
     };
   }
 
-  /** The last few seconds, which are steadier to read than the last one. */
+  /** The last few seconds, which are steadier to read than the last one. What came before a gap is not recent. */
   recent() {
     const latest = this.intervals.at(-1)?.end ?? 0;
-    return this.intervals.filter((interval) => interval.end > latest - RECENT_SECONDS);
+    return this.intervals.filter((interval) => interval.run === this.#run && interval.end > latest - RECENT_SECONDS);
   }
 
   /**

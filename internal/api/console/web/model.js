@@ -5,6 +5,7 @@ import { definition } from "./definition.js";
 import { denied } from "./denied.js";
 import { card, empty, html, patch } from "./dom.js";
 import { badge, bytes, duration, link, number } from "./format.js";
+import { total } from "./history.js";
 import { store } from "./store.js";
 import { traffic } from "./traffic.js";
 
@@ -20,7 +21,8 @@ function versionTable({ name, versions, stored = [] }) {
 
   const { activity } = store.state ?? {};
   const rows = all.flatMap(({ version, state, reason }) => {
-    const counts = activity?.traffic.find((t) => t.model === name && t.version === version);
+    const series = activity?.traffic.filter((t) => t.model === name && t.version === version);
+    const counts = series?.length ? total(series) : undefined;
     const none = activity && (state === "ready" || state === "asleep") ? 0 : NaN;
     const cells = [
       html("td", {}, version ?? "All"),

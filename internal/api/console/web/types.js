@@ -7,7 +7,7 @@
  * @typedef {{version?: string, state: Phase, reason?: string}} Version
  * @typedef {{name: string, backend?: string, writes?: boolean, stored?: string[], versions: Version[]}} Listed
  * @typedef {{successes: number, failures: number, latency: number, buckets: number[], batches: number, rows: number}} Counts
- * @typedef {Counts & {model: string, version: string}} Traffic
+ * @typedef {Counts & {model: string, version: string, series: number}} Traffic
  * @typedef {{model: string, mapped: number, private: number, parked: number}} Memory
  * @typedef {{started: number, uptime: number, bounds: number[], traffic: Traffic[], budget: number,
  *   memory: Memory[], snapshots?: {hits: number, misses: number}}} Activity
