@@ -145,7 +145,7 @@ test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and 
 test-kubernetes: runtime $(VENV)/.installed $(MINIO_INSTALLED) $(CUDA_HEADERS)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
 	NESO_BINARY=bin/neso CLUSTER_BIN=$(CLUSTER) $(PY) -m pytest -m kubernetes e2e/kube $(ARGS)
 
-test-dist: runtime $(VENV)/.installed $(NFPM) ## Build, install and run the packages and the image's steps; ARGS go to pytest
+test-dist: $(VENV)/.installed $(CUDA_HEADERS)/.installed $(NFPM) ## Build, install and run the packages and the image's steps; ARGS go to pytest
 	$(PY) -m pytest -m dist e2e/packages $(ARGS)
 
 test-stores: build $(VENV)/.installed $(MINIO_INSTALLED) $(FAKE_GCS) $(AZURITE_HOME)/.installed ## Serve models from MinIO, fake-gcs-server and Azurite, which needs npm
