@@ -99,7 +99,9 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.instance }} cannot list {{ $labels.repository }}"
-            description: Loaded models serve on, but a new pod will not start. Check the store and its credentials.
+            description: >-
+              Loaded models serve on, but a new pod may not start. Check the store and its credentials.
+              Only the modes poll and on-demand list it again by themselves.
 
         - alert: NesoSnapshotsMissing
           expr: rate(neso_snapshot_misses_total[5m]) > 0

@@ -60,6 +60,13 @@ def read(path: str) -> Manifest:
     return dict(yaml.safe_load((DEPLOY / path).read_text()))
 
 
+def inference_service() -> Manifest:
+    """Returns the manual's example for KServe."""
+    blocks = (harness.ROOT / "docs/kubernetes.md").read_text().split("```")
+    (example,) = (block for block in blocks if "kind: InferenceService" in block)
+    return dict(yaml.safe_load(example.removeprefix("yaml")))
+
+
 def kserve_pod_spec() -> Manifest:
     """Returns the parts of the ServingRuntime that KServe copies into a pod."""
     spec = read("kserve/servingruntime.yaml")["spec"]

@@ -19,6 +19,8 @@ from e2e.kube import chart
         ({"models": {"load": ["ranker"]}}, "models.load needs"),
         ({"models": {"memoryBudget": "1Gi"}}, "models.memoryBudget needs"),
         ({"models": {"repository": "s3://b", "volume": {"emptyDir": {}}}}, "mounted at /models"),
+        ({"extraArgs": ["--exit-timeout-secs=300"]}, "set drain.timeoutSeconds"),
+        ({"extraArgs": ["--http-port", "80"]}, "set listen.http"),
         ({"tls": {"clientCASecretName": "ca"}}, "needs tls.secretName"),
         ({"serviceMonitor": {"enabled": True}, "apiKeys": {"secretName": "k"}}, "metricsKey"),
         (
@@ -51,6 +53,23 @@ def test_a_pod_has_time_to_drain_and_no_variables_from_services():
     spec = chart.pod_spec(chart.render(drain={"delaySeconds": 20, "timeoutSeconds": 300}))
     assert spec["terminationGracePeriodSeconds"] > 320
     assert spec["enableServiceLinks"] is False
+
+
+@pytest.mark.parametrize(("own", "read_only"), [({}, True), ({"readOnly": False}, False)])
+def test_the_models_claim_is_read_only_so_that_the_kubelet_keeps_its_owners(own, read_only):
+    volume = {"persistentVolumeClaim": {"claimName": "models", **own}}
+    volumes = chart.pod_spec(chart.render(models={"volume": volume}))["volumes"]
+    claim = {"claimName": "models", "readOnly": read_only}
+    assert {"name": "models", "persistentVolumeClaim": claim} in volumes
+
+
+def test_the_manuals_inference_service_selects_the_runtime():
+    """KServe picks a runtime by format and protocol, and takes a missing protocol for v1."""
+    model = chart.inference_service()["spec"]["predictor"]["model"]
+    runtime = chart.read("kserve/servingruntime.yaml")["spec"]
+    formats = [each["name"] for each in runtime["supportedModelFormats"] if each.get("autoSelect")]
+    assert model["modelFormat"]["name"] in formats
+    assert model.get("protocolVersion", "v1") in runtime["protocolVersions"]
 
 
 def test_gpus_join_the_other_limits_and_tolerations():

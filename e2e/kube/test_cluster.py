@@ -20,6 +20,10 @@ DEFINITIONS = {
         "example/prometheus-operator-crd/monitoring.coreos.com_prometheusrules.yaml",
     ],
     "github.com/kedacore/keda/v2@v2.17.2": ["config/crd/bases/keda.sh_scaledobjects.yaml"],
+    "github.com/kserve/kserve@v0.15.2": [
+        "config/crd/full/serving.kserve.io_servingruntimes.yaml",
+        "config/crd/full/serving.kserve.io_inferenceservices.yaml",
+    ],
 }
 EVERYTHING = {
     "image": {**chart.IMAGE, "digest": "sha256:" + "0" * 64},
@@ -43,7 +47,7 @@ EVERYTHING = {
 }
 
 
-class Loader(yaml.SafeLoader):
+class Loader(yaml.CSafeLoader):
     """Reads a bare `=`, which the definitions have, as text."""
 
 
@@ -143,6 +147,22 @@ def test_every_feature_at_once_under_the_longest_name(cluster, namespace):
     assert scaler["spec"]["scaleTargetRef"].items() <= owner.items()
 
 
+def test_the_upgrades_that_the_manual_warns_of(cluster, namespace):
+    def upgrade(**values):
+        cluster.helm(namespace, "upgrade", "--install", "neso", chart.CHART, values=values)
+
+    upgrade()
+    upgrade(autoscaling={"enabled": True, "provider": "prometheus-adapter"})
+    (deployment,) = items(cluster, namespace, "deployments", "apis/apps/v1")
+    assert deployment["spec"]["replicas"] == 1
+
+    upgrade(snapshots={"storage": "persistent"})
+    assert not items(cluster, namespace, "deployments", "apis/apps/v1")
+    upgrade(snapshots={"storage": "persistent"}, image={**chart.IMAGE, "tag": "next"})
+    with pytest.raises(chart.HelmError, match="updates to statefulset spec"):
+        upgrade(snapshots={"storage": "persistent", "claimSize": "64Gi"})
+
+
 def test_the_adapters_autoscaler_is_accepted(cluster, namespace):
     values = {"autoscaling": {"enabled": True, "provider": "prometheus-adapter"}}
     cluster.helm(namespace, "install", "neso", chart.CHART, values=values)
@@ -166,10 +186,17 @@ def test_a_pod_that_may_be_root_is_refused(cluster, namespace):
     assert not items(cluster, namespace, "pods")
 
 
-def test_kserves_pod_and_the_alerts_are_accepted(cluster, namespace):
+def test_kserves_objects_and_the_alerts_are_accepted(cluster, namespace):
     eventually(lambda: items(cluster, namespace, "serviceaccounts"), "the default account")
     pod = {"metadata": {"name": "predictor"}, "spec": chart.kserve_pod_spec()}
     cluster.create(f"/api/v1/namespaces/{namespace}/pods", pod)
+    for resource, manifest in {
+        "servingruntimes": chart.read("kserve/servingruntime.yaml"),
+        "inferenceservices": chart.inference_service(),
+    }.items():
+        path = f"/apis/{manifest['apiVersion']}/namespaces/{namespace}/{resource}"
+        cluster.create(path, manifest)
+        assert cluster.get(f"{path}/{manifest['metadata']['name']}")["spec"] == manifest["spec"]
     rules = f"/apis/monitoring.coreos.com/v1/namespaces/{namespace}/prometheusrules"
     cluster.create(rules, chart.read("monitoring/alerts.yaml"))
     assert cluster.get(f"{rules}/neso")["spec"] == chart.read("monitoring/alerts.yaml")["spec"]

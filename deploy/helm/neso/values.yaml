@@ -16,6 +16,7 @@ models:
   repository: /models
   # A volume to mount at /models, such as {persistentVolumeClaim: {claimName: models}}.
   volume: {}
+  # For the mount, and for a claim that has no readOnly of its own.
   readOnly: true
   # none, poll, explicit or on-demand.
   controlMode: none
@@ -40,7 +41,7 @@ runtimes:
   # need, in place of those in the image.
   install: false
 
-# More flags of `neso serve`. They come last, so they win.
+# More flags of `neso serve`. They come last, so they win. The ports and the drain have values of their own.
 extraArgs: []
 env: []
 envFrom: []

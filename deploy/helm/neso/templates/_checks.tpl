@@ -15,6 +15,14 @@
 {{- if and .models.volume (not (hasPrefix "/models/" (printf "%s/" .models.repository))) }}
   {{- fail "models.volume is mounted at /models, so models.repository must be there or below" }}
 {{- end }}
+{{- /* The grace period, the probes and the Services would not follow these flags. */}}
+{{- $owners := dict "--drain-delay" "drain.delaySeconds" "--exit-timeout-secs" "drain.timeoutSeconds" "--http-port" "listen.http" "--grpc-port" "listen.grpc" "--metrics-port" "listen.metrics" }}
+{{- range .extraArgs }}
+  {{- $flag := first (splitList "=" .) }}
+  {{- with get $owners $flag }}
+    {{- fail (printf "extraArgs cannot have %s, which the rest of the pod would not follow; set %s" $flag .) }}
+  {{- end }}
+{{- end }}
 {{- if and .snapshots.storageClassName (ne .snapshots.storage "persistent") }}
   {{- fail "snapshots.storageClassName needs snapshots.storage persistent" }}
 {{- end }}

@@ -32,7 +32,11 @@
 {{- /* A sizeLimit would evict the pod in a large build, where a full disk only ends the build. */}}
 - {name: snapshots, emptyDir: {}}
 {{- end }}
-{{- with .models.volume }}
+{{- with deepCopy (default dict .models.volume) }}
+{{- /* The kubelet gives every file of a writable claim to fsGroup, even if the mount is read-only. */}}
+{{- with .persistentVolumeClaim }}
+{{- $_ := set . "readOnly" (dig "readOnly" $.models.readOnly .) }}
+{{- end }}
 - name: models
   {{- toYaml . | nindent 2 }}
 {{- end }}
