@@ -1,6 +1,7 @@
 """A real, headless Chromium, and tabs that record what a page asks for and complains of."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,11 +45,16 @@ class Tab:
         self.page = page
         self.outside_requests: list[str] = []
         self.errors: list[str] = []
-        self._home = home
         page.set_default_timeout(TIMEOUT_MS)
-        page.route("**/*", self._on_request)
+        self.confine(home)
         page.on("console", self._on_message)
         page.on("pageerror", lambda error: self.errors.append(str(error)))
+
+    def confine(self, home: str) -> None:
+        """Gives the tab another home, and drops the routes that a test added."""
+        self.page.unroute_all()
+        # A pattern, unlike a function, lets the other requests pass without a call to Python.
+        self.page.route(re.compile(f"^(?!{re.escape(home)})"), self._refuse)
 
     def text(self, selector: str = "body") -> str:
         """What a reader sees in the first element that matches."""
@@ -60,12 +66,9 @@ class Tab:
     def scrolls_sideways(self) -> bool:
         return bool(self.page.evaluate("document.documentElement.scrollWidth > innerWidth"))
 
-    def _on_request(self, route: Route) -> None:
-        if route.request.url.startswith(self._home):
-            route.continue_()
-        else:
-            self.outside_requests.append(route.request.url)
-            route.abort()
+    def _refuse(self, route: Route) -> None:
+        self.outside_requests.append(route.request.url)
+        route.abort()
 
     def _on_message(self, message: ConsoleMessage) -> None:
         # What a page's security policy refuses, and malformed SVG, are reported here too.

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import urllib.error
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from urllib.parse import quote
 from urllib.request import Request
@@ -44,9 +44,10 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    with browser.launch() as launched:
-        yield launched
+def tab():
+    """All tests share it, as a window costs more than most of them do."""
+    with browser.launch() as chromium:
+        yield browser.Tab(chromium.new_page(), "about:blank")
 
 
 @pytest.fixture(scope="module")
@@ -83,42 +84,44 @@ def guarded(serve_module, repository):
     return serve_module(repository, *flags, restricted, "--threads=1", env={"NESO_API_KEYS": keys})
 
 
-@pytest.fixture(scope="module")
-def kept():
-    """The last test's tab, by its server's address. Loading a page costs more than most tests."""
-    return {}
-
-
 @pytest.fixture
-def console(chromium, kept, request):
-    """console(server, "#/view") shows a view with no key, and afterwards checks that it behaved."""
+def console(tab, request):
+    """console(server, "#/view") shows a view with no key, and afterwards checks that it behaved.
+
+    The page loads again only if the last test left another server's, entered a key or failed.
+    """
+    page = tab.page
 
     @contextmanager
     def visit(server, view="#/", scheme="light"):
-        tab = kept.pop(server.http, None)
-        while kept:
-            kept.popitem()[1].page.close()
-        tab = tab or browser.Tab(chromium.new_page(), f"http://{server.http}/")
-        page = tab.page
-        with ExitStack() as spoilt:
-            spoilt.callback(page.close)
-            page.emulate_media(color_scheme=scheme)
-            tab.resize(browser.DESKTOP)
-            page.goto(f"http://{server.http}/ui{view}")
+        home = f"http://{server.http}/"
+        if not page.url.startswith(home):
+            page.goto("about:blank")  # or its polls would count as outside requests
+        tab.confine(home)
+        tab.errors.clear()
+        tab.outside_requests.clear()
+        page.emulate_media(color_scheme=scheme)
+        tab.resize(browser.DESKTOP)
+        page.goto(f"{home}ui{view}")
+        try:
             yield page
-            for width in browser.DESKTOP, browser.PHONE:
-                tab.resize(width)
-                assert not tab.scrolls_sideways()
-                if folder := os.environ.get("CONSOLE_PICTURES"):
-                    picture = Path(folder, f"{request.node.name}-{width}.png")
-                    page.screenshot(path=picture, full_page=True)
-            assert page.locator("main img").count() == 0
-            assert tab.outside_requests == []
-            # The browser notes each refusal that a test provokes.
-            assert [e for e in tab.errors if not e.startswith("Failed to load resource")] == []
-            if page.evaluate("sessionStorage.length") == 0:
-                kept[server.http] = tab
-                spoilt.pop_all()
+        except BaseException:
+            page.evaluate("sessionStorage.clear()")
+            page.goto("about:blank")
+            raise
+        for width in browser.DESKTOP, browser.PHONE:
+            tab.resize(width)
+            assert not tab.scrolls_sideways()
+            if folder := os.environ.get("CONSOLE_PICTURES"):
+                picture = Path(folder, f"{request.node.name}-{width}.png")
+                page.screenshot(path=picture, full_page=True)
+        assert page.locator("main img").count() == 0
+        assert tab.outside_requests == []
+        # The browser notes each refusal that a test provokes.
+        assert [e for e in tab.errors if not e.startswith("Failed to load resource")] == []
+        if page.evaluate("sessionStorage.length"):
+            page.evaluate("sessionStorage.clear()")
+            page.goto("about:blank")
 
     return visit
 
@@ -335,17 +338,16 @@ def test_a_chat_streams_what_the_api_answers(console, server):
         expect(message).to_have_value(too_long)
 
 
-def test_another_sites_page_changes_no_model(console, server):
+def test_another_sites_page_changes_no_model(tab, server):
     load = """(url) => Promise.allSettled(["origin", "no-referrer"].map((referrerPolicy) =>
         fetch(url, {method: "POST", mode: "no-cors", referrerPolicy})))"""
-    url = f"http://{server.http}/v2/repository/models/ranker/load"
     loaded = server.metric("neso_models_loaded")
-    with console(server) as page, page.context.browser.new_page() as other:
-        other.goto(f"http://{server.metrics}/metrics")
-        other.evaluate(load, url)
-        assert server.metric("neso_models_loaded") == loaded
-        page.evaluate(load, url)
-        assert server.metric("neso_models_loaded") == loaded + 1
+    tab.confine("http://127.0.0.1:")
+    # The metrics port is another origin. The server's own shows that the script works.
+    for site, added in (f"{server.metrics}/metrics", 0), (f"{server.http}/v2", 1):
+        tab.page.goto(f"http://{site}")
+        tab.page.evaluate(load, f"http://{server.http}/v2/repository/models/ranker/load")
+        assert server.metric("neso_models_loaded") == loaded + added
 
 
 def test_a_control_key_loads_rolls_back_and_unloads(console, guarded):
@@ -443,20 +445,19 @@ def test_it_is_closed_to_other_sites(server):
     assert fetch(server, "/ui/api/config")[0] == 400
 
 
-def test_it_works_under_a_proxys_prefixes_with_a_key_for_each(chromium, guarded):
-    home = f"http://{guarded.http}/prefix"
-    with chromium.new_page() as page:
-        tab = browser.Tab(page, home)
-        page.route(
-            re.compile("/prefix[12]/"),
-            lambda route: route.continue_(url=re.sub("/prefix[12]", "", route.request.url)),
-        )
-        page.goto(f"{home}1/ui")
-        enter(page, KEYS["read"])
-        expect(row(page, "ranker")).to_be_visible()
-        page.goto(f"{home}2/ui")
-        expect(page.get_by_text("This server needs an API key")).to_be_visible()
-        assert tab.outside_requests == []
+def test_it_works_under_a_proxys_prefixes_with_a_key_for_each(tab, guarded):
+    page, home, prefix = tab.page, f"http://{guarded.http}/prefix", re.compile("/prefix[12]/")
+    page.goto("about:blank")
+    tab.confine(home)
+    tab.outside_requests.clear()
+    page.route(prefix, lambda route: route.continue_(url=prefix.sub("/", route.request.url)))
+    page.goto(f"{home}1/ui")
+    enter(page, KEYS["read"])
+    expect(row(page, "ranker")).to_be_visible()
+    page.goto(f"{home}2/ui")
+    expect(page.get_by_text("This server needs an API key")).to_be_visible()
+    assert tab.outside_requests == []
+    page.goto("about:blank")
 
 
 def test_the_demo_prints_its_address(binary, tmp_path):
