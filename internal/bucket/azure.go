@@ -62,7 +62,10 @@ func (a *azure) page(ctx context.Context, prefix, token string, size int) ([]Obj
 		XMLName    xml.Name `xml:"EnumerationResults"`
 		NextMarker string
 		Blobs      []struct {
-			Name     string
+			Name struct {
+				Text    string `xml:",chardata"`
+				Encoded bool   `xml:",attr"` // if it has a character that XML cannot hold
+			}
 			Size     int64  `xml:"Properties>Content-Length"`
 			ETag     string `xml:"Properties>Etag"`
 			MD5      string `xml:"Properties>Content-MD5"`
@@ -74,10 +77,14 @@ func (a *azure) page(ctx context.Context, prefix, token string, size int) ([]Obj
 	}
 	objects := make([]Object, len(page.Blobs))
 	for i, item := range page.Blobs {
-		if strings.EqualFold(item.IsFolder, "true") {
-			item.Name = strings.TrimSuffix(item.Name, "/") + "/"
+		key := item.Name.Text
+		if decoded, err := url.PathUnescape(key); item.Name.Encoded && err == nil {
+			key = decoded
 		}
-		objects[i] = Object{Key: item.Name, Size: item.Size, Version: strings.Trim(item.ETag, `"`), Checksum: checksum("md5", item.MD5)}
+		if strings.EqualFold(item.IsFolder, "true") {
+			key = strings.TrimSuffix(key, "/") + "/"
+		}
+		objects[i] = Object{Key: key, Size: item.Size, Version: strings.Trim(item.ETag, `"`), Checksum: checksum("md5", item.MD5)}
 	}
 	return objects, page.NextMarker, nil
 }

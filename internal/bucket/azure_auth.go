@@ -68,7 +68,7 @@ func withToken(credential azcore.TokenCredential, err error) (func(*http.Request
 	return func(r *http.Request) error {
 		token, err := credential.GetToken(r.Context(), policy.TokenRequestOptions{Scopes: []string{"https://storage.azure.com/.default"}})
 		if refused, ok := errors.AsType[*azidentity.AuthenticationFailedError](err); ok && refused.RawResponse != nil {
-			return &statusError{status: refused.RawResponse.StatusCode, code: "to the request for a token"}
+			return &statusError{status: refused.RawResponse.StatusCode, code: tokenRequest}
 		}
 		r.Header.Set("Authorization", "Bearer "+token.Token)
 		return err

@@ -51,7 +51,7 @@ func TestS3Credentials(t *testing.T) {
 	signatures := make(chan string, 1)
 	host := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		signatures <- r.Header.Get("Authorization") + " " + r.Header.Get("X-Amz-Security-Token")
-		fmt.Fprint(w, "<ListBucketResult/>")
+		fmt.Fprint(w, "<ListBucketResult><Name>b</Name></ListBucketResult>")
 	}).Listener.Addr().String()
 	check := func(bucket string, want ...string) {
 		t.Helper()

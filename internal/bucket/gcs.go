@@ -88,7 +88,7 @@ func tokensFromFile(ctx context.Context, path string) (oauth2.TokenSource, error
 func (g *gcs) page(ctx context.Context, prefix, token string, size int) ([]Object, string, error) {
 	query := url.Values{
 		"prefix": {prefix}, "maxResults": {strconv.Itoa(size)},
-		"fields": {"nextPageToken,items(name,size,generation,crc32c,contentEncoding)"},
+		"fields": {"kind,nextPageToken,items(name,size,generation,crc32c,contentEncoding)"},
 	}
 	if token != "" {
 		query.Set("pageToken", token)
@@ -99,14 +99,17 @@ func (g *gcs) page(ctx context.Context, prefix, token string, size int) ([]Objec
 	}
 	defer response.Body.Close()
 	var page struct {
-		NextPageToken string
-		Items         []struct {
+		Kind, NextPageToken string
+		Items               []struct {
 			Name, Generation, CRC32C, ContentEncoding string
 			Size                                      int64 `json:",string"`
 		}
 	}
 	if err := json.NewDecoder(response.Body).Decode(&page); err != nil {
 		return nil, "", err
+	}
+	if page.Kind != "storage#objects" {
+		return nil, "", errNoListing
 	}
 	objects := make([]Object, len(page.Items))
 	for i, item := range page.Items {
@@ -130,7 +133,7 @@ func (g *gcs) ask(ctx context.Context, suffix string, header http.Header) (*http
 	if tokens := g.tokens(); tokens != nil {
 		token, err := tokens.Token()
 		if refused, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
-			return nil, &statusError{status: refused.Response.StatusCode, code: "to the request for a token"}
+			return nil, &statusError{status: refused.Response.StatusCode, code: tokenRequest}
 		} else if err != nil {
 			return nil, err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -60,7 +59,7 @@ func (r rest) NewRangeReader(ctx context.Context, _ string, offset, length int64
 	}
 	if response.StatusCode != http.StatusPartialContent && offset > 0 {
 		response.Body.Close()
-		return nil, fatalError{errors.New("the store sent a whole object where a range was asked for; look at any proxy in between")}
+		return nil, errNoRange
 	}
 	return restReader{response.Body, wanted.Size}, nil
 }

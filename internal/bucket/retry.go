@@ -22,7 +22,13 @@ var (
 	ErrChanged = errors.New("it was replaced or deleted during the download")
 	// ErrCorrupt says that an object does not match its checksum, however often it is read.
 	ErrCorrupt = errors.New("it is damaged")
+
+	errNoListing = errors.New("its answer is no listing; check its address, and any proxy in between")
+	errNoRange   = fatalError{errors.New("the store sent a whole object where a range was asked for; look at any proxy in between")}
 )
+
+// tokenRequest is the code of a statusError that comes from a token service.
+const tokenRequest = "to the request for a token"
 
 // patience is for one request.
 type patience struct {
@@ -42,6 +48,13 @@ type statusError struct {
 
 func (e *statusError) Error() string {
 	return strings.TrimSpace(fmt.Sprintf("the store answered %d %s %s", e.status, http.StatusText(e.status), infer.Printable(e.code)))
+}
+
+// IsBadRequest reports whether the store found fault with what was asked for, and not with the credentials or the bucket.
+func IsBadRequest(err error) bool {
+	refusal, ok := errors.AsType[*statusError](err)
+	return ok && !mayPass(refusal) && refusal.code != "ExpiredToken" && refusal.code != tokenRequest &&
+		(refusal.status == http.StatusBadRequest || refusal.status == http.StatusConflict)
 }
 
 // A fatalError is one that no further try would mend.

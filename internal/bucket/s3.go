@@ -81,7 +81,7 @@ func (b *Bucket) openS3(ctx context.Context, url string) error {
 			o.BaseEndpoint, o.UsePathStyle = aws.String(b.Server), true
 		}
 		o.Retryer, o.ResponseChecksumValidation = aws.NopRetryer{}, aws.ResponseChecksumValidationWhenRequired
-	})
+	}, checkAnswers)
 	b.service = &s3Service{bucket: b.Bucket, region: cfg.Region, credentials: cfg.Credentials, head: client.HeadObject, retry: b.retry}
 	b.blobs, err = s3blob.OpenBucket(ctx, client, b.Bucket, nil)
 	return err

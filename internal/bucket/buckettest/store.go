@@ -122,9 +122,11 @@ func (s *Store) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	var page struct {
+		Kind  string   `json:"kind"`
 		Items []Object `json:"items"`
 		Next  string   `json:"nextPageToken"`
 	}
+	page.Kind = "storage#objects"
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		if !strings.HasPrefix(name, query.Get("prefix")) || name < query.Get("pageToken") {
 			continue
