@@ -212,6 +212,8 @@ def test_on_demand_fetches_at_first_use(repository):
     assert post(server, "repository/models/late/unload").ok
     repository.store.relay.down = True
     assert (answer(server, "late"), answer(server, "other")) == (5, None)
+    assert post(server, "repository/models/late/unload").ok
+    assert post(server, "repository/models/late/load").ok
     assert "the store is not answering" in json.dumps(post(server, "repository/index").json())
 
 

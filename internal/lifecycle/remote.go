@@ -94,7 +94,7 @@ func (m *Manager) relist(ctx context.Context, name string) error {
 			continue
 		} else if !listed {
 			failure = err
-		} else if m.hasPlan(name) || !errors.Is(err, bucket.ErrOutage) {
+		} else if m.isAwake(name) || !errors.Is(err, bucket.ErrOutage) {
 			return infer.Errorf(infer.Unavailable, "failed to load %s: %w", infer.Quote(name), err)
 		}
 	}
@@ -102,6 +102,12 @@ func (m *Manager) relist(ctx context.Context, name string) error {
 		return infer.Errorf(infer.Unavailable, "failed to load %s: %w", infer.Quote(name), failure)
 	}
 	return nil
+}
+
+func (m *Manager) isAwake(name string) bool {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.ContainsFunc(m.models[name], (*model).awake)
 }
 
 // discover is locate, but looks for a model that was uploaded since the last listing.

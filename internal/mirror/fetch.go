@@ -41,15 +41,16 @@ func (m *Mirror) Outline(ctx context.Context, name string, choose Chooser) (held
 func (m *Mirror) Fetch(ctx context.Context, name string, choose Chooser, keep []int64) error {
 	return m.withChoice(ctx, name, choose, func(listed *model, wanted []int64) error {
 		keep := slices.DeleteFunc(slices.Clone(keep), func(v int64) bool { return slices.Contains(wanted, v) || !slices.Contains(listed.versions, v) })
-		r, err := m.sync(ctx, m.models, goal{name, listed.pick(isNeededBy(wanted)), wanted, keep, slices.Concat(listed.versions, wanted)})
-		if err != nil {
-			return err
+		err := m.sync(ctx, m.models, goal{name, listed.pick(isNeededBy(wanted)), wanted, keep, slices.Concat(listed.versions, wanted)})
+		if err == nil {
+			touch(filepath.Join(m.models.records, name))
 		}
-		touch(filepath.Join(m.models.records, name))
+		held, _ := m.models.read(name)
+		bytes := held.size() + m.models.stagedSize(name)
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.usage[name] = usage{r.size(), time.Now()}
-		return nil
+		m.usage[name] = usage{bytes, time.Now()}
+		return err
 	})
 }
 
@@ -59,7 +60,7 @@ func (m *Mirror) withChoice(ctx context.Context, name string, choose Chooser, ac
 		if !found {
 			return infer.Errorf(infer.NotFound, "%s no longer has the model", m.URL())
 		}
-		_, err := m.sync(ctx, m.outlines, goal{model: name, files: listed.pick(isConfig)})
+		err := m.sync(ctx, m.outlines, goal{model: name, files: listed.pick(isConfig)})
 		if err == nil {
 			outline := m.outlines.path(name, "")
 			wanted, refusal := choose(outline, slices.Clone(listed.versions))
@@ -120,7 +121,7 @@ func (t tree) missing(model string, held record, files []bucket.Object) []bucket
 }
 
 // sync touches no file that is up to date, so that stamps and snapshots' keys stay as they are.
-func (m *Mirror) sync(ctx context.Context, t tree, g goal) (record, error) {
+func (m *Mirror) sync(ctx context.Context, t tree, g goal) error {
 	held, found := t.read(g.model)
 	next := record{Versions: g.wanted, Files: map[string]file{}}
 	for key, f := range held.Files {
@@ -133,7 +134,7 @@ func (m *Mirror) sync(ctx context.Context, t tree, g goal) (record, error) {
 	}
 	missing := t.missing(g.model, held, g.files)
 	if found && len(missing) == 0 && maps.Equal(held.Files, next.Files) && slices.Equal(held.Versions, next.Versions) {
-		return next, t.setFolders(g)
+		return t.setFolders(g)
 	}
 
 	staging := filepath.Join(t.staging, g.model)
@@ -150,7 +151,7 @@ func (m *Mirror) sync(ctx context.Context, t tree, g goal) (record, error) {
 	if isFull(err) {
 		err = fmt.Errorf("the disk of %s is full; free some space, or name another with --download-dir: %w", infer.Quote(m.slot), err)
 	}
-	return next, err
+	return err
 }
 
 // commit moves the staged files, which are by key, into place, and adds them to next.

@@ -25,6 +25,8 @@ const (
 
 // Start takes the first listing. In an outage it makes do with what the cache has, if that is anything.
 func (m *Mirror) Start(ctx context.Context) error {
+	// Not in Open: after a long run and a crash, the slots of the process's other repositories look abandoned.
+	removeAbandoned(m.cache)
 	err := m.refresh(ctx)
 	if err == nil {
 		for _, name := range m.deleted() {
@@ -74,24 +76,31 @@ type listing struct {
 	skipped []repository.Skipped
 }
 
+// setDown records the outcome of a listing, and logs a change.
+func (m *Mirror) setDown(err error) {
+	m.mu.Lock()
+	was := m.down
+	m.down = err
+	m.mu.Unlock()
+	if was == nil && err != nil {
+		m.log.Warn("the store cannot be read, so models stay as they are", "error", err)
+	} else if was != nil && err == nil {
+		m.log.Info("the store can be read again")
+	}
+}
+
 func (m *Mirror) list(ctx context.Context, prefix string) (l listing, err error) {
 	l.began = time.Now()
 	objects, err := m.bucket.List(ctx, prefix)
 	if ctx.Err() != nil {
 		return l, ctx.Err()
 	}
-	m.mu.Lock()
-	was := m.down
-	m.down = err
-	m.mu.Unlock()
-	if err != nil {
-		if was == nil {
-			m.log.Warn("the store cannot be read, so models stay as they are", "error", err)
-		}
-		return l, err
+	// A client may have made the name up, and stores refuse some, such as a file's in Azure's hierarchical namespace.
+	if prefix == "" || !bucket.IsBadRequest(err) {
+		m.setDown(err)
 	}
-	if was != nil {
-		m.log.Info("the store can be read again")
+	if err != nil {
+		return l, err
 	}
 	l.models, l.skipped = sortOut(objects, l.began)
 	for i := range l.skipped {
@@ -131,18 +140,21 @@ func differing(a, b map[string]*model) (names []string) {
 	return names
 }
 
+// refresh takes note only of models that came or went. One that changed may be halfway
+// through an upload, so it waits for Poll or RefreshModel.
 func (m *Mirror) refresh(ctx context.Context) error {
 	l, err := m.list(ctx, "")
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.refreshed = time.Now(); err == nil {
-		m.adopt(l, differing(m.listed, l.models)...)
+		stays := func(name string) bool { return m.listed[name] != nil && l.models[name] != nil }
+		m.adopt(l, slices.DeleteFunc(differing(m.listed, l.models), stays)...)
 		m.skipped = l.skipped
 	}
 	return err
 }
 
-// Refresh takes a new listing, at most once a second. It waits only briefly, and in an
+// Refresh looks for new and deleted models, at most once a second. It waits only briefly, and in an
 // outage not at all; the listing goes on for as long as ctx does.
 func (m *Mirror) Refresh(ctx context.Context) {
 	m.mu.Lock()

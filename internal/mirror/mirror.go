@@ -40,7 +40,7 @@ type Mirror struct {
 	log     *slog.Logger
 	maxSize int64
 
-	slot             string
+	cache, slot      string
 	lock             *flock.Flock
 	models, outlines tree
 
@@ -79,6 +79,12 @@ func Open(ctx context.Context, url string, opts Options) (*Mirror, error) {
 	_ = os.MkdirAll(m.Dir(), 0o700) // a failure shows at the first download
 	for name, held := range m.models.all() {
 		m.usage[name] = usage{held.size(), held.used}
+	}
+	unfinished, _ := os.ReadDir(m.models.staging) // there are usually none
+	for _, entry := range unfinished {
+		u := m.usage[entry.Name()]
+		u.bytes += m.models.stagedSize(entry.Name())
+		m.usage[entry.Name()] = u
 	}
 	return m, nil
 }

@@ -316,3 +316,71 @@ func TestTheCacheIsWhereTritonsVariableSays(t *testing.T) {
 		t.Errorf("without it: %s", m.Dir())
 	}
 }
+
+func TestTheIndexDoesNotTakeUpHalfAnUpload(t *testing.T) {
+	f := with(t, "m/1/graph", "m/1/weights", "gone/1/w")
+	m := f.start()
+	f.must(f.update(m, "m"))
+	f.Put("m/1/graph", "new")
+	f.Put("new/1/w", "x")
+	f.Delete("gone/")
+	f.must(m.refresh(t.Context()))
+	f.must(m.Fetch(t.Context(), "m", latest, nil))
+	f.holds(m, "m/1/graph", "m/1/weights")
+	if models, _ := m.Scan(); len(models) != 2 || models[1].Name != "new" {
+		t.Errorf("found %v", models)
+	}
+}
+
+func TestANameThatTheStoreRefusesIsNoOutage(t *testing.T) {
+	f := with(t)
+	m := f.start()
+	f.Intercept(func(w http.ResponseWriter, r *http.Request, _ string) bool {
+		refused := strings.Contains(r.FormValue("prefix"), "README")
+		if refused {
+			w.WriteHeader(http.StatusBadRequest)
+		}
+		return refused
+	})
+	m.Discover(t.Context(), "README")
+	f.Put("late/1/w", "x")
+	m.Discover(t.Context(), "late")
+	if _, found := m.Find("late"); !found {
+		t.Error("one refused name ended the search for others")
+	}
+}
+
+func TestACrashAfterALongRunKeepsEveryRepository(t *testing.T) {
+	f := with(t, "m/1/w")
+	old := f.start()
+	f.must(f.update(old, "m"))
+	old.Close()
+	f.must(os.Chtimes(old.lock.Path(), time.Time{}, time.Now().Add(-2*abandonedAfter)))
+	other, err := Open(t.Context(), "gs://test/other", f.opts)
+	f.must(err)
+	defer other.Close()
+	f.holds(f.start(), "m/1/w")
+}
+
+func TestUnfinishedDownloadsMakeRoom(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		f := with(t, "a/1/w", "b/1/w")
+		f.Put("a/1/x", "x", func(o *buckettest.Object) { o.Contents = "y" })
+		f.opts.MaxSize = int64(len("b/1/w"))
+		m := f.start()
+		listed, _ := m.modelNamed("a")
+		_, err := m.stage(t.Context(), m.models, "a", listed.files[:1])
+		f.must(err)
+		if restarts {
+			m.Close()
+			m = f.start()
+		} else if err := f.update(m, "a"); !errors.Is(err, bucket.ErrCorrupt) {
+			t.Fatalf("got %v", err)
+		}
+		m.WhenIdle = func(_ string, remove func()) { remove() }
+		f.must(f.update(m, "b"))
+		if left := m.models.stagedSize("a"); left > 0 {
+			t.Errorf("restarts %v: %d bytes stay above the limit", restarts, left)
+		}
+	}
+}

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// usage is a fetched model's.
+// usage is a model's, with what an unfinished fetch has left.
 type usage struct {
 	bytes int64
 	used  time.Time

@@ -38,6 +38,7 @@ func (m *Mirror) takeSlot(given string) error {
 	if err != nil {
 		return err
 	}
+	m.cache = cache
 	sum := sha256.Sum256([]byte(m.URL() + "\n" + m.bucket.Server))
 	home := filepath.Join(cache, fmt.Sprintf("%s-%s-%x", m.bucket.Scheme, m.bucket.Bucket, sum[:8]))
 	if err := os.MkdirAll(home, 0o700); err != nil {
@@ -51,7 +52,6 @@ func (m *Mirror) takeSlot(given string) error {
 		}
 	}
 	touch(m.lock.Path())
-	removeAbandoned(cache)
 	return nil
 }
 

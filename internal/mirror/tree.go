@@ -64,6 +64,17 @@ func (r record) size() (bytes int64) {
 	return bytes
 }
 
+// stagedSize is the bytes that a failed or interrupted fetch left for the next.
+func (t tree) stagedSize(model string) (bytes int64) {
+	entries, _ := os.ReadDir(filepath.Join(t.staging, model)) // there are usually none
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			bytes += info.Size()
+		}
+	}
+	return bytes
+}
+
 func (t tree) path(model, key string) string { return filepath.Join(t.files, model, key) }
 
 // read takes a record that is damaged, or of another format, for none.
