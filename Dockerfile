@@ -47,6 +47,9 @@ LABEL com.amazonaws.sagemaker.capabilities.multi-models=true \
       com.amazonaws.sagemaker.capabilities.accept-bind-to-port=true
 # /tmp is the one place that is written to.
 ENV HOME=/tmp NESO_HOST=0.0.0.0 NESO_OFFLINE=true
+# GKE mounts the GPU driver there, and leaves it to the image to look. NVIDIA's
+# own toolkit adds the parts that the image asks for.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 EXPOSE 8000 8001 8002 8080
 USER 65532:65532
 ENTRYPOINT ["neso"]

@@ -173,7 +173,6 @@ def write_debian(nfpm: str, tree: Path, package: Path, version: str, arch: str, 
 def release(out: Path, nfpm: str, version: str, architectures: list[str]) -> None:
     mtime = commit_time()
     out.mkdir(parents=True, exist_ok=True)
-    sums = {}
     for arch in architectures:
         name = f"neso_{version}_linux_{arch}"
         archive, package = out / f"{name}.tar.gz", out / f"{name}.deb"
@@ -182,10 +181,11 @@ def release(out: Path, nfpm: str, version: str, architectures: list[str]) -> Non
             build_tree(tree, version, arch)
             write_archive(tree, archive, mtime)
             write_debian(nfpm, tree, package, version, arch, mtime)
-        for file in (package, archive):
-            sums[file.name] = hashlib.sha256(file.read_bytes()).hexdigest()
-            print(file, flush=True)
-    (out / "SHA256SUMS").write_text("".join(f"{sums[name]}  {name}\n" for name in sorted(sums)))
+        print(package, archive, sep="\n", flush=True)
+    # An earlier run's files count too, so that the architectures can be built one by one.
+    with (out / "SHA256SUMS").open("w") as sums:
+        for file in sorted([*out.glob("neso_*.deb"), *out.glob("neso_*.tar.gz")]):
+            print(f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}", file=sums)
 
 
 def main() -> None:

@@ -2,6 +2,10 @@
 # Puts what the models in a repository need into NESO_RUNTIME_DIR and NESO_SNAPSHOT_DIR.
 set -eu
 repository=$1
+if [ -z "$(ls "$repository")" ]; then
+	echo "bake: there are no models; name their folder with --build-context models=DIR" >&2
+	exit 1
+fi
 
 # Only a load tells which runtimes, requirements and Python snapshots a model needs.
 log=$(mktemp)

@@ -40,9 +40,12 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def make_dist(source, tmp_path_factory):
-    def make(*variables, umask=0o022, **env):
+    def make(*variables, earlier=(), umask=0o022, **env):
         work = tmp_path_factory.mktemp("release")
         sh("git", "clone", source, work / "clone", umask=umask)
+        for file in earlier:
+            (work / "clone/dist").mkdir(exist_ok=True)
+            shutil.copy(file, work / "clone/dist")
         sh("make", "dist", *variables, cwd=work / "clone", umask=umask, env=os.environ | env)
         (work / "clone/dist").rename(work / "dist")
         shutil.rmtree(work / "clone")

@@ -22,10 +22,10 @@ def test_checksums_cover_every_file(dist):
 
 
 def test_another_builder_gets_the_same_bytes(dist, make_dist):
-    again = make_dist(f"ARCH={HOST}", umask=0o077, TZ="Asia/Tokyo", GOAMD64="v3", LC_ALL="C")
-    sums = set((again / "SHA256SUMS").read_text().splitlines())
-    assert len(sums) == 2
-    assert sums < set((dist / "SHA256SUMS").read_text().splitlines())
+    other_architecture = [file for file in dist.glob("neso_*") if f"_{HOST}." not in file.name]
+    settings = {"TZ": "Asia/Tokyo", "GOAMD64": "v3", "LC_ALL": "C"}
+    again = make_dist(f"ARCH={HOST}", earlier=other_architecture, umask=0o077, **settings)
+    assert (again / "SHA256SUMS").read_text() == (dist / "SHA256SUMS").read_text()
 
 
 @pytest.mark.parametrize(("arch", "machine"), [("amd64", 62), ("arm64", 183)])

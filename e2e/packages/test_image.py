@@ -62,6 +62,25 @@ def test_the_plain_image_serves_mounted_models(stages, repository, tmp_path):
         assert "read-only" not in server.log()
 
 
+def test_the_image_finds_a_gpu_driver_where_gke_mounts_it(stages, simulated_gpus, tmp_path):
+    cards, image = simulated_gpus("9.0"), stages["baked"]
+    driver = shutil.copytree(cards.libraries, image.jail / "usr/local/nvidia/lib64")
+    driver.chmod(0o755)
+    env = {"SIMULATED_GPUS": cards.capabilities, "NESO_MODEL_CONTROL_MODE": "explicit"}
+    try:
+        with run(image, tmp_path, **env) as server:
+            assert server.metric("nv_gpu_memory_total_bytes") > 0
+    finally:
+        shutil.rmtree(driver)
+
+
+def test_a_bake_without_models_says_how_to_give_them(stages):
+    stage = stages["snapshots"]
+    (stage.jail / "empty").mkdir()
+    with pytest.raises(AssertionError, match="--build-context models=DIR"):
+        sh(*stage.jail.command(["/bake.sh", "/empty"], stage.env))
+
+
 def test_a_broken_model_fails_the_bake(stages):
     stage = stages["snapshots"]
     (stage.jail / "broken/bad/1").mkdir(parents=True)
