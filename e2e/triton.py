@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import secrets
+import shutil
 import signal
 import socket
 import subprocess
@@ -67,6 +68,15 @@ class Installation:
         return self.packages / "pytriton/tritonserver"
 
     @property
+    def libraries(self) -> Path:
+        return self.packages / "nvidia_pytriton.libs"
+
+    @property
+    def server(self) -> Path:
+        """NVIDIA's libtritonserver.so."""
+        return next(self.libraries.glob("libtritonserver-*.so"))
+
+    @property
     def stub(self) -> Path:
         return self.root / f"python_backend_stubs/{self.python_version}/triton_python_backend_stub"
 
@@ -79,11 +89,24 @@ class Installation:
             (backend / file.name).symlink_to(file)
         return directory
 
+    def port_backends(self, directory: Path) -> Path:
+        """Like link_backends, with a copy of the library that asks for libtritonserver.so.
+
+        NVIDIA's containers have it so. The wheel gave the server's library a name of its own.
+        """
+        library = self.link_backends(directory) / "python/libtriton_python.so"
+        original = library.resolve()
+        library.unlink()
+        shutil.copy(original, library)
+        patchelf = self.python.with_name("patchelf")
+        _output(patchelf, "--replace-needed", self.server.name, "libtritonserver.so", library)
+        return directory
+
     def environment(self) -> dict[str, str]:
         """The interpreter that the stub embeds takes the packages of the first python3 on PATH."""
         return {
             **os.environ,
-            "LD_LIBRARY_PATH": f"{self.packages / 'nvidia_pytriton.libs'}:{self.python_libraries}",
+            "LD_LIBRARY_PATH": f"{self.libraries}:{self.python_libraries}",
             "PATH": f"{self.python.parent}:{os.environ['PATH']}",
             "CUDA_VISIBLE_DEVICES": "",
         }
