@@ -28,6 +28,8 @@ type release struct {
 	source  *source
 	// companions are unpacked beside the wheel.
 	companions []companion
+	// embedded marks the one that has neither, as its source is in the binary.
+	embedded bool
 }
 
 // A source is a CMake project inside a source distribution.
@@ -108,7 +110,7 @@ func Names() []string {
 	for _, r := range catalog {
 		names = append(names, r.name)
 	}
-	names = append(names, Python)
+	names = append(names, CPP, Python)
 	for _, e := range allEditions() {
 		names = append(names, e.name)
 	}
@@ -125,6 +127,9 @@ func CheckName(name string) error {
 }
 
 func lookup(name string) (release, error) {
+	if name == CPP {
+		return hostRelease(), nil
+	}
 	for _, r := range catalog {
 		if r.name == name {
 			return r, nil

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 
 	"neso/internal/infer"
 )
@@ -22,7 +23,7 @@ const hostPlatform = runtime.GOOS + "/" + runtime.GOARCH
 type Finder struct {
 	// Dir holds the installed runtimes. Empty means neso/runtimes in the user's cache.
 	Dir string
-	// Offline forbids installing.
+	// Offline forbids installing what needs a network.
 	Offline bool
 	// Portable has a runtime that is compiled be the build for every processor, as an image needs.
 	Portable bool
@@ -72,7 +73,7 @@ func (f *Finder) library(ctx context.Context, name string, choose func(release) 
 	if s.installed() {
 		return s.libraryPath(), nil
 	}
-	if f.Offline {
+	if f.Offline && !r.embedded {
 		return "", fmt.Errorf("%s is not installed in %s, and --offline forbids fetching it; run 'neso runtime install %s' with a network%s, %s",
 			r, s.root, name, s.elsewhere(), orNameLibrary(name))
 	}
@@ -115,7 +116,7 @@ type Status struct {
 // List describes every runtime, and installs none.
 func (f *Finder) List(ctx context.Context) ([]Status, error) {
 	statuses := make([]Status, 0, len(catalog))
-	for _, r := range catalog {
+	for _, r := range append(slices.Clip(catalog), hostRelease()) {
 		status, err := f.status(r)
 		if err != nil {
 			return nil, err
@@ -131,7 +132,7 @@ func (f *Finder) status(r release) (Status, error) {
 		library, err := ownLibrary(r.name, own)
 		return Status{Name: r.name, State: Own, Library: library}, err
 	}
-	if _, exists := r.wheels[hostPlatform]; !exists && r.source == nil {
+	if _, exists := r.wheels[hostPlatform]; !exists && r.source == nil && !r.embedded {
 		return Status{Name: r.name, Version: r.version, State: NotInstalled}, nil
 	}
 	s, err := f.slot(r)

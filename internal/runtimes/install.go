@@ -41,6 +41,8 @@ func (s slot) install(ctx context.Context, p progress) error {
 	fill := s.unpackWheel
 	if s.source != nil {
 		fill = s.build
+	} else if s.embedded {
+		fill = s.compileHost
 	}
 	files := filepath.Join(staging, "files")
 	if err := fill(ctx, staging, files, p); err != nil {

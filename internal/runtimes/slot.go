@@ -1,6 +1,7 @@
 package runtimes
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -44,6 +45,7 @@ func (f *Finder) slotFor(r release, portable bool) (slot, error) {
 		portable = len(s.architectures) == 0
 	}
 	switch {
+	case r.embedded: // one build serves every processor
 	case r.source == nil:
 		var ok bool
 		if s.wheel, ok = r.wheels[hostPlatform]; !ok {
@@ -58,6 +60,9 @@ func (f *Finder) slotFor(r release, portable bool) (slot, error) {
 		words = append(words, "sm"+architecture)
 	}
 	s.dir = filepath.Join(root, layout, strings.Join(words, "-"))
+	if r.embedded && !s.installed() {
+		s.dir = cmp.Or(shippedHost(), s.dir)
+	}
 	return s, nil
 }
 
@@ -65,7 +70,7 @@ func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.lib
 
 // installed checks sizes too, because mapping a truncated library kills the process.
 func (s slot) installed() bool {
-	if s.source != nil || len(s.companions) > 0 {
+	if s.source != nil || s.embedded || len(s.companions) > 0 {
 		return matchesManifest(s.dir)
 	}
 	return hasSize(s.libraryPath(), s.wheel.librarySize)

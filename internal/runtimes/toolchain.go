@@ -47,25 +47,49 @@ func toolWheel(machine, sha256 string, size int64) wheel {
 	return wheel{python: "3.11", abi: "none", platform: "manylinux2014_" + machine, sha256: sha256, size: size}
 }
 
-// checkCompilers looks where CMake will, so that their absence shows before a download.
+// A compiler is sought as CMake seeks it: in a variable, or else by its usual names.
+type compiler struct {
+	language, variable string
+	usual              []string
+}
+
+var (
+	cCompiler   = compiler{"C", "CC", []string{"cc", "gcc", "clang"}}
+	cxxCompiler = compiler{"C++", "CXX", []string{"c++", "g++", "clang++"}}
+)
+
+// checkCompilers lets their absence show before a download.
 func (s slot) checkCompilers() error {
-	for _, compiler := range []struct {
-		language, variable string
-		usual              []string
-	}{
-		{"C", "CC", []string{"cc", "gcc", "clang"}},
-		{"C++", "CXX", []string{"c++", "g++", "clang++"}},
-	} {
-		if named := os.Getenv(compiler.variable); strings.TrimSpace(named) != "" {
-			if !onPath(named) && !onPath(strings.Fields(named)[0]) {
-				return fmt.Errorf("%s is %s, which is not a program; name a %s compiler there, or unset it", compiler.variable, infer.Quote(named), compiler.language)
-			}
-		} else if !slices.ContainsFunc(compiler.usual, onPath) {
-			return fmt.Errorf("it is compiled here, and there is no %s compiler on the PATH; install one ('apt install g++', 'dnf install gcc-c++'), %s",
-				compiler.language, orNameLibrary(s.name))
+	for _, c := range []compiler{cCompiler, cxxCompiler} {
+		if _, err := s.findCompiler(c); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// findCompiler returns the program's absolute path, and any arguments that its variable has.
+func (s slot) findCompiler(c compiler) (command []string, err error) {
+	named := os.Getenv(c.variable)
+	switch words := strings.Fields(named); {
+	case len(words) == 0:
+		i := slices.IndexFunc(c.usual, onPath)
+		if i < 0 {
+			return nil, fmt.Errorf("it is compiled here, and there is no %s compiler on the PATH; install one ('apt install g++', 'dnf install gcc-c++'), %s",
+				c.language, orNameLibrary(s.name))
+		}
+		command = []string{c.usual[i]}
+	case onPath(named):
+		command = []string{named}
+	case onPath(words[0]):
+		command = words
+	default:
+		return nil, fmt.Errorf("%s is %s, which is not a program; name a %s compiler there, or unset it", c.variable, infer.Quote(named), c.language)
+	}
+	if command[0], err = exec.LookPath(command[0]); err == nil {
+		command[0], err = filepath.Abs(command[0])
+	}
+	return command, err
 }
 
 func onPath(program string) bool {

@@ -1,0 +1,119 @@
+package runtimes
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"neso/cpp"
+)
+
+// CPP names the library that hosts backends which were built for Triton. It is compiled
+// from source that the binary embeds, and so needs no network.
+const CPP = "cpp"
+
+// HostLibrary is its file name and soname, which those backends link against.
+const HostLibrary = "libtritonserver.so"
+
+const (
+	hostSources = "host/*.cc"
+	hostExports = "host/exports.map"
+)
+
+var (
+	hostCompileFlags = []string{"-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-Iinclude", "-Ihost"}
+	hostLinkFlags    = []string{"-shared", "-pthread", "-Wl,-soname," + HostLibrary, "-Wl,--no-undefined", "-ldl"}
+)
+
+// hostVersion is a digest of all that goes into the library, as its bridge to Go has no other version.
+var hostVersion = sync.OnceValue(func() string {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q %q", hostCompileFlags, hostLinkFlags)
+	// Embedded files cannot fail to be read, and a folder reads as nothing.
+	_ = fs.WalkDir(cpp.Files, ".", func(path string, _ fs.DirEntry, _ error) error {
+		content, _ := cpp.Files.ReadFile(path)
+		fmt.Fprintf(hash, "%q %d %s", path, len(content), content)
+		return nil
+	})
+	return fmt.Sprintf("%x", hash.Sum(nil)[:6])
+})
+
+func hostRelease() release {
+	return release{name: CPP, version: hostVersion(), library: HostLibrary, embedded: true}
+}
+
+// shippedHost is the folder of the build that a package has beside this program, if
+// that is of the same source and this system can load it.
+var shippedHost = sync.OnceValue(func() string {
+	program, err := os.Executable()
+	dir := filepath.Join(filepath.Dir(program), "../lib/neso", CPP+"-"+hostVersion())
+	if err != nil || !matchesManifest(dir) {
+		return ""
+	}
+	// The package may have been built against a newer C or C++ library.
+	ldd := exec.Command("ldd", filepath.Join(dir, HostLibrary))
+	ldd.Env = append(ldd.Environ(), "LC_ALL=C")
+	if said, _ := ldd.CombinedOutput(); bytes.Contains(said, []byte("not found")) {
+		return ""
+	}
+	return dir
+})
+
+// compileHost builds the library in staging, and puts it in dir with the headers of its API.
+func (s slot) compileHost(ctx context.Context, staging, dir string, p progress) error {
+	compiler, err := s.findCompiler(cxxCompiler)
+	if err != nil {
+		return err
+	}
+	p.say("Installing %s in %s; compiling it takes seconds", s.release, s.root)
+	tree := filepath.Join(staging, "source")
+	if err := os.CopyFS(tree, cpp.Files); err != nil {
+		return unwritable(err)
+	}
+	run := func(ctx context.Context, args ...string) error {
+		cmd := buildCommand(ctx, staging, compiler[0], slices.Concat(compiler[1:], args)...)
+		cmd.Dir = tree
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return s.buildFailure(ctx, "the compiler", err, output)
+		}
+		return nil
+	}
+
+	sources, _ := fs.Glob(cpp.Files, hostSources) // the pattern is valid
+	link := []string{"-o", HostLibrary}
+	compiling, untilFailure := errgroup.WithContext(ctx)
+	compiling.SetLimit(jobs())
+	for _, source := range sources {
+		object := strings.TrimSuffix(source, ".cc") + ".o"
+		link = append(link, object)
+		compiling.Go(func() error {
+			return run(untilFailure, slices.Concat(hostCompileFlags, []string{"-c", source, "-o", object})...)
+		})
+	}
+	if err := compiling.Wait(); err != nil {
+		return err
+	}
+	if _, err := fs.Stat(cpp.Files, hostExports); err == nil {
+		link = append(link, "-Wl,--version-script="+hostExports)
+	}
+	if err := run(ctx, append(link, hostLinkFlags...)...); err != nil {
+		return err
+	}
+	if err := keep(os.DirFS(tree), HostLibrary, dir); err != nil {
+		return err
+	}
+	if err := os.Rename(filepath.Join(tree, "include"), filepath.Join(dir, "include")); err != nil {
+		return unwritable(err)
+	}
+	return writeManifest(dir, []string{HostLibrary})
+}
