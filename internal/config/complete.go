@@ -25,7 +25,7 @@ type completion struct {
 // Complete returns a copy of a resolved draft that is filled in from the model's
 // description, checked against it, and valid. It may be called concurrently.
 func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, warnings []string, err error) {
-	if d, err = d.amend(desc.Amended); err != nil {
+	if d, err = d.amend(desc.Amended, opts); err != nil {
 		return nil, nil, err
 	}
 	if d, err = d.fitSelfBatching(desc, opts); err != nil {
@@ -48,9 +48,10 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 	if c.cfg.GetEnsembleScheduling() == nil {
 		c.completePinnedMemory()
 	}
-	c.warnOfIdleFields()
+	c.warnOfIdleFields(opts)
 	c.warnOfIdleCache(opts)
 	c.warnOfSwitchedFields(opts)
+	c.warnOfBatchStrategy(opts)
 	c.warnOfMissingVersions()
 	return c.cfg, c.warnings, nil
 }

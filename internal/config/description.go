@@ -80,4 +80,6 @@ type Options struct {
 	Devices func() ([]*gpu.Device, error)
 	// IsPythonBased, if set, reports whether the user's own backend has taken a built-in one's name.
 	IsPythonBased func(cfg *pb.ModelConfig, modelDir string) bool
+	// IsLibrary, if set, reports whether a library that was built for Triton is to run the model.
+	IsLibrary func(cfg *pb.ModelConfig, modelDir string) bool
 }

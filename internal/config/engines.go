@@ -62,7 +62,7 @@ func (d *Draft) readArguments(version int64, file string) []byte {
 
 // checkTensorRTLLM refuses the layout of Triton's C++ backend, which has the same name.
 func (d *Draft) checkTensorRTLLM(opts Options) error {
-	if d.cfg.GetBackend() != tensorRTLLMBackend || d.isPythonBased(opts) {
+	if d.cfg.GetBackend() != tensorRTLLMBackend || d.bringsBackend(opts) {
 		return nil
 	}
 	versions, _, _ := repository.Versions(d.dir) // reported when they are listed for loading
@@ -73,8 +73,8 @@ func (d *Draft) checkTensorRTLLM(opts Options) error {
 	_, hasPath := d.cfg.GetParameters()["gpt_model_path"]
 	hasEngine := slices.ContainsFunc(names, func(name string) bool { return filepath.Ext(name) == ".engine" })
 	if hasPath || hasEngine && !slices.Contains(names, tensorRTLLMFile) {
-		return d.errorf("backend", "this is the layout of TensorRT-LLM's C++ backend, whose prebuilt engines Neso does not run; "+
-			"put a %s with the line 'model: CHECKPOINT' in the version's folder, and keep only the backend's line in %s. "+
+		return d.errorf("backend", "this is the layout of TensorRT-LLM's C++ backend, whose prebuilt engines the built-in one does not run; "+
+			"load NVIDIA's library from --backend-directory with --backend-libraries=tensorrtllm, or put a %s with the line 'model: CHECKPOINT' in the version's folder, and keep only the backend's line in %s. "+
 			"That model takes text, so it also replaces preprocessing, postprocessing and their ensemble", tensorRTLLMFile, repository.ConfigFile)
 	}
 	return nil

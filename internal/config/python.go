@@ -14,16 +14,12 @@ import (
 
 const maxSourceSize = 64 << 20
 
-// checkRuntime admits a Python-based backend's file, and the library that Triton
-// would have picked anyway.
-func (d *Draft) checkRuntime() error {
+// checkRuntime keeps a library or a Python-based backend's file within the folders that are searched.
+func (d *Draft) checkRuntime(opts Options) error {
 	runtime, backend := d.cfg.GetRuntime(), d.cfg.GetBackend()
 	switch {
-	case runtime == "" || runtime == "libtriton_"+backend+".so":
-		return nil
-	case filepath.Ext(runtime) != ".py":
-		return infer.Errorf(infer.Unsupported, "%s: runtime %s is not supported: Neso loads no backend libraries; remove the line to use the built-in backend",
-			d.locate("runtime"), infer.Quote(runtime))
+	case !NamesPython(d.cfg):
+		return d.checkLibrary(opts)
 	case backend == "onnxruntime" || backend == llamaCPP.backend:
 		return d.errorf("runtime", "runtime %s does not go with backend '%s', which is built in; remove the line, or give a Python-based backend a name of its own",
 			infer.Quote(runtime), backend)
@@ -45,9 +41,9 @@ func (d *Draft) hasTorchModule() bool {
 }
 
 // amend returns the draft as a model's own code has completed it. Like Triton, it
-// takes only what the functions of auto_complete_config can set. Those append, so
-// the fields that were written keep their lines.
-func (d *Draft) amend(amended string) (*Draft, error) {
+// takes only what the functions of auto_complete_config can set, and from a library
+// sequence_batching too. Those append, so the fields that were written keep their lines.
+func (d *Draft) amend(amended string, opts Options) (*Draft, error) {
 	if amended == "" {
 		if d.isAbsent && d.cfg.GetBackend() == "python" {
 			return nil, d.errorf("", "there is no %s; write one that declares the inputs and outputs, or define auto_complete_config in %s",
@@ -55,7 +51,11 @@ func (d *Draft) amend(amended string) (*Draft, error) {
 		}
 		return d, nil
 	}
-	own, err := parseJSON(newDraft(d.dir, "what auto_complete_config returned"), amended)
+	author, isLibrary := "auto_complete_config", d.isLibrary(opts)
+	if isLibrary {
+		author = "the backend"
+	}
+	own, err := parseJSON(newDraft(d.dir, "what "+author+" returned"), amended)
 	if err != nil {
 		return nil, err
 	}
@@ -64,15 +64,16 @@ func (d *Draft) amend(amended string) (*Draft, error) {
 	merged.cfg = cfg
 	cfg.MaxBatchSize, cfg.Input, cfg.Output = own.cfg.GetMaxBatchSize(), own.cfg.GetInput(), own.cfg.GetOutput()
 	cfg.ModelTransactionPolicy = own.cfg.GetModelTransactionPolicy()
-	if cfg.GetSchedulingChoice() == nil && own.cfg.GetDynamicBatching() != nil {
+	if cfg.GetSchedulingChoice() == nil && (own.cfg.GetDynamicBatching() != nil || isLibrary && own.cfg.GetSequenceBatching() != nil) {
 		cfg.SchedulingChoice = own.cfg.GetSchedulingChoice()
 	}
 	if !proto.Equal(cfg, d.cfg) && d.text == "" {
-		merged.name += ", as auto_complete_config left it"
+		merged.name += ", as " + author + " left it"
 	}
 	return &merged, merged.refuseUnsupported()
 }
 
-func (d *Draft) isPythonBased(opts Options) bool {
-	return opts.IsPythonBased != nil && opts.IsPythonBased(d.cfg, d.dir)
+// bringsBackend reports whether the user's own backend runs the model, whatever its name.
+func (d *Draft) bringsBackend(opts Options) bool {
+	return opts.IsPythonBased != nil && opts.IsPythonBased(d.cfg, d.dir) || d.isLibrary(opts)
 }

@@ -74,16 +74,16 @@ func (d *Draft) Resolve(modelName string, opts Options) error {
 	if d.cfg.GetEnsembleScheduling() != nil {
 		return d.resolveEnsemble()
 	}
-	if err := d.resolveBackend(); err != nil {
+	if err := d.resolveBackend(opts); err != nil {
 		return err
 	}
 	if err := cmp.Or(d.checkTensorRT(opts), d.checkTensorRTLLM(opts), d.checkCards(opts)); err != nil {
 		return err
 	}
-	return d.checkRuntime()
+	return d.checkRuntime(opts)
 }
 
-func (d *Draft) resolveBackend() error {
+func (d *Draft) resolveBackend(opts Options) error {
 	cfg := d.cfg
 	candidates := slices.DeleteFunc(slices.Clone(frameworks), func(f framework) bool {
 		if cfg.GetBackend() == "" {
@@ -97,7 +97,7 @@ func (d *Draft) resolveBackend() error {
 	case len(candidates) == 0 && cfg.GetBackend() == "":
 		return d.unknownPlatform()
 	case len(candidates) == 0:
-		return d.resolveOtherBackend()
+		return d.resolveOtherBackend(opts)
 	}
 
 	found, ok := d.recognize(candidates)
@@ -208,11 +208,14 @@ func (d *Draft) resolveByName() error {
 }
 
 // resolveOtherBackend handles a backend that only its name can select.
-func (d *Draft) resolveOtherBackend() error {
+func (d *Draft) resolveOtherBackend(opts Options) error {
 	cfg := d.cfg
 	backend := cfg.GetBackend()
 	if !filepath.IsLocal(backend) || strings.Contains(backend, "/") {
 		return d.errorf("backend", "backend %s is a path; give a name such as 'onnxruntime'", infer.Quote(backend))
+	}
+	if d.isLibrary(opts) {
+		return nil // it knows its own files
 	}
 	if found, ok := d.recognize(frameworks); ok && resembles(backend, found) {
 		return d.fixf("backend", fmt.Sprintf("backend: %q", found.backend), "unknown backend %s", infer.Quote(backend))

@@ -133,9 +133,10 @@ func (d *Draft) refuseUnsupported() error {
 	return nil
 }
 
-func (c *completion) warnOfIdleFields() {
+func (c *completion) warnOfIdleFields(opts Options) {
+	isLibrary := c.draft.isLibrary(opts)
 	for _, f := range fieldsTreated(warned, c.draft.cfg.ProtoReflect(), "", "") {
-		if !slices.Contains(c.desc.Honours, f.name) {
+		if !slices.Contains(c.desc.Honours, f.name) && (!isLibrary || slices.Contains(serverFields, f.name)) {
 			c.warnf(f.path, "%s has no effect: %s", f.name, f.reason)
 		}
 	}

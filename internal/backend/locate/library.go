@@ -6,7 +6,7 @@ package locate
 type Library struct {
 	// Backend is the name in the model's configuration.
 	Backend string
-	// Path is absolute, and Dir is the folder that it was found in.
+	// Path is absolute, and Dir is the folder that was searched, which need not be its own.
 	Path, Dir string
 	// Host is the path of Neso's libtritonserver.so.
 	Host string
