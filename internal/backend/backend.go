@@ -37,6 +37,8 @@ type Spec struct {
 	Log *slog.Logger
 	// Host leads to the other models. It is nil outside a server.
 	Host infer.Host
+	// Catalog describes them. It is nil outside a server.
+	Catalog Catalog
 	// Unfit, if set, may be called at any time to say that the open model can no
 	// longer be trusted. The server then closes it and opens the version again.
 	Unfit func()
@@ -45,6 +47,18 @@ type Spec struct {
 	Outdone func()
 	// Report, if set, takes a language model's account of its work. It is quick.
 	Report func(llm.Report)
+}
+
+// A Catalog answers the questions that a client may ask about the server and its models.
+type Catalog interface {
+	Ready() bool
+	Metadata() *pb.ServerMetadataResponse
+	Index(onlyReady bool) (*pb.RepositoryIndexResponse, error)
+	ModelConfig(model string, version int64) (*pb.ModelConfig, error)
+	ModelMetadata(model string, version int64) (*pb.ModelMetadataResponse, error)
+	// Label is empty for a class that has none.
+	Label(model string, version int64, output string, class int) (string, error)
+	Statistics(model string, version int64) (*pb.ModelStatisticsResponse, error)
 }
 
 // A Model is one open version. It holds what its instances share, above all the

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"neso/internal/backend"
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
 	"neso/internal/observe"
@@ -72,6 +73,17 @@ func (e *Engine) ModelConfig(model string, version int64) (*pb.ModelConfig, erro
 	}
 	return named.Config, nil
 }
+
+// Label returns a class's line in an output's label file, or nothing.
+func (e *Engine) Label(model string, version int64, output string, class int) (string, error) {
+	_, named, err := e.models.Describe(model, version)
+	if err != nil {
+		return "", err
+	}
+	return named.Signature.Label(output, class), nil
+}
+
+var _ backend.Catalog = (*Engine)(nil)
 
 // Statistics covers one version, one model, or every model if model is empty.
 func (e *Engine) Statistics(model string, version int64) (*pb.ModelStatisticsResponse, error) {

@@ -53,7 +53,9 @@ type Options struct {
 	Backends map[string]backend.Backend
 	// OtherBackend, if set, is asked first. It returns nil to leave a model to Backends.
 	OtherBackend func(cfg *pb.ModelConfig, modelDir string) backend.Backend
-	Config       config.Options
+	// NoBackend, if set, words the error for a model that neither has a backend for.
+	NoBackend func(cfg *pb.ModelConfig, modelDir string) error
+	Config    config.Options
 	// Threads bounds the executions that run at once.
 	Threads *cpu.Budget
 	// Limiter is the rate limiter, or nil if it is off.
@@ -94,6 +96,7 @@ type Host interface {
 type Manager struct {
 	opts     Options
 	host     Host
+	catalog  backend.Catalog // the host, if it is one
 	counters *counters
 	epoch    time.Time // models' last uses are durations since this
 
@@ -133,6 +136,7 @@ func New(opts Options, host Host) *Manager {
 		opts: opts, host: host, counters: newCounters(), epoch: time.Now(), models: map[string][]*model{},
 		loadSlots: make(semaphore, max(1, opts.LoadThreads)), roomTurn: make(semaphore, 1), listed: make(chan struct{}, 1),
 	}
+	m.catalog, _ = host.(backend.Catalog)
 	m.life, m.endLife = context.WithCancel(context.Background())
 	opts.Metrics.Register(collector{m})
 	for _, store := range opts.Stores {

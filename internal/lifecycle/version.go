@@ -155,7 +155,7 @@ func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior
 	}
 	w := &weights{}
 	w.sharers.Store(1)
-	spec.Host = modelHost{m.host, m, e}
+	spec.Host, spec.Catalog = modelHost{m.host, m, e}, m.catalog
 	spec.Report = w.report
 	spec.Unfit = func() {
 		w.unfit.Store(true)

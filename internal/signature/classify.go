@@ -110,3 +110,11 @@ func best(scratch []int, first, count int, compare func(i, j int) int) []int {
 	slices.SortFunc(candidates, byRank)
 	return candidates[:count]
 }
+
+// Label returns a class's line in an output's label file, or nothing.
+func (s *Signature) Label(output string, class int) string {
+	if at := s.outputs.index(output, 0); at >= 0 && class >= 0 && class < len(s.outputs[at].labels) {
+		return s.outputs[at].labels[class]
+	}
+	return ""
+}

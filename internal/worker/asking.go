@@ -12,14 +12,15 @@ import (
 
 // A batch is one that this side has handed to the other.
 type batch struct {
-	id       uint64
-	began    time.Duration
-	origin   *infer.Origin // of its most deeply nested request
-	blocked  infer.BlockedInstance
-	lender   infer.Lender
-	onlyStep infer.Step    // the trace of its request, if it has just one
-	done     chan struct{} // closed when the instance has room again
-	deadline time.Time     // the latest of its requests', if all have one
+	id        uint64
+	began     time.Duration
+	origin    *infer.Origin // of its most deeply nested request
+	blocked   infer.BlockedInstance
+	lender    infer.Lender
+	scheduled *infer.Batch  // may be nil
+	onlyStep  infer.Step    // the trace of its request, if it has just one
+	done      chan struct{} // closed when the instance has room again
+	deadline  time.Time     // the latest of its requests', if all have one
 
 	// Under the link's lock.
 	executing    bool
@@ -78,8 +79,8 @@ func (l *Link) execute(instance int, requests []*infer.Request) bool {
 	b := &batch{executing: true, done: make(chan struct{}), open: len(requests), wanted: len(requests)}
 	b.blocked = infer.BlockedInstance{Model: requests[0].Model, Version: requests[0].Version}
 	b.deadline = latestDeadline(requests)
-	if scheduled := requests[0].Batch; scheduled != nil {
-		b.lender = scheduled.Lender
+	if b.scheduled = requests[0].Batch; b.scheduled != nil {
+		b.lender = b.scheduled.Lender
 	}
 
 	l.mu.Lock()

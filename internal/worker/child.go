@@ -15,6 +15,9 @@ type Child struct {
 	// Execute is backend.Instance's. The requests lack Rows, which the child can tell
 	// from its configuration.
 	Execute func(instance int, b *infer.Batch)
+	// Go, if set, starts each function that calls Execute, in place of a new goroutine.
+	// It is called on the link's reader, and must not wait.
+	Go func(instance int, execute func())
 	// Methods must have "close".
 	Methods Methods
 }
@@ -28,7 +31,12 @@ func Serve(makeChild func(*Link) Child) error {
 	}
 	var child Child
 	l := newLink(file, func(d *delivery) {
-		go d.execute(func(b *infer.Batch) { child.Execute(d.instance, b) })
+		execute := func() { d.execute(func(b *infer.Batch) { child.Execute(d.instance, b) }) }
+		if child.Go != nil {
+			child.Go(d.instance, execute)
+		} else {
+			go execute()
+		}
 	}, nil)
 	child = makeChild(l)
 	l.methods = child.Methods

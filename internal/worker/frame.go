@@ -22,6 +22,7 @@ const (
 	frameRetire
 	frameForget
 	frameDeviceSegment
+	frameComputed
 )
 
 const (

@@ -82,6 +82,8 @@ func (l *Link) handle(kind frameKind, body []byte) error {
 	switch kind {
 	case frameDone:
 		l.receiveDone(id)
+	case frameComputed:
+		l.receiveComputed(id, c)
 	case frameCancel, frameCredit:
 		l.receiveControl(kind, id)
 	case frameSegment:

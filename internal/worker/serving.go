@@ -15,6 +15,7 @@ type delivery struct {
 	batch    uint64
 	instance int
 	requests []*infer.Request
+	all      []*served // the refused ones too
 
 	mu sync.Mutex
 	// While holding, final responses gather in held, to share a write with done.
@@ -65,6 +66,7 @@ func (l *Link) receiveRequests(c *cursor) error {
 	if b != nil {
 		parent = b.context()
 	}
+	d.all, parent = all, context.WithValue(parent, deliveryKey{}, d)
 	for _, s := range all {
 		s.ctx, s.cancel = context.WithCancel(parent)
 		s.request.Context, s.request.Trace, l.serving[s.id] = s.ctx, l.traceFor(s.trace, b), s
@@ -150,16 +152,19 @@ const doneLeadsFrom = 8
 // execute runs the requests as a batch, and then tells the other side that there is room.
 func (d *delivery) execute(run func(*infer.Batch)) {
 	buffer, _ := buffers.Get().(*[]byte)
-	d.holding, d.held = true, *buffer
+	d.holding, d.held = true, appendComputed(*buffer, d.batch, nil) // filled in below
 	doneLeads := len(d.requests) >= doneLeadsFrom
 	if doneLeads {
 		d.held = appendNumbers(d.held, frameDone, d.batch)
 	}
+	var b *infer.Batch
 	if len(d.requests) > 0 {
-		run(infer.NewBatch(d.requests))
+		b = infer.NewBatch(d.requests)
+		run(b)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	appendComputed(d.held[:0], d.batch, b)
 	if !doneLeads {
 		d.held = appendNumbers(d.held, frameDone, d.batch)
 	}

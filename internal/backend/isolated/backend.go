@@ -11,6 +11,7 @@ import (
 	"neso/internal/config"
 	"neso/internal/cpu"
 	"neso/internal/snapshot"
+	"neso/internal/worker"
 )
 
 // An Assessor is a backend that can tell where a model belongs.
@@ -37,6 +38,8 @@ type Assessment struct {
 	SharesThreads bool
 	// ComputesInC says that an instance spends a batch in one long call to its runtime.
 	ComputesInC bool
+	// KeepsSequences says that an instance may hold state, which goes with its process.
+	KeepsSequences bool
 	// Untried is the size of files that no process has opened yet, if the backend is a Trier.
 	Untried int64
 	// Likeness, if set, is the same for models that a trial could not tell apart.
@@ -56,6 +59,15 @@ type Options struct {
 	Env []string
 	// Budget is the server's. A worker cannot use its shared pool, and so reserves threads.
 	Budget *cpu.Budget
+	// Methods are further calls that a worker may make, if its backend is Linked.
+	Methods worker.Methods
+}
+
+// Start opens a model in a worker, for a backend that exists only there.
+func Start(ctx context.Context, opts Options, spec backend.Spec, assessment Assessment) (backend.Model, error) {
+	assessment.Always = true
+	assessment.isolates(spec) // for its warning
+	return startModel(ctx, opts, spec, origin{}, assessment)
 }
 
 // Wrap returns b with isolation. The result is a backend.Snapshotter or Converter if

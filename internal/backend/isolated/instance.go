@@ -13,6 +13,8 @@ const (
 	// removeTimeout bounds the closing of one instance. What is left goes with the process.
 	removeTimeout = 10 * time.Second
 	probeEvery    = time.Second
+	// checkTimeout bounds a Checker's answer.
+	checkTimeout = 5 * time.Second
 )
 
 // An instance is a backend.Prober and a backend.Remote.
@@ -20,6 +22,7 @@ type instance struct {
 	model       *model
 	number      int
 	stopProbing func()
+	checked     bool // it is a Checker in the worker
 }
 
 func (in *instance) Execute(b *infer.Batch) {
@@ -29,7 +32,26 @@ func (in *instance) Execute(b *infer.Batch) {
 	in.model.worker.Execute(in.number, b)
 }
 
-func (in *instance) Ready(context.Context) bool { return in.model.worker.Alive() }
+func (in *instance) Ready(ctx context.Context) bool {
+	if alive := in.model.worker.Alive(); !alive || !in.checked {
+		return alive
+	}
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	err := in.model.worker.Call(ctx, checkMethod, in.number, nil)
+	if err != nil {
+		in.model.spec.Log.Debug("an instance is not ready", "cause", err)
+	}
+	return err == nil
+}
+
+// Losses implements sched.Forgetful.
+func (in *instance) Losses() uint64 {
+	if !in.model.keepsSequences {
+		return 0
+	}
+	return in.model.worker.Losses()
+}
 
 func (in *instance) Pid() int { return in.model.worker.Pid() }
 

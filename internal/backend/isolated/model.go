@@ -29,10 +29,10 @@ type model struct {
 	releaseThreads func()
 	unfit          func()
 	provisional    bool
+	keepsSequences bool
 
 	// Set by the first process, which a later one must match.
 	description *config.Description
-	files       stamps
 
 	declared atomic.Pointer[backend.Memory] // what a language model last said that it holds
 	overhead int64                          // what its process held besides, once open: the runtime and the vocabulary
@@ -41,6 +41,7 @@ type model struct {
 	mu        sync.Mutex
 	instances map[int]instanceArgs // those that a new process is given
 	made      int
+	files     stamps // as the first process found them, or left them if it may write
 }
 
 func startModel(ctx context.Context, opts Options, spec backend.Spec, from origin, assessment Assessment) (backend.Model, error) {
@@ -48,7 +49,7 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 	if err != nil {
 		return nil, err
 	}
-	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: args, provisional: assessment.provisional}
+	m := &model{spec: spec, instances: map[int]instanceArgs{}, args: args, provisional: assessment.provisional, keepsSequences: assessment.KeepsSequences}
 	m.unfit = sync.OnceFunc(func() {
 		if spec.Unfit != nil {
 			spec.Unfit()
@@ -56,14 +57,13 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 	})
 	m.args.ComputesInC = assessment.ComputesInC
 	m.args.Threads.Own, m.releaseThreads = grantThreads(opts.Budget, spec.Name, assessment)
-	m.worker, err = worker.Start(ctx, worker.Options{
-		Spec: spec, Launch: LaunchSelf(opts.Command, opts.Env), Setup: m.setUp,
-		Methods: worker.Methods{
-			logMethod:    worker.Handle(func(ctx context.Context, r logRecord) (any, error) { r.writeTo(ctx, spec.Log); return nil, nil }),
-			reportMethod: worker.Handle(m.report),
-			unfitMethod:  worker.Handle(func(context.Context, any) (any, error) { go m.unfit(); return nil, nil }),
-		},
-	})
+	methods := worker.Methods{
+		logMethod:    worker.Handle(func(ctx context.Context, r logRecord) (any, error) { r.writeTo(ctx, spec.Log); return nil, nil }),
+		reportMethod: worker.Handle(m.report),
+		unfitMethod:  worker.Handle(func(context.Context, any) (any, error) { go m.unfit(); return nil, nil }),
+	}
+	maps.Copy(methods, opts.Methods)
+	m.worker, err = worker.Start(ctx, worker.Options{Spec: spec, Launch: LaunchSelf(opts.Command, opts.Env), Setup: m.setUp, Methods: methods})
 	if err != nil {
 		m.releaseThreads()
 		return nil, err
@@ -108,7 +108,7 @@ var errEdited = errors.New("its files have changed since it was loaded; load it 
 func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 	first := m.description == nil
 	if first {
-		m.files = m.stamp()
+		m.restamp()
 	} else if err := m.checkUnedited(); err != nil {
 		return err // at once, as requests fail until the server has heard
 	} else if m.description.Language != nil && m.spec.Report != nil {
@@ -129,14 +129,25 @@ func (m *model) setUp(ctx context.Context, l *worker.Link) error {
 	m.mu.Lock()
 	instances := slices.Collect(maps.Values(m.instances))
 	m.mu.Unlock()
+	slices.SortFunc(instances, func(a, b instanceArgs) int { return a.Number - b.Number })
 	for i := 0; i < len(instances) && err == nil; i++ {
 		err = l.Call(ctx, addInstanceMethod, instances[i], nil)
 	}
 	return err
 }
 
+func (m *model) restamp() {
+	now := m.stamp()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.files = now
+}
+
 func (m *model) checkUnedited() error {
-	if now := m.stamp(); now.edition != m.files.edition || m.description.MapsSource && now.strict != m.files.strict {
+	m.mu.Lock()
+	files := m.files
+	m.mu.Unlock()
+	if now := m.stamp(); now.edition != files.edition || m.description.MapsSource && now.strict != files.strict {
 		m.unfit() // or another model would answer, under this one's configuration
 		return errEdited
 	}
@@ -216,12 +227,15 @@ func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (bac
 	m.mu.Unlock()
 
 	in := &instance{model: m, number: args.Number, stopProbing: func() {}}
-	var probed bool
-	if err := m.worker.Call(ctx, addInstanceMethod, args, &probed); err != nil {
+	var able abilities
+	if err := m.worker.Call(ctx, addInstanceMethod, args, &able); err != nil {
 		_ = in.Close()
 		return nil, err
 	}
-	if probed {
+	if m.description.MayWriteFiles {
+		m.restamp()
+	}
+	if in.checked = able.Checked; able.Probed {
 		in.startProbing()
 	}
 	return in, nil

@@ -17,9 +17,10 @@ import (
 const (
 	openMethod           = "open"            // openArgs; returns an openResult
 	tryMethod            = "try"             // openArgs; its process gets no other call
-	addInstanceMethod    = "add_instance"    // instanceArgs; returns whether it is a backend.Prober
+	addInstanceMethod    = "add_instance"    // instanceArgs; returns its abilities
 	removeInstanceMethod = "remove_instance" // the instance's number
 	probeMethod          = "probe"           // the instance's number; fails if it is out of service
+	checkMethod          = "check"           // the instance's number; fails if it is not ready
 	parkMethod           = "park"
 	resumeMethod         = "resume"
 	reportMethod         = "report" // reportArgs, from the worker
@@ -69,6 +70,9 @@ type reportArgs struct {
 // arrivalParameter ends the parameters of each request to a language model, between the
 // two processes only. It is the request's Received in Unix nanoseconds, or 0.
 const arrivalParameter = "neso.received"
+
+// abilities say whether an instance is a backend.Prober, and whether a Checker.
+type abilities struct{ Probed, Checked bool }
 
 type instanceArgs struct {
 	Number        int

@@ -18,6 +18,24 @@ import (
 	"neso/internal/worker"
 )
 
+// A Linked backend makes calls of its own to the server.
+type Linked interface {
+	// SetLink comes before Open.
+	SetLink(*worker.Link)
+}
+
+// A Threaded instance is executed on a thread of its own.
+type Threaded interface {
+	// Go has that thread run a function that calls Execute, and does not wait for it.
+	Go(execute func())
+}
+
+// A Checker is an instance that is asked whenever its model's readiness is. Unlike a
+// backend.Prober, one that is not ready keeps its process.
+type Checker interface {
+	Check() error
+}
+
 // Work is the worker's side: it serves one model until the server has done with it.
 // newBackend makes the unwrapped backend from Options.Setup.
 func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backend) error {
@@ -36,6 +54,9 @@ func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backe
 			if level.Set(slog.LevelInfo); args.Verbose {
 				level.Set(slog.LevelDebug)
 			}
+			if linked, ok := b.(Linked); ok {
+				linked.SetLink(l)
+			}
 			return c.open(ctx, b, args, log)
 		}
 		try := func(ctx context.Context, args openArgs) (any, error) {
@@ -48,12 +69,13 @@ func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backe
 			}
 			return nil, newBackend(setup, args.Threads, log).(Trier).Try(ctx, spec)
 		}
-		return worker.Child{Execute: c.execute, Methods: worker.Methods{
+		return worker.Child{Execute: c.execute, Go: c.start, Methods: worker.Methods{
 			openMethod:           worker.Handle(open),
 			tryMethod:            worker.Handle(try),
 			addInstanceMethod:    worker.Handle(c.addInstance),
 			removeInstanceMethod: worker.Handle(c.removeInstance),
 			probeMethod:          worker.Handle(c.probe),
+			checkMethod:          worker.Handle(c.check),
 			parkMethod:           c.parkerMethod(backend.Parker.Park),
 			resumeMethod:         c.parkerMethod(backend.Parker.Resume),
 			"close":              worker.Handle(func(context.Context, any) (any, error) { return nil, c.model.Close() }),
@@ -69,8 +91,17 @@ type child struct {
 	// maxProcs is the GOMAXPROCS that the process began with, or 0 if it is to stay.
 	maxProcs int
 
-	mu        sync.Mutex
+	making sync.Mutex // held while the model or an instance is made
+
+	mu        sync.Mutex // never held for long, as the link's reader takes it
 	instances map[int]*childInstance
+}
+
+// numbered returns nil for an instance that is not there.
+func (c *child) numbered(number int) *childInstance {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.instances[number]
 }
 
 type childInstance struct {
@@ -96,8 +127,8 @@ func (s *childSink) Send(response infer.Response) {
 }
 
 func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log *slog.Logger) (any, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	c.making.Lock()
+	defer c.making.Unlock()
 	spec, err := args.spec(log)
 	if err != nil {
 		return nil, err
@@ -137,36 +168,47 @@ func (c *child) addInstance(ctx context.Context, args instanceArgs) (any, error)
 			return nil, err
 		}
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.instances[args.Number] == nil {
+	c.making.Lock()
+	defer c.making.Unlock()
+	made := c.numbered(args.Number)
+	if made == nil {
 		in, err := c.model.NewInstance(ctx, spec)
 		if err != nil {
 			return nil, err
 		}
-		c.instances[args.Number] = &childInstance{Instance: in, batched: spec.Config.GetMaxBatchSize() > 0, reporter: &c.reporter}
+		made = &childInstance{Instance: in, batched: spec.Config.GetMaxBatchSize() > 0, reporter: &c.reporter}
+		c.mu.Lock()
+		c.instances[args.Number] = made
+		count := len(c.instances)
+		c.mu.Unlock()
 		c.reporter.flush()
-		c.fitProcs()
+		c.fitProcs(count)
 	}
-	_, probed := c.instances[args.Number].Instance.(backend.Prober)
-	return probed, nil
+	var able abilities
+	_, able.Probed = made.Instance.(backend.Prober)
+	_, able.Checked = made.Instance.(Checker)
+	return able, nil
 }
 
 // fitProcs leaves Go no more processors than there are instances. While it has one to spare,
 // it lets a call into C keep its own for 10 ms, and its monitor thread wakes some 60 times to
 // look, often on a core that is computing. With none, it takes that one back and sleeps.
-func (c *child) fitProcs() {
+func (c *child) fitProcs(instances int) {
 	if c.maxProcs > 0 {
-		runtime.GOMAXPROCS(min(len(c.instances), c.maxProcs))
+		runtime.GOMAXPROCS(min(instances, c.maxProcs))
 	}
 }
 
 func (c *child) probe(ctx context.Context, number int) (any, error) {
-	c.mu.Lock()
-	in := c.instances[number]
-	c.mu.Unlock()
-	if in != nil && !in.Instance.(backend.Prober).Ready(ctx) {
+	if in := c.numbered(number); in != nil && !in.Instance.(backend.Prober).Ready(ctx) {
 		return nil, errors.New("it had stopped making progress (the parameter neso.hang_timeout)")
+	}
+	return nil, nil
+}
+
+func (c *child) check(_ context.Context, number int) (any, error) {
+	if in := c.numbered(number); in != nil {
+		return nil, in.Instance.(Checker).Check()
 	}
 	return nil, nil
 }
@@ -183,10 +225,16 @@ func (c *child) removeInstance(_ context.Context, number int) (any, error) {
 	return nil, in.Close()
 }
 
+func (c *child) start(number int, execute func()) {
+	if threaded, ok := c.numbered(number).Instance.(Threaded); ok {
+		threaded.Go(execute)
+	} else {
+		go execute()
+	}
+}
+
 func (c *child) execute(number int, b *infer.Batch) {
-	c.mu.Lock()
-	in := c.instances[number]
-	c.mu.Unlock()
+	in := c.numbered(number)
 	sinks := make([]childSink, len(b.Requests))
 	in.unanswered.Add(len(sinks))
 	for i, r := range b.Requests {
