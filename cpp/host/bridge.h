@@ -61,7 +61,7 @@ typedef struct {
   neso_text id;
   const neso_tensor* inputs;
   uint64_t input_count;
-  const neso_text* outputs;  // none means all
+  const neso_text* outputs;  // none means all; the library drops any other that a backend sends
   uint64_t output_count;
   const neso_parameter* parameters;
   uint64_t parameter_count;
@@ -82,7 +82,8 @@ enum {
 typedef struct {
   uint64_t handle;
   uint64_t flags;
-  // From a backend: an output with a token is Go's again. One without is on the host, and is copied.
+  // From a backend: an output with a token is Go's again. One without is on the host, and is
+  // copied.
   const neso_tensor* outputs;
   uint64_t output_count;
   const neso_parameter* parameters;
@@ -101,11 +102,11 @@ typedef struct {
 
 // What `ask` is asked. `model`, `version` and `text` are set where a comment names them.
 enum {
-  NESO_ASK_CONFIG = 1,        // answer: this model's configuration as it stands, in Triton's JSON
-  NESO_ASK_SET_CONFIG = 2,    // text: the configuration as the backend completed it
-  NESO_ASK_MODEL_READY = 3,   // model, version; number: 1 if so
-  NESO_ASK_MODEL_CONFIG = 4,  // model, version; answer: Triton's JSON
-  NESO_ASK_MODEL_METADATA = 5,    // model, version; answer: JSON
+  NESO_ASK_CONFIG = 1,          // answer: this model's configuration as it stands, in Triton's JSON
+  NESO_ASK_SET_CONFIG = 2,      // text: the configuration as the backend completed it
+  NESO_ASK_MODEL_READY = 3,     // model, version; number: 1 if so
+  NESO_ASK_MODEL_CONFIG = 4,    // model, version; answer: Triton's JSON
+  NESO_ASK_MODEL_METADATA = 5,  // model, version; answer: JSON
   NESO_ASK_MODEL_STATISTICS = 6,  // model (empty for all), version; answer: JSON
   NESO_ASK_MODEL_DECOUPLED = 7,   // model, version; number: 1 if so
   NESO_ASK_MODEL_BATCHES = 8,     // model, version; number: 1 if max_batch_size is positive
@@ -163,9 +164,9 @@ typedef struct {
 
   void (*log)(uint64_t level, const neso_text* file, uint64_t line, const neso_text* message);
   // Takes events that neso_execute does not return. It may block, to hold back a stream. Calls
-  // for one request do not overlap.
+  // for one request do not overlap, except for one that says only NESO_RELEASED.
   void (*deliver)(const neso_event* events, uint64_t count);
-  // Returns 1 if nobody wants the request any more. It is not asked after NESO_FINAL.
+  // Returns 1 if nobody wants the request any more. The question may cross its NESO_FINAL.
   uint64_t (*cancelled)(uint64_t handle);
 
   // Sets data and token, given the rest. `output` is 1 for a response's tensor, for which Go may
@@ -239,13 +240,17 @@ typedef struct {
   // A state arrives as an input, and leaves as an output of the final event.
   const neso_state* states;
   uint64_t state_count;
+  // If set, the backend may reschedule a request, which the library then executes again.
+  uint64_t iterative;
+  const neso_tensor* not_starting;  // the START control's value for false, or null if there is none
 } neso_instance_spec;
 
 // What an execution left. It is valid until the instance's next neso_execute or its close.
 typedef struct {
   const neso_event* events;
   uint64_t event_count;
-  // As the backend reported them, in nanoseconds from the start of neso_execute; 0 and 0 if it did not.
+  // As the backend reported them, in nanoseconds from the start of neso_execute; 0 and 0 if it did
+  // not.
   uint64_t compute_start;
   uint64_t compute_end;
 } neso_outcome;
@@ -268,19 +273,24 @@ uint64_t neso_model_memory(neso_model* model, uint64_t memory_type);
 // Finalizes the model and the backend, after the instances. The model is gone even after an error.
 neso_error* neso_model_close(neso_model* model);
 
-neso_error* neso_instance_open(neso_model* model, const neso_instance_spec* spec, neso_instance** instance);
+neso_error* neso_instance_open(neso_model* model, const neso_instance_spec* spec,
+                               neso_instance** instance);
 neso_error* neso_instance_ready(neso_instance* instance);
 neso_error* neso_instance_close(neso_instance* instance);
 
 // Runs a batch. An input without a token must be on the host, and is copied. One with a token is
-// borrowed, and its request gets a NESO_RELEASED once the backend is done with it. Other requests get none.
+// borrowed, and its request gets a NESO_RELEASED once the backend is done with it. Other requests
+// get none.
 //
 // What a model that is not decoupled sends from this thread is returned, so a plain batch makes no
 // callback. All else goes to `deliver`, at once.
-const neso_outcome* neso_execute(neso_instance* instance, const neso_request* requests, uint64_t count);
+const neso_outcome* neso_execute(neso_instance* instance, const neso_request* requests,
+                                 uint64_t count);
 
 // Passes on one response to a call, in order, and runs the backend's callbacks, which may block.
-// Outputs are copied, and their tokens ignored. `version` is that of the model that answered, or -1.
+// A model that is not decoupled answers with one event. The library may `ask` meanwhile.
+// Outputs are copied, and their tokens ignored. `version` is that of the model that answered, or
+// -1.
 void neso_respond(const neso_event* event, int64_t version);
 
 #pragma GCC visibility pop

@@ -1,0 +1,63 @@
+#include "arena.h"
+
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+namespace neso {
+
+Arena::~Arena() {
+  while (Block* block = newest_) {
+    newest_ = block->older;
+    std::free(block);
+  }
+}
+
+char* Arena::new_block(size_t size) {
+  void* memory = size < PTRDIFF_MAX - sizeof(Block) ? std::malloc(sizeof(Block) + size) : nullptr;
+  if (!memory) throw std::bad_alloc();
+  newest_ = new (memory) Block{newest_};
+  return reinterpret_cast<char*>(newest_ + 1);
+}
+
+void* Arena::bytes(size_t size) {
+#ifdef __SANITIZE_ADDRESS__
+  return new_block(size);  // so that a backend's overflow meets a red zone
+#else
+  constexpr size_t kRefill = 1024 - sizeof(Block);
+  if (size > left_) {
+    if (size > kRefill / 2) return new_block(size);
+    next_ = new_block(kRefill);
+    left_ = kRefill;
+  }
+  const size_t rounded = (size + kAlignment - 1) & ~(kAlignment - 1);
+  void* memory = next_;
+  next_ += rounded;
+  left_ -= rounded;
+  return memory;
+#endif
+}
+
+void* Arena::copy(const void* data, size_t size) {
+  void* memory = bytes(size);
+  return size ? std::memcpy(memory, data, size) : memory;
+}
+
+neso_text Arena::copy(neso_text text) {
+  if (text.size == 0) return {"", 0};
+  char* data = static_cast<char*>(std::memcpy(bytes(text.size + 1), text.data, text.size));
+  data[text.size] = '\0';
+  return {data, text.size};
+}
+
+neso_parameter Arena::copy(const neso_parameter& parameter) {
+  return {copy(parameter.key), parameter.type, parameter.bits, copy(parameter.text)};
+}
+
+neso_tensor Arena::copy(const neso_tensor& tensor) {
+  const auto* shape =
+      static_cast<const int64_t*>(copy(tensor.shape, tensor.rank * sizeof(int64_t)));
+  return {copy(tensor.name), tensor.type, shape, tensor.rank, tensor.buffer};
+}
+
+}  // namespace neso
