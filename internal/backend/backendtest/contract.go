@@ -34,6 +34,8 @@ type Subject struct {
 	// that returns A+B and A-B, unless it is a language model.
 	File    string
 	Content []byte
+	// Settings are added to the configuration, for a File that does not imply its backend.
+	Settings string
 	// Language says that Content continues any text for 200 tokens, by the tensors of
 	// package llm, and needs no configuration.
 	Language bool
@@ -160,7 +162,7 @@ func (s Subject) write(t *testing.T) (backend.Spec, *config.Draft) {
 	must(t, os.MkdirAll(versionDir, 0o755))
 	must(t, os.WriteFile(filepath.Join(versionDir, s.File), s.Content, 0o644))
 	if !s.Language {
-		must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(s.function().Config), 0o644))
+		must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(s.Settings+s.function().Config), 0o644))
 	}
 	draft, err := config.Load(dir, "")
 	must(t, err)

@@ -5,12 +5,15 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"sync"
 
 	"neso/internal/backend"
+	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/native/triton"
 	"neso/internal/pb"
+	"neso/internal/tensor"
 )
 
 // An instance is isolated.Threaded.
@@ -70,7 +73,27 @@ func nativeSpec(spec backend.InstanceSpec) triton.InstanceSpec {
 	for _, state := range spec.Config.GetSequenceBatching().GetState() {
 		native.States = append(native.States, triton.State{Input: state.GetInputName(), Output: state.GetOutputName()})
 	}
+	if native.Iterative = spec.Config.GetSequenceBatching().GetIterativeSequence(); native.Iterative {
+		native.NotStarting = notStarting(spec.Config)
+	}
 	return native
+}
+
+// notStarting returns the START control as all but a sequence's first request have it, or nil.
+func notStarting(cfg *pb.ModelConfig) *tensor.Tensor {
+	for _, input := range cfg.GetSequenceBatching().GetControlInput() {
+		control := input.GetControl()[0]
+		if control.GetKind() != pb.ModelSequenceBatching_Control_CONTROL_SEQUENCE_START {
+			continue
+		}
+		values := slices.Concat(tensor.AsBytes(control.GetInt32FalseTrue()), tensor.AsBytes(control.GetFp32FalseTrue()), tensor.AsBytes(control.GetBoolFalseTrue()))
+		t := &tensor.Tensor{Name: input.GetName(), Type: tensor.DataType(config.ControlType(control)), Shape: tensor.Shape{1}, Data: values[:len(values)/2]}
+		if cfg.GetMaxBatchSize() > 0 {
+			t.Shape = tensor.Shape{1, 1}
+		}
+		return t
+	}
+	return nil
 }
 
 func (in *instance) Go(execute func()) { in.thread <- execute }

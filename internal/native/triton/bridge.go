@@ -153,7 +153,7 @@ type cMetric struct {
 }
 
 type cServer struct {
-	version, logLevels, largeOutput uint64
+	version, logLevels uint64
 
 	log, deliver, cancelled       uintptr
 	allocate, free, copy          uintptr
@@ -217,6 +217,8 @@ type cInstanceSpec struct {
 	decoupled        uint64
 	outputs          list[string]
 	states           list[State]
+	iterative        uint64
+	notStarting      *cTensor
 }
 
 type cOutcome struct {

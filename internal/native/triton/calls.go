@@ -15,14 +15,8 @@ func (h *Host) call(c *cCall) uintptr {
 	if err != nil {
 		return h.giveError(err)
 	}
-	handle, version := c.request.handle, c.version
-	r.Sink = infer.SinkFunc(func(response infer.Response) {
-		if response.Final {
-			go h.respond(handle, version, response) // a final Send must not block, and the backend may
-		} else {
-			h.respond(handle, version, response)
-		}
-	})
+	handle := c.request.handle
+	r.Sink = &callSink{host: h, handle: handle, model: r.Model, version: r.Version}
 	var cancel func()
 	r.Context, cancel = context.WithCancel(context.Background())
 	h.mu.Lock()
@@ -100,22 +94,52 @@ func (h *Host) endCall(handle uint64) {
 	delete(h.calls, handle)
 }
 
-func (h *Host) respond(handle uint64, version int64, response infer.Response) {
+// A callSink passes a call's responses to the backend.
+type callSink struct {
+	host     *Host
+	handle   uint64
+	model    string
+	version  int64
+	streamed bool // a response has come that was not final
+}
+
+func (s *callSink) Send(response infer.Response) {
+	if response.Final {
+		go s.respond(response) // a final Send must not block, and the backend may
+		return
+	}
+	s.streamed = true
+	s.respond(response)
+}
+
+// endsStream tells the bare end of a stream from a plain model's answer that has no outputs.
+func (s *callSink) endsStream(response *infer.Response) bool {
+	if !response.Final || len(response.Outputs)+len(response.Parameters) > 0 || response.Err != nil {
+		return false
+	}
+	if s.streamed {
+		return true
+	}
+	decoupled, _ := s.host.server.Ask(Question{Topic: AskModelDecoupled, Model: s.model, Version: s.version}) // an empty response suits either
+	return decoupled.Yes
+}
+
+func (s *callSink) respond(response infer.Response) {
 	defer response.Release()
 	outputs := make([]cTensor, len(response.Outputs))
 	for i := range outputs {
 		outputs[i] = tensorOf(&response.Outputs[i])
 	}
-	e := cEvent{handle: handle, outputs: listOf(outputs), parameters: listOf(appendParameters(nil, response.Parameters))}
+	e := cEvent{handle: s.handle, outputs: listOf(outputs), parameters: listOf(appendParameters(nil, response.Parameters))}
 	if response.Err != nil {
 		e.err = new(errorOf(response.Err))
 	}
-	if !response.Final || len(outputs) > 0 || e.parameters.count > 0 || e.err != nil {
+	if !s.endsStream(&response) {
 		e.flags = eventResponse
 	}
 	if response.Final {
 		e.flags |= eventFinal
-		h.endCall(handle) // first, as the backend may use its request again at once
+		s.host.endCall(s.handle) // first, as the backend may use its request again at once
 	}
-	invoke(h.fn.respond, uintptr(unsafe.Pointer(&e)), uintptr(version))
+	invoke(s.host.fn.respond, uintptr(unsafe.Pointer(&e)), uintptr(s.version))
 }

@@ -5,7 +5,6 @@ package triton
 import (
 	"fmt"
 	"log/slog"
-	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -77,8 +76,7 @@ func Open(path string, server Server) (*Host, error) {
 		}
 	}
 	callbacks := cServer{
-		// Outputs are read where the backend wrote them, so Go's memory would save no copy.
-		version: bridgeVersion, largeOutput: math.MaxUint64,
+		version: bridgeVersion,
 
 		log: purego.NewCallback(h.log), deliver: purego.NewCallback(h.deliver), cancelled: purego.NewCallback(h.cancelled),
 		allocate: purego.NewCallback(h.allocate), free: purego.NewCallback(h.free), copy: purego.NewCallback(h.copy),

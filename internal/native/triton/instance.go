@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"neso/internal/infer"
+	"neso/internal/tensor"
 )
 
 // An InstanceSpec says which instance to make.
@@ -23,6 +24,10 @@ type InstanceSpec struct {
 	Decoupled bool
 	Outputs   []string
 	States    []State
+	// Iterative lets the backend reschedule a request, which then has NotStarting, if that
+	// is set, in place of the input of its name.
+	Iterative   bool
+	NotStarting *tensor.Tensor
 }
 
 // An Instance is initialized, executed and closed on one thread, which is the caller's to keep.
@@ -30,7 +35,6 @@ type Instance struct {
 	host      *Host
 	handle    uint64
 	address   uintptr
-	decoupled bool
 	executing atomic.Pointer[infer.Request] // one of the present batch
 
 	// Reused from one batch to the next.
@@ -44,12 +48,15 @@ type Instance struct {
 func (m *Model) NewInstance(spec InstanceSpec) (*Instance, error) {
 	h := m.host
 	h.mu.Lock()
-	in := &Instance{host: h, handle: h.newHandle(), decoupled: spec.Decoupled}
+	in := &Instance{host: h, handle: h.newHandle()}
 	h.mu.Unlock()
 	converted := cInstanceSpec{
 		handle: in.handle, name: spec.Name, kind: spec.Kind, device: int64(spec.Device), passive: flag(spec.Passive),
 		hostPolicy: spec.HostPolicy, profiles: listOf(spec.Profiles), secondaryDevices: listOf(spec.SecondaryDevices),
-		decoupled: flag(spec.Decoupled), outputs: listOf(spec.Outputs), states: listOf(spec.States),
+		decoupled: flag(spec.Decoupled), outputs: listOf(spec.Outputs), states: listOf(spec.States), iterative: flag(spec.Iterative),
+	}
+	if spec.NotStarting != nil {
+		converted.notStarting = new(tensorOf(spec.NotStarting))
 	}
 	if err := h.takeError(invoke(h.fn.instanceOpen, m.address, uintptr(unsafe.Pointer(&converted)), uintptr(unsafe.Pointer(&in.address)))); err != nil {
 		return nil, err
@@ -78,7 +85,7 @@ func (in *Instance) Close() error {
 // so a sink must have done with them when it returns, as that of a worker's link has.
 func (in *Instance) Execute(b *infer.Batch) {
 	h := in.host
-	firstHandle := h.admit(b, in.decoupled)
+	firstHandle := h.admit(b)
 	for i, r := range b.Requests {
 		in.add(r, firstHandle+uint64(i))
 	}

@@ -3,7 +3,6 @@ package triton
 import (
 	"fmt"
 
-	"neso/internal/infer"
 	"neso/internal/tensor"
 )
 
@@ -15,13 +14,11 @@ type Cards interface {
 }
 
 func (h *Host) allocate(buffer *cBuffer, isOutput uint64) uintptr {
-	size := int(buffer.data.count)
-	var data []byte
-	var block *tensor.Block
-	err := infer.Errorf(infer.Unsupported, "only memory on a GPU comes from the server")
-	if buffer.memoryType == memoryGPU {
-		data, block, err = h.server.Allocate(int(buffer.device), size)
+	if buffer.memoryType != memoryGPU {
+		return 0 // the library uses its heap
 	}
+	size := int(buffer.data.count)
+	data, block, err := h.server.Allocate(int(buffer.device), size)
 	if err != nil && isOutput != 0 {
 		// A backend only states a preference, and must take the host.
 		buffer.memoryType, buffer.device = memoryCPU, 0
