@@ -159,8 +159,6 @@ typedef struct {
 typedef struct {
   uint64_t version;     // NESO_BRIDGE_VERSION
   uint64_t log_levels;  // bit N is set if level N is logged
-  // Host outputs of more bytes than this are offered to `allocate`, to save a copy.
-  uint64_t large_output;
 
   void (*log)(uint64_t level, const neso_text* file, uint64_t line, const neso_text* message);
   // Takes events that neso_execute does not return. It may block, to hold back a stream. Calls
@@ -268,8 +266,6 @@ void neso_answer(neso_question* question, const char* text, uint64_t size);
 // Opens the library, and initializes its backend and the model. A process has one model at a time.
 neso_error* neso_model_open(const neso_model_spec* spec, neso_model** model);
 const neso_attributes* neso_model_attributes(neso_model* model);
-// The bytes that the model and its instances have reported in one type of memory. It is quick.
-uint64_t neso_model_memory(neso_model* model, uint64_t memory_type);
 // Finalizes the model and the backend, after the instances. The model is gone even after an error.
 neso_error* neso_model_close(neso_model* model);
 
@@ -288,7 +284,7 @@ const neso_outcome* neso_execute(neso_instance* instance, const neso_request* re
                                  uint64_t count);
 
 // Passes on one response to a call, in order, and runs the backend's callbacks, which may block.
-// A model that is not decoupled answers with one event. The library may `ask` meanwhile.
+// A model that is not decoupled answers with one event, of NESO_RESPONSE and NESO_FINAL.
 // Outputs are copied, and their tokens ignored. `version` is that of the model that answered, or
 // -1.
 void neso_respond(const neso_event* event, int64_t version);

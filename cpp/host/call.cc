@@ -17,7 +17,6 @@ struct Call {
   TRITONSERVER_InferenceRequest& request;
   neso::Arena arena;
   neso_call description{};
-  bool answered = false;
 };
 
 neso::Error* Call::join(const std::vector<neso_buffer>& pieces, neso_buffer* whole) {
@@ -131,21 +130,12 @@ void notify(const char* which, Function* callback, Object* object, uint32_t flag
   neso::report(which, neso::caught());
 }
 
-bool is_decoupled(const TRITONSERVER_InferenceRequest& request) {
-  neso_question question =
-      neso::question(NESO_ASK_MODEL_DECOUPLED, request.model.c_str(), request.version);
-  return !neso::OwnedError(neso::ask(question)) && question.number;
-}
-
 void respond_to_call(const neso_event& event, int64_t version) noexcept {
   Call* call = calls().find(event.handle);
   if (!call) return;
   TRITONSERVER_InferenceRequest& request = call->request;
   const neso::Recipient recipient = request.recipient;
-  // Only a decoupled model may end with a bare flag. Another's response is there, though empty.
-  const bool has_response =
-      (event.flags & NESO_RESPONSE) || event.error || (!call->answered && !is_decoupled(request));
-  call->answered = true;
+  const bool has_response = event.flags & NESO_RESPONSE;
   TRITONSERVER_InferenceResponse* response =
       has_response ? neso::make_response(request, event, version) : nullptr;
   const bool final = event.flags & NESO_FINAL;

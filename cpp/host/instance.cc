@@ -69,7 +69,6 @@ neso_error* neso_instance_ready(neso_instance* instance) {
 neso_error* neso_instance_close(neso_instance* instance) {
   if (instance->rescheduler) instance->rescheduler->stop();
   neso::Error* error = neso::invoke(instance->model.backend.hooks.instance_finalize, instance);
-  instance->model.account(instance->usage, nullptr, 0);
   delete instance;
   return error;
 }
@@ -150,12 +149,5 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceState(TRITONBACKEND_ModelInstance
 TRITONSERVER_Error* TRITONBACKEND_ModelInstanceSetState(TRITONBACKEND_ModelInstance* instance,
                                                         void* state) {
   instance->state = state;
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportMemoryUsage(
-    TRITONBACKEND_ModelInstance* instance, TRITONSERVER_BufferAttributes** usage,
-    uint32_t usage_count) {
-  instance->model.account(instance->usage, usage, usage_count);
   return nullptr;
 }

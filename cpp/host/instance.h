@@ -25,7 +25,6 @@ struct TRITONBACKEND_ModelInstance {
   std::vector<neso_text> states;   // by the name of the output
 
   void* state = nullptr;
-  neso::Usage usage{};
   neso::Execution execution{*this};
   std::unique_ptr<neso::Rescheduler> rescheduler;  // of an iterative model
 };

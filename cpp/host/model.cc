@@ -30,21 +30,6 @@ const neso_attributes* neso_model_attributes(neso_model* model) {
   return &model->backend.attributes.said;
 }
 
-uint64_t neso_model_memory(neso_model* model, uint64_t memory_type) {
-  return memory_type <= TRITONSERVER_MEMORY_GPU ? model->total_usage[memory_type].load() : 0;
-}
-
-void TRITONBACKEND_Model::account(neso::Usage& share, TRITONSERVER_BufferAttributes** usage,
-                                  uint32_t count) {
-  for (uint64_t type = 0; type <= TRITONSERVER_MEMORY_GPU; type++) {
-    uint64_t bytes = 0;
-    for (uint32_t i = 0; i < count; i++) {
-      if (usage[i]->buffer.memory_type == type) bytes += usage[i]->buffer.size;
-    }
-    total_usage[type] += bytes - share[type].exchange(bytes);
-  }
-}
-
 TRITONSERVER_Error* TRITONBACKEND_ModelName(TRITONBACKEND_Model* model, const char** name) {
   *name = model->name.c_str();
   return nullptr;
@@ -102,12 +87,5 @@ TRITONSERVER_Error* TRITONBACKEND_ModelState(TRITONBACKEND_Model* model, void** 
 
 TRITONSERVER_Error* TRITONBACKEND_ModelSetState(TRITONBACKEND_Model* model, void* state) {
   model->state = state;
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelReportMemoryUsage(TRITONBACKEND_Model* model,
-                                                         TRITONSERVER_BufferAttributes** usage,
-                                                         uint32_t usage_count) {
-  model->account(model->own_usage, usage, usage_count);
   return nullptr;
 }

@@ -34,9 +34,9 @@ neso::Error* TRITONBACKEND_Output::allocate(void** buffer, uint64_t size,
   // BYTES never travel on a card.
   const bool for_card =
       *memory_type == TRITONSERVER_MEMORY_GPU && size > 0 && tensor.type != TRITONSERVER_TYPE_BYTES;
-  neso_buffer memory{nullptr, size, for_card ? TRITONSERVER_MEMORY_GPU : TRITONSERVER_MEMORY_CPU,
-                     for_card ? *device : 0, 0};
-  if (for_card || size > neso::go.large_output) {
+  neso_buffer memory{};
+  if (for_card) {
+    memory = {nullptr, size, TRITONSERVER_MEMORY_GPU, *device, 0};
     if (neso::Error* error = neso::from_go(neso::go.allocate(&memory, 1))) return error;
   }
   if (!memory.data) memory = {arena->bytes(size), size, TRITONSERVER_MEMORY_CPU, 0, 0};

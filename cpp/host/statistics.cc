@@ -27,6 +27,20 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportBatchStatistics(
   return note_compute(instance, compute_start_ns, compute_end_ns);
 }
 
+// The server measures a worker's memory, on cards too, and needs no account of it.
+
+TRITONSERVER_Error* TRITONBACKEND_ModelReportMemoryUsage(TRITONBACKEND_Model*,
+                                                         TRITONSERVER_BufferAttributes**,
+                                                         uint32_t) {
+  return nullptr;
+}
+
+TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportMemoryUsage(TRITONBACKEND_ModelInstance*,
+                                                                 TRITONSERVER_BufferAttributes**,
+                                                                 uint32_t) {
+  return nullptr;
+}
+
 // Neso keeps no `response_stats` for any model. These succeed all the same, since backends that
 // report them fail the response otherwise.
 
