@@ -66,7 +66,7 @@ def test_a_model_name_is_no_path(post, name):
         ({}, "1/../../escaped", "leads out"),
         ({"output": [{"name": "OUTPUT0", "label_filename": "../../labels.txt"}]}, "", "within"),
         ({"default_model_filename": "../../../outside/1/model.onnx"}, "", "within"),
-        ({"backend": "onnxruntime", "runtime": "../../libtriton_onnxruntime.so"}, "", "no backend"),
+        ({"backend": "onnxruntime", "runtime": "../../libtriton_onnxruntime.so"}, "", "escapes"),
         ({"backend": "python", "runtime": "../../model.py"}, "", "is a path"),
         ({"backend": "../outside"}, "", "is a path"),
         ({"model_operations": {"op_library_filename": ["../../ops.so"]}}, "", "leads out"),

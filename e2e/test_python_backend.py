@@ -243,7 +243,7 @@ def test_a_python_based_backend_comes_before_a_built_in_one(client, repository, 
     [
         ('backend: "nowhere"', "this server has no backend 'nowhere'"),
         ('backend: "nowhere" runtime: "model.py"', "--backend-directory"),
-        ('backend: "python" runtime: "libmine.so"', "Neso loads no backend libraries"),
+        ('backend: "python" runtime: "libmine.so"', "unable to find backend library 'libmine.so'"),
         ('backend: "onnxruntime" runtime: "model.py"', "does not go with backend 'onnxruntime'"),
         ('backend: "nowhere" runtime: "../model.py"', "is a path"),
     ],

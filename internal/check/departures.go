@@ -11,6 +11,7 @@ import (
 
 	"neso/internal/backend/python/environment"
 	"neso/internal/config"
+	"neso/internal/infer"
 	"neso/internal/lifecycle"
 	"neso/internal/pb"
 	"neso/internal/server"
@@ -26,6 +27,8 @@ type review struct {
 	// cfg is complete if the model loaded, and otherwise as written.
 	cfg      *pb.ModelConfig
 	findings []Finding
+	// byLibrary says that a C++ backend runs the model, whatever its name.
+	byLibrary bool
 }
 
 func departuresOf(loaded lifecycle.Rehearsal, dir string, opts *server.Options) []Finding {
@@ -33,6 +36,8 @@ func departuresOf(loaded lifecycle.Rehearsal, dir string, opts *server.Options) 
 		return nil
 	}
 	r := &review{draft: loaded.Draft, cfg: loaded.Draft.Config()}
+	var library string
+	library, r.byLibrary = opts.LibraryOf(r.cfg, dir)
 	if len(loaded.Offers) > 0 {
 		r.cfg = loaded.Offers[len(loaded.Offers)-1].Config
 		r.zeroBatchSize(opts.Engine.Models.Config)
@@ -41,7 +46,14 @@ func departuresOf(loaded lifecycle.Rehearsal, dir string, opts *server.Options) 
 	r.shared(opts.Engine.Models.Config)
 	r.sequences()
 	r.tensors()
-	r.framework()
+	if r.byLibrary {
+		r.add("library-worker", "backend", "its library has a process for each version, and is replaced if it crashes or hangs; on Triton all models share the library, and a crash ends the server")
+	} else {
+		r.framework()
+	}
+	if library != "" && !r.byLibrary {
+		r.findings = append(r.findings, Finding{Kind: Differs, Topic: "library-unused", File: library, Message: "Triton would run the model with this library; Neso does so only with --backend-libraries=" + infer.Printable(r.cfg.GetBackend())})
+	}
 	if r.uses(server.PythonBackend) {
 		r.python()
 		r.environment(dir, loaded.Wanted, opts.Runtimes.IgnoreRequirements)
@@ -56,7 +68,9 @@ func (r *review) add(topic, path, format string, args ...any) {
 	}
 }
 
-func (r *review) uses(backends ...string) bool { return slices.Contains(backends, r.cfg.GetBackend()) }
+func (r *review) uses(backends ...string) bool {
+	return !r.byLibrary && slices.Contains(backends, r.cfg.GetBackend())
+}
 
 // merges reports whether the backend runs a batch as one, and so can run its halves.
 func (r *review) merges() bool {

@@ -82,7 +82,7 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.inferCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), forestImporterCommand(), templateWorkerCommand(), checkWorkerCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.inferCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), libraryWorkerCommand(), forestImporterCommand(), templateWorkerCommand(), checkWorkerCommand())
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -104,5 +104,13 @@ func modelWorkerCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "model-worker", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return server.RunModelWorker(cmd.Context()) },
+	}
+}
+
+// libraryWorkerCommand is how the server starts the worker of a C++ backend's model, under the name neso.
+func libraryWorkerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "library-worker", Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return server.RunLibraryWorker() },
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"math"
 	"strings"
 
-	"neso/internal/infer"
 	"neso/internal/observe"
 	"neso/internal/server"
 	"neso/internal/trace"
@@ -46,9 +45,6 @@ func (s *settings) addBackendConfig(value string) error {
 	}
 	if !ok || key == "" || scoped && backend == "" {
 		return errors.New("expected KEY=VALUE or BACKEND,KEY=VALUE")
-	}
-	if scoped && !server.HasBackend(backend) {
-		return inert("there is no backend " + infer.Quote(backend))
 	}
 	if key == defaultMaxBatchSize {
 		if _, err := parseInt(setting, 0, math.MaxInt32); err != nil {
@@ -96,6 +92,7 @@ func (s *settings) read(flags *flagSet, getenv func(string) string) ([]warning, 
 	warnings = append(warnings, unused...)
 	warnings = append(warnings, s.resolveCache(getenv)...)
 	warnings = append(warnings, s.resolveTrace()...)
+	warnings = append(warnings, s.checkLibraries()...)
 	more, err := s.checkControl()
 	if err != nil {
 		return nil, err
@@ -120,6 +117,7 @@ func (s *settings) resolve() error {
 	maps.Copy(s.Settings, s.backendConfig)
 	s.Settings[server.ONNXBackend] = onnx
 	delete(s.Settings, "")
+	s.Libraries.Settings = s.backendConfig
 
 	config := &s.Engine.Models.Config
 	config.DefaultMaxBatchSize = int32(batchSize)

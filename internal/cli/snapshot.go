@@ -101,7 +101,7 @@ func (p *program) usesStore(cmd *cobra.Command, run func(*storeCommand) error, m
 	flags := p.addFlags(cmd, []group{
 		{"Flags", store},
 		{"Models, as for serve", c.pick("model-repository", "download-dir", "model-config-name", "model-namespacing",
-			"disable-auto-complete-config", "strict-model-config", "backend-config", "backend-directory", "threads")},
+			"disable-auto-complete-config", "strict-model-config", "backend-config", "backend-directory", "backend-libraries", "threads")},
 		{"Runtimes", runtimeFlags(&c.Runtimes)},
 	}, nil)
 	cmd.ValidArgsFunction = cobra.NoFileCompletions
@@ -130,6 +130,7 @@ func (p *program) usesStore(cmd *cobra.Command, run func(*storeCommand) error, m
 		}
 		defer c.cache.Close()
 		defer c.AddPython(models, c.Threads, c.cache.Store(), new(observe.Custom))()
+		c.AddLibraries(new(observe.Custom))
 		return run(c)
 	}
 	return cmd

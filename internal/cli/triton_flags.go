@@ -6,7 +6,7 @@ func inertFlags() []flag {
 	const (
 		gpu     = inert("pinned and GPU memory are taken as tensors need them")
 		pools   = inert("threads and buffers are sized by the load; --threads bounds the models")
-		plugins = inert("backends and the checksum agent are built in, and no plug-ins are loaded")
+		plugins = inert("the checksum agent is built in, and no other is loaded")
 	)
 	return []flag{
 		{name: "http-thread-count", arg: "N", set: always(pools)},

@@ -66,7 +66,7 @@ func (s *tuneSettings) flags() []group {
 			{name: "convert-timeout", arg: "TIME", set: positiveTime(&tolerances.TimeLimit), help: "time for each format, beyond the time budget"},
 		}},
 		{"Servers, as for serve", slices.Concat(
-			passedOn(&s.Launcher.Flags, s.server.pick("disable-auto-complete-config", "strict-model-config", "backend-config", "backend-directory", "threads")),
+			passedOn(&s.Launcher.Flags, s.server.pick("disable-auto-complete-config", "strict-model-config", "backend-config", "backend-directory", "backend-libraries", "threads")),
 			passedOn(&s.Launcher.ServeFlags, s.server.pick("python-requirements", "min-supported-compute-capability")),
 		)},
 		{"Runtimes", passedOn(&s.Launcher.Flags, runtimeFlags(&s.server.Runtimes))},

@@ -78,6 +78,9 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 
 	cfg := p.draft.Config()
 	if p.backend = opts.backendFor(cfg, f.Dir); p.backend == nil {
+		if opts.NoBackend != nil {
+			return nil, opts.NoBackend(cfg, f.Dir)
+		}
 		return nil, infer.Errorf(infer.Unsupported, "this server has no backend %s, only %s; convert the model, or take it out of the repository",
 			infer.Quote(cfg.GetBackend()), strings.Join(slices.Sorted(maps.Keys(opts.Backends)), ", "))
 	}

@@ -2,6 +2,7 @@ package runtimes
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -13,8 +14,6 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sync/errgroup"
-
 	"neso/cpp"
 )
 
@@ -25,20 +24,18 @@ const CPP = "cpp"
 // HostLibrary is its file name and soname, which those backends link against.
 const HostLibrary = "libtritonserver.so"
 
-const (
-	hostSources = "host/*.cc"
-	hostExports = "host/exports.map"
-)
+// hostUnit includes all of its source.
+const hostUnit = "host.cc"
 
-var (
-	hostCompileFlags = []string{"-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-Iinclude", "-Ihost"}
-	hostLinkFlags    = []string{"-shared", "-pthread", "-Wl,-soname," + HostLibrary, "-Wl,--no-undefined", "-ldl"}
-)
+var hostArguments = []string{
+	"-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread", "-Iinclude", "-Ihost", hostUnit,
+	"-shared", "-Wl,-soname," + HostLibrary, "-Wl,--version-script=host/exports.map", "-ldl", "-o", HostLibrary,
+}
 
 // hostVersion is a digest of all that goes into the library, as its bridge to Go has no other version.
 var hostVersion = sync.OnceValue(func() string {
 	hash := sha256.New()
-	fmt.Fprintf(hash, "%q %q", hostCompileFlags, hostLinkFlags)
+	fmt.Fprintf(hash, "%q", hostArguments)
 	// Embedded files cannot fail to be read, and a folder reads as nothing.
 	_ = fs.WalkDir(cpp.Files, ".", func(path string, _ fs.DirEntry, _ error) error {
 		content, _ := cpp.Files.ReadFile(path)
@@ -80,34 +77,19 @@ func (s slot) compileHost(ctx context.Context, staging, dir string, p progress) 
 	if err := os.CopyFS(tree, cpp.Files); err != nil {
 		return unwritable(err)
 	}
-	run := func(ctx context.Context, args ...string) error {
-		cmd := buildCommand(ctx, staging, compiler[0], slices.Concat(compiler[1:], args)...)
-		cmd.Dir = tree
-		if output, err := cmd.CombinedOutput(); err != nil {
-			return s.buildFailure(ctx, "the compiler", err, output)
-		}
-		return nil
-	}
-
-	sources, _ := fs.Glob(cpp.Files, hostSources) // the pattern is valid
-	link := []string{"-o", HostLibrary}
-	compiling, untilFailure := errgroup.WithContext(ctx)
-	compiling.SetLimit(jobs())
+	// As one unit, the standard headers are read once, which takes a fifth of the time.
+	var unit strings.Builder
+	sources, _ := fs.Glob(cpp.Files, "host/*.cc") // the pattern is valid
 	for _, source := range sources {
-		object := strings.TrimSuffix(source, ".cc") + ".o"
-		link = append(link, object)
-		compiling.Go(func() error {
-			return run(untilFailure, slices.Concat(hostCompileFlags, []string{"-c", source, "-o", object})...)
-		})
+		fmt.Fprintf(&unit, "#include %q\n", source)
 	}
-	if err := compiling.Wait(); err != nil {
-		return err
+	if err := os.WriteFile(filepath.Join(tree, hostUnit), []byte(unit.String()), 0o644); err != nil {
+		return unwritable(err)
 	}
-	if _, err := fs.Stat(cpp.Files, hostExports); err == nil {
-		link = append(link, "-Wl,--version-script="+hostExports)
-	}
-	if err := run(ctx, append(link, hostLinkFlags...)...); err != nil {
-		return err
+	compile := buildCommand(ctx, staging, compiler[0], slices.Concat(compiler[1:], hostArguments)...)
+	compile.Dir = tree
+	if output, err := compile.CombinedOutput(); err != nil {
+		return cmp.Or(ctx.Err(), fmt.Errorf("the compiler failed; name another that knows C++17 in CXX, %s\n%w", orNameLibrary(CPP), withOutput(err, string(output))))
 	}
 	if err := keep(os.DirFS(tree), HostLibrary, dir); err != nil {
 		return err

@@ -20,8 +20,9 @@ type BackendOptions struct {
 	Runtimes runtimes.Finder
 	// Settings are the --backend-config keys, by backend.
 	Settings map[string]map[string]string
-	// BackendDir has a folder for each Python-based backend.
+	// BackendDir has a folder for each backend that is a library or Python-based.
 	BackendDir string
+	Libraries  LibraryOptions
 	Snapshots  SnapshotOptions
 }
 
@@ -75,6 +76,7 @@ func (s *server) openBackends(threads *cpu.Budget) (stop func()) {
 	custom := new(observe.Custom)
 	s.metrics.Register(custom)
 	stopPython := s.AddPython(&s.Engine.Models, threads.Threads(), store, custom)
+	s.AddLibraries(custom)
 	return func() {
 		stopPython()
 		stopNative()

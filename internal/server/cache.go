@@ -12,7 +12,7 @@ func (o *Options) openCache() (closeCache func()) {
 		return func() {}
 	}
 	// A release pins its runtimes, so its version stands for theirs.
-	o.Cache.Build, o.Cache.Log = fmt.Sprintf("%q %q", o.Engine.ServerVersion, o.Settings), o.Log
+	o.Cache.Build, o.Cache.Log = fmt.Sprintf("%q %q %q", o.Engine.ServerVersion, o.Settings, o.Libraries), o.Log
 	o.Engine.Models.Cache = cache.New(o.Cache)
 	return o.Engine.Models.Cache.Close
 }

@@ -1,6 +1,9 @@
 package server
 
 import (
+	"maps"
+	"slices"
+
 	"neso/internal/backend"
 	"neso/internal/backend/llamacpp"
 	"neso/internal/backend/python"
@@ -23,8 +26,12 @@ func IsPython(b backend.Backend) bool {
 // AddPython adds the Python backend, and those that run in its workers, to models.
 // store is nil if snapshots are off. stop follows the closing of the models.
 func (o *BackendOptions) AddPython(models *lifecycle.Options, threads int, store *snapshot.Store, metrics *observe.Custom) (stop func()) {
+	settings := maps.Clone(o.Settings)
+	if slices.Contains(o.Libraries.TakeOver, PythonBackend) {
+		delete(settings, PythonBackend) // the built-in backend would only warn of them
+	}
 	b := python.New(python.Options{
-		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: o.Settings,
+		Runtimes: &o.Runtimes, BackendDir: o.BackendDir, Settings: settings,
 		AutoComplete: models.Config.AutoComplete, Threads: threads, Snapshots: store, Metrics: metrics, Log: models.Log,
 	})
 	models.Backends[PythonBackend] = b

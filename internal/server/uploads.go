@@ -93,11 +93,24 @@ func (s noUploads) checkConfig(ctx context.Context, model, dir, text string) err
 		}
 	}
 	if dir != "" && asked.Resolve(model, s.models.Config) == nil {
+		if s.changesLibrary(asked.Config(), own, dir) {
+			return errUpload(model, "a config that chooses a backend library, or its parameters, can run code")
+		}
 		if need := needOf(asked.Config()); need != needOf(own) && s.wouldInstall(ctx, need) {
 			return errUpload(model, "this config would install a runtime for backend "+infer.Quote(need.backend))
 		}
 	}
 	return nil
+}
+
+// changesLibrary counts every parameter, as only the library knows which of them are paths. own may be nil.
+func (s noUploads) changesLibrary(asked, own *pb.ModelConfig, dir string) bool {
+	if isLibrary := s.models.Config.IsLibrary; isLibrary == nil || !isLibrary(asked, dir) {
+		return false
+	}
+	same := func(a, b *pb.ModelParameter) bool { return a.GetStringValue() == b.GetStringValue() }
+	return asked.GetBackend() != own.GetBackend() || config.LibraryName(asked) != config.LibraryName(own) ||
+		!maps.EqualFunc(asked.GetParameters(), own.GetParameters(), same)
 }
 
 // diskSettings returns, by name, the settings by which cfg chooses code to run or a

@@ -1,0 +1,77 @@
+package server
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"neso/internal/backend"
+	"neso/internal/infer"
+	"neso/internal/lifecycle"
+	"neso/internal/observe"
+	"neso/internal/pb"
+)
+
+// withFiles returns a server's options for the folders models and backends, in a new working directory.
+func withFiles(t *testing.T, takeOver []string, files map[string]string) *Options {
+	t.Chdir(t.TempDir())
+	for name, text := range files {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, []byte(text), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	o := &Options{BackendOptions: BackendOptions{BackendDir: "backends", Libraries: LibraryOptions{TakeOver: takeOver}}}
+	models := &o.Engine.Models
+	*models = lifecycle.Options{Repositories: []string{"models"}, Backends: map[string]backend.Backend{}, Log: slog.New(slog.DiscardHandler)}
+	t.Cleanup(o.AddPython(models, 1, nil, new(observe.Custom)))
+	o.AddLibraries(new(observe.Custom))
+	return o
+}
+
+func TestWhichModelsALibraryRuns(t *testing.T) {
+	files := map[string]string{
+		"models/m/1/libtriton_mine.so": "", "models/m/libtriton_onnxruntime.so": "", "backends/python/libtriton_python.so": "",
+		"backends/both/libtriton_both.so": "", "backends/both/model.py": "",
+	}
+	for _, c := range []struct {
+		backend, runtime  string
+		plain, takingOver bool
+	}{
+		{backend: "mine", plain: true, takingOver: true},
+		{backend: "nowhere"},
+		{backend: "openvino"},
+		{backend: "onnxruntime", takingOver: true},
+		{backend: "python", takingOver: true},
+		{backend: "python", runtime: "libtriton_python.so", takingOver: true},
+		{backend: "python", runtime: "libmine.so", plain: true, takingOver: true},
+		{backend: "both", takingOver: true},
+		{backend: "both", runtime: "model.py"},
+	} {
+		cfg := &pb.ModelConfig{Backend: c.backend, Runtime: c.runtime}
+		plain := withFiles(t, nil, files).Engine.Models.Config.IsLibrary(cfg, "models/m")
+		takingOver := withFiles(t, []string{c.backend}, files).Engine.Models.Config.IsLibrary(cfg, "models/m")
+		if plain != c.plain || takingOver != c.takingOver {
+			t.Errorf("%+v: got %v and %v", c, plain, takingOver)
+		}
+	}
+}
+
+func TestAStrangerCannotChooseALibraryOrItsParameters(t *testing.T) {
+	s := (&server{Options: *withFiles(t, nil, map[string]string{
+		"models/m/config.pbtxt": `backend: "mine" parameters { key: "plugin" value { string_value: "a.so" } }`, "models/m/1/.keep": "",
+		"backends/mine/libtriton_mine.so": "", "backends/other/libtriton_other.so": "",
+	})}).guardUploads(obliging{}, HTTP, everywhere)
+	const same = `,"parameters":{"plugin":{"string_value":"a.so"}}}`
+	for config, refused := range map[string]bool{
+		`{"backend":"mine","max_batch_size":8` + same:                        false,
+		`{"backend":"other"` + same:                                          true,
+		`{"backend":"mine","runtime":"b.so"` + same:                          true,
+		`{"backend":"mine","parameters":{"plugin":{"string_value":"b.so"}}}`: true,
+	} {
+		if err := s.Load(t.Context(), "m", infer.Override{Config: config}); (infer.CodeOf(err) == infer.Forbidden) != refused {
+			t.Errorf("%s: got %v", config, err)
+		}
+	}
+}
