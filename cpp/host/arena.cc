@@ -4,9 +4,22 @@
 #include <cstdlib>
 #include <cstring>
 
+// Under AddressSanitizer a gap follows each part, so that a backend's overflow is caught.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+constexpr size_t kRedZone = 16;
+#else
+#define ASAN_POISON_MEMORY_REGION(address, size)
+#define ASAN_UNPOISON_MEMORY_REGION(address, size)
+constexpr size_t kRedZone = 0;
+#endif
+
 namespace neso {
 
+Arena::Arena() { ASAN_POISON_MEMORY_REGION(room_, kRoom); }
+
 Arena::~Arena() {
+  ASAN_UNPOISON_MEMORY_REGION(room_, kRoom);
   while (Block* block = newest_) {
     newest_ = block->older;
     std::free(block);
@@ -21,21 +34,19 @@ char* Arena::new_block(size_t size) {
 }
 
 void* Arena::bytes(size_t size) {
-#ifdef __SANITIZE_ADDRESS__
-  return new_block(size);  // so that a backend's overflow meets a red zone
-#else
   constexpr size_t kRefill = 1024 - sizeof(Block);
-  if (size > left_) {
+  if (left_ < kRedZone || size > left_ - kRedZone) {
     if (size > kRefill / 2) return new_block(size);
     next_ = new_block(kRefill);
     left_ = kRefill;
+    ASAN_POISON_MEMORY_REGION(next_, left_);
   }
-  const size_t rounded = (size + kAlignment - 1) & ~(kAlignment - 1);
+  const size_t rounded = (size + kRedZone + kAlignment - 1) & ~(kAlignment - 1);
   void* memory = next_;
   next_ += rounded;
   left_ -= rounded;
+  ASAN_UNPOISON_MEMORY_REGION(memory, size);
   return memory;
-#endif
 }
 
 void* Arena::copy(const void* data, size_t size) {

@@ -11,7 +11,7 @@ namespace neso {
 // small request or response costs one allocation in all. Destructors of the parts do not run.
 class Arena {
  public:
-  Arena() {}  // not defaulted, which would let `new T()` zero the room
+  Arena();
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   ~Arena();

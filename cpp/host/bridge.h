@@ -167,8 +167,8 @@ typedef struct {
   // Returns 1 if nobody wants the request any more. The question may cross its NESO_FINAL.
   uint64_t (*cancelled)(uint64_t handle);
 
-  // Sets data and token, given the rest. `output` is 1 for a response's tensor, for which Go may
-  // change the memory type, or leave data null to have the library use its own heap.
+  // Sets data and token, given the rest, or leaves data null to have the library use its own heap.
+  // `output` is 1 for a response's tensor, which may be on the host though a card was asked for.
   neso_error* (*allocate)(neso_buffer* buffer, uint64_t output);
   void (*free)(uint64_t token);
   // Copies from->size bytes, of which at least one side is on a card, and waits for them.

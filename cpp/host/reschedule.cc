@@ -1,5 +1,7 @@
 #include "reschedule.h"
 
+#include <algorithm>
+
 #include "request.h"
 
 namespace neso {
@@ -19,6 +21,7 @@ Error* Rescheduler::add(TRITONBACKEND_Request* request) {
   if (Execution::current() != &execution_ && !thread_.joinable())
     thread_ = std::thread(&Rescheduler::watch, this);
   waiting_.push_back(request);
+  request->retain();  // if the execution goes on to fail, that releases the request
   changed_.notify_one();
   return nullptr;
 }
@@ -40,6 +43,7 @@ bool Rescheduler::take(std::vector<TRITONBACKEND_Request*>& batch) {
       request->continue_sequence(not_starting_);
       batch.push_back(request);
     }
+    request->drop();
   }
   return !taken.empty();
 }
