@@ -64,6 +64,7 @@ type asked struct {
 	// deviceOutputs is apart from the request, which is its caller's again once given up.
 	deviceOutputs []string
 	step          infer.Step
+	asksVersion   bool // and has yet to hear it; under the link's lock
 
 	// A sink may block on a response that is not final, and the link's reader must
 	// not. So a stream's responses queue here for a goroutine of their own.
@@ -194,6 +195,9 @@ func (l *Link) receiveResponse(c *cursor) error {
 	m, err := l.readMessage(c)
 	l.mu.Lock()
 	a := l.asked[m.id]
+	if a != nil && a.asksVersion && m.extras != nil {
+		a.request.Version, a.asksVersion = m.extras.Version, false
+	}
 	if a != nil && m.final && err == nil {
 		l.settle(a)
 	}

@@ -18,6 +18,9 @@ type Child struct {
 	// Go, if set, starts each function that calls Execute, in place of a new goroutine.
 	// It is called on the link's reader, and must not wait.
 	Go func(instance int, execute func())
+	// Streams, if set, reports whether an instance may finish requests long before its
+	// Execute returns. Their final responses then leave at once, and not in one write.
+	Streams func(instance int) bool
 	// Methods must have "close".
 	Methods Methods
 }
@@ -31,7 +34,9 @@ func Serve(makeChild func(*Link) Child) error {
 	}
 	var child Child
 	l := newLink(file, func(d *delivery) {
-		execute := func() { d.execute(func(b *infer.Batch) { child.Execute(d.instance, b) }) }
+		execute := func() {
+			d.execute(func(b *infer.Batch) { child.Execute(d.instance, b) }, child.Streams != nil && child.Streams(d.instance))
+		}
 		if child.Go != nil {
 			child.Go(d.instance, execute)
 		} else {

@@ -24,7 +24,9 @@ type extras struct {
 	Trace         *wireTrace `json:"trace,omitempty"`
 	Model         string     `json:"model,omitempty"`
 	Version       int64      `json:"version,omitempty"`
-	Error         *wireError `json:"error,omitempty"`
+	// AsksVersion has each response to a call name the version that answered.
+	AsksVersion bool       `json:"asks_version,omitempty"`
+	Error       *wireError `json:"error,omitempty"`
 }
 
 func requestExtras(r *infer.Request) *extras {

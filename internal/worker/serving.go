@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -29,12 +30,13 @@ type served struct {
 	id       uint64
 	request  infer.Request
 	// inputs is apart from the request's, which other layers may reorder or add to.
-	inputs  []tensor.Tensor
-	ctx     context.Context
-	cancel  context.CancelFunc
-	refusal error         // what is wrong with the request, short of a malformed frame
-	trace   *wireTrace    // that the request names
-	credits chan struct{} // holds a token for each response that has yet to be consumed
+	inputs       []tensor.Tensor
+	ctx          context.Context
+	cancel       context.CancelFunc
+	refusal      error      // what is wrong with the request, short of a malformed frame
+	trace        *wireTrace // that the request names
+	tellsVersion bool
+	credits      chan struct{} // holds a token for each response that has yet to be consumed
 }
 
 func (l *Link) receiveRequests(c *cursor) error {
@@ -53,7 +55,7 @@ func (l *Link) receiveRequests(c *cursor) error {
 		s.request = infer.Request{Inputs: append([]tensor.Tensor(nil), m.tensors...), Outputs: m.outputs, Sink: s}
 		s.refusal = m.extras.fill(&s.request)
 		if m.extras != nil {
-			s.trace = m.extras.Trace
+			s.trace, s.tellsVersion = m.extras.Trace, m.extras.AsksVersion
 		}
 	}
 	if c.short || len(all) == 0 {
@@ -115,9 +117,13 @@ func (s *served) Send(response infer.Response) {
 
 	buffer, _ := buffers.Get().(*[]byte)
 	m := message{id: s.id, final: response.Final, tensors: response.Outputs, extras: responseExtras(&response)}
+	if s.tellsVersion {
+		m.extras = cmp.Or(m.extras, new(extras))
+		m.extras.Version = s.request.Version
+	}
 	frame, err := l.appendMessage(beginFrame(*buffer, frameResponse), m)
 	if err != nil {
-		m.tensors, m.extras = nil, &extras{Error: toWire(err)}
+		m.tensors, m.extras = nil, &extras{Error: toWire(err), Version: s.request.Version}
 		frame, _ = l.appendMessage(frame, m) // only tensors can fail
 	}
 	frame = endFrame(frame, 0)
@@ -150,9 +156,10 @@ func (d *delivery) send(frame []byte, final bool) {
 const doneLeadsFrom = 8
 
 // execute runs the requests as a batch, and then tells the other side that there is room.
-func (d *delivery) execute(run func(*infer.Batch)) {
+// Final responses wait for that, unless they end streams.
+func (d *delivery) execute(run func(*infer.Batch), streams bool) {
 	buffer, _ := buffers.Get().(*[]byte)
-	d.holding, d.held = true, appendComputed(*buffer, d.batch, nil) // filled in below
+	d.holding, d.held = !streams, appendComputed(*buffer, d.batch, nil) // filled in below
 	doneLeads := len(d.requests) >= doneLeadsFrom
 	if doneLeads {
 		d.held = appendNumbers(d.held, frameDone, d.batch)

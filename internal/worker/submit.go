@@ -37,20 +37,21 @@ func TraceContext(r *infer.Request) string {
 // Submit is a child's infer.Invoker.Submit. It copies r's inputs before it returns. The
 // call counts as made for parent, which is one of the child's requests or nil.
 //
-// The final response may come on the link's reader, which its sink must not hold up.
+// As the engine does, it replaces Latest with the version that was chosen, ahead of the first
+// response. The final response may come on the link's reader, which its sink must not hold up.
 func (l *Link) Submit(r, parent *infer.Request) error {
 	e := requestExtras(r)
 	if e == nil {
 		e = new(extras)
 	}
-	e.Model, e.Version = r.Model, r.Version
+	e.Model, e.Version, e.AsksVersion = r.Model, r.Version, r.Version == infer.Latest
 	var theirBatch uint64
 	if s := servedAs(parent); s != nil {
 		theirBatch, e.Trace = s.delivery.batch, s.trace
 	}
 	// No done follows a call, so its batch is not listed.
 	b := &batch{open: 1, wanted: 1, blocked: infer.BlockedInstance{Model: r.Model}}
-	a := &asked{link: l, batch: b, request: r, deviceOutputs: e.DeviceOutputs}
+	a := &asked{link: l, batch: b, request: r, deviceOutputs: e.DeviceOutputs, asksVersion: e.AsksVersion}
 	l.mu.Lock()
 	a.id = l.nextID()
 	l.mu.Unlock()

@@ -69,7 +69,7 @@ func Work[Setup any](newBackend func(Setup, Threads, *slog.Logger) backend.Backe
 			}
 			return nil, newBackend(setup, args.Threads, log).(Trier).Try(ctx, spec)
 		}
-		return worker.Child{Execute: c.execute, Go: c.start, Methods: worker.Methods{
+		return worker.Child{Execute: c.execute, Go: c.start, Streams: c.streams, Methods: worker.Methods{
 			openMethod:           worker.Handle(open),
 			tryMethod:            worker.Handle(try),
 			addInstanceMethod:    worker.Handle(c.addInstance),
@@ -107,6 +107,7 @@ func (c *child) numbered(number int) *childInstance {
 type childInstance struct {
 	backend.Instance
 	batched  bool
+	streams  bool
 	reporter *reporter
 	// unanswered outlasts the server's count, which gives a cancelled request up at once.
 	unanswered sync.WaitGroup
@@ -177,6 +178,7 @@ func (c *child) addInstance(ctx context.Context, args instanceArgs) (any, error)
 			return nil, err
 		}
 		made = &childInstance{Instance: in, batched: spec.Config.GetMaxBatchSize() > 0, reporter: &c.reporter}
+		made.streams = spec.Config.GetModelTransactionPolicy().GetDecoupled() || spec.Config.GetSequenceBatching().GetIterativeSequence()
 		c.mu.Lock()
 		c.instances[args.Number] = made
 		count := len(c.instances)
@@ -224,6 +226,8 @@ func (c *child) removeInstance(_ context.Context, number int) (any, error) {
 	in.unanswered.Wait()
 	return nil, in.Close()
 }
+
+func (c *child) streams(number int) bool { return c.numbered(number).streams }
 
 func (c *child) start(number int, execute func()) {
 	if threaded, ok := c.numbered(number).Instance.(Threaded); ok {

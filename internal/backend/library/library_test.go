@@ -77,6 +77,25 @@ func TestStream(t *testing.T) {
 	r.awaitLog("the stream was cancelled")
 }
 
+func TestStreamEndsBeforeItsExecution(t *testing.T) {
+	r := newRig(t, tensors+decoupled)
+	r.otherIsDown.Store(true)
+	request := r.request("linger", 1)
+	ended := make(chan error, 1)
+	request.Sink = infer.SinkFunc(func(response infer.Response) {
+		r.otherIsDown.Store(false)
+		ended <- response.Err
+	})
+	go r.instance.Execute(infer.NewBatch([]*infer.Request{request}))
+	select {
+	case err := <-ended:
+		must(t, err)
+	case <-time.After(time.Minute):
+		t.Error("the final response waited for Execute to return")
+		r.otherIsDown.Store(false)
+	}
+}
+
 func TestPlainModelAnswersOnce(t *testing.T) {
 	r := newRig(t, tensors)
 	if response := r.infer(r.request("twice", 1)); !response.Final || response.Err == nil || !strings.Contains(response.Err.Error(), "decoupled: true") {
@@ -121,11 +140,12 @@ func TestCallsToOtherModels(t *testing.T) {
 	arrived := make(chan *infer.Request, 1)
 	r.submit = func(call *infer.Request) error {
 		switch x := tensor.View[float32](call.Inputs[0].Data)[0]; {
-		case call.Model != "other" || call.Version != 7 || x < 0:
+		case call.Model != "other" || call.Version != infer.Latest || x < 0:
 			return infer.Errorf(infer.NotFound, "no such model")
 		case x == 0:
 			arrived <- call
 		default:
+			call.Version = 7
 			for range 40 {
 				call.Sink.Send(infer.Response{Outputs: []tensor.Tensor{floats("Y", x)}})
 			}
@@ -136,7 +156,7 @@ func TestCallsToOtherModels(t *testing.T) {
 	for _, behaviour := range []string{"call", "call from a thread"} {
 		nested := r.request(behaviour, 100)
 		nested.Origin = &infer.Origin{Depth: 4}
-		r.expect(r.infer(nested), "SUM", 40*100+5)
+		r.expect(r.infer(nested), "SUM", (40*100+5)*7)
 
 		if err := r.infer(r.request(behaviour, -1)).Err; infer.CodeOf(err) != infer.NotFound {
 			t.Errorf("%s: got %v", behaviour, err)

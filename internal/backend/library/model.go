@@ -66,6 +66,9 @@ func describe(spec backend.Spec, preferred []triton.Group, hasCards func() bool)
 		description.GPU = namesCards
 	case preferred[at].Kind == triton.KindModel && len(groups) == 0:
 		spec.Log.Warn("the library prefers instances of KIND_MODEL; to give it those, write instance_group [{ kind: KIND_MODEL }]")
+	case len(groups) == 0 && (preferred[at].Count > 1 || len(preferred[at].Devices) > 0):
+		spec.Log.Warn("the library prefers other instances than one on each card; to give it those, write an instance_group",
+			"count", preferred[at].Count, "gpus", preferred[at].Devices)
 	}
 	return description
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,6 +88,8 @@ type rig struct {
 	instance backend.Instance
 	close    func()
 
+	otherIsDown atomic.Bool
+
 	mu  sync.Mutex
 	log bytes.Buffer
 }
@@ -116,7 +119,7 @@ func (r *rig) Unload(_ context.Context, model string, dependents bool) error {
 }
 
 func (r *rig) ModelReady(model string, version int64) (bool, error) {
-	return model == "other" && version == infer.Latest, nil
+	return !r.otherIsDown.Load() && model == "other" && version == infer.Latest, nil
 }
 
 func (r *rig) ModelConfig(model string, _ int64) (*pb.ModelConfig, error) {

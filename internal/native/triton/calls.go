@@ -16,7 +16,7 @@ func (h *Host) call(c *cCall) uintptr {
 		return h.giveError(err)
 	}
 	handle := c.request.handle
-	r.Sink = &callSink{host: h, handle: handle, model: r.Model, version: r.Version}
+	r.Sink = &callSink{host: h, handle: handle, request: r}
 	var cancel func()
 	r.Context, cancel = context.WithCancel(context.Background())
 	h.mu.Lock()
@@ -98,8 +98,7 @@ func (h *Host) endCall(handle uint64) {
 type callSink struct {
 	host     *Host
 	handle   uint64
-	model    string
-	version  int64
+	request  *infer.Request
 	streamed bool // a response has come that was not final
 }
 
@@ -120,7 +119,7 @@ func (s *callSink) endsStream(response *infer.Response) bool {
 	if s.streamed {
 		return true
 	}
-	decoupled, _ := s.host.server.Ask(Question{Topic: AskModelDecoupled, Model: s.model, Version: s.version}) // an empty response suits either
+	decoupled, _ := s.host.server.Ask(Question{Topic: AskModelDecoupled, Model: s.request.Model, Version: s.request.Version}) // an empty response suits either
 	return decoupled.Yes
 }
 
@@ -141,5 +140,5 @@ func (s *callSink) respond(response infer.Response) {
 		e.flags |= eventFinal
 		s.host.endCall(s.handle) // first, as the backend may use its request again at once
 	}
-	invoke(s.host.fn.respond, uintptr(unsafe.Pointer(&e)), uintptr(s.version))
+	invoke(s.host.fn.respond, uintptr(unsafe.Pointer(&e)), uintptr(s.request.Version))
 }

@@ -1,6 +1,9 @@
 package triton
 
-import "unsafe"
+import (
+	"slices"
+	"unsafe"
+)
 
 // A ModelSpec says which library opens which model.
 type ModelSpec struct {
@@ -36,8 +39,9 @@ type Attributes struct {
 
 // A Group is some instances. A Count of 0 leaves their number open.
 type Group struct {
-	Kind  Kind
-	Count int
+	Kind    Kind
+	Count   int
+	Devices []uint64
 }
 
 // OpenModel loads a backend's library, and runs its initializers.
@@ -53,7 +57,7 @@ func (h *Host) OpenModel(spec ModelSpec) (*Model, error) {
 	said := (*cAttributes)(unsafe.Pointer(invoke(h.fn.modelAttributes, m.address)))
 	m.Attributes = Attributes{DeviceBlocking: said.deviceBlocking != 0, HasReadyHook: said.hasReadyHook != 0, HasBatchingHooks: said.hasBatchingHooks != 0}
 	for _, group := range said.preferredGroups.items() {
-		m.Preferred = append(m.Preferred, Group{group.kind, int(group.count)})
+		m.Preferred = append(m.Preferred, Group{group.kind, int(group.count), slices.Clone(group.devices.items())})
 	}
 	return m, nil
 }

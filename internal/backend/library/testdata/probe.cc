@@ -191,7 +191,9 @@ void Collect(TRITONSERVER_InferenceResponse* response, uint32_t flags, void* use
     int64_t device;
     void* buffer_userp;
     MUST(TRITONSERVER_InferenceResponseOutput(response, 0, &name, &type, &shape, &rank, &data, &size, &memory, &device, &buffer_userp));
-    call->total += *static_cast<const float*>(data);
+    int64_t version;
+    MUST(TRITONSERVER_InferenceResponseModel(response, &name, &version));
+    call->total += *static_cast<const float*>(data) * version;
     // It needs the link, and so would hang if it ran on the link's reader.
     double ignored;
     MUST(TRITONSERVER_MetricValue(executions, &ignored));
@@ -200,7 +202,7 @@ void Collect(TRITONSERVER_InferenceResponse* response, uint32_t flags, void* use
   if (flags & kFinal) sem_post(&call->ended);
 }
 
-// Passes A to the model "other", and returns the total of its responses.
+// Passes A to the model "other", and returns the total of its responses times its version.
 void* CallOther(void* argument) {
   Request* request = static_cast<Request*>(argument);
   Floats a = Input(request, "A");
@@ -209,7 +211,7 @@ void* CallOther(void* argument) {
   TRITONSERVER_ResponseAllocator* allocator;
   TRITONSERVER_InferenceRequest* inner;
   MUST(TRITONSERVER_ResponseAllocatorNew(&allocator, Allocate, Free, nullptr));
-  MUST(TRITONSERVER_InferenceRequestNew(&inner, server, "other", 7));
+  MUST(TRITONSERVER_InferenceRequestNew(&inner, server, "other", -1));
   MUST(TRITONSERVER_InferenceRequestAddInput(inner, "X", TRITONSERVER_TYPE_FP32, a.shape, 2));
   MUST(TRITONSERVER_InferenceRequestAppendInputData(inner, "X", a.values, a.bytes, TRITONSERVER_MEMORY_CPU, 0));
   MUST(TRITONSERVER_InferenceRequestSetReleaseCallback(
@@ -251,6 +253,11 @@ void Serve(Request* request) {
   if (is("call from a thread")) return Detach(CallOther, request);
   if (is("call")) return void(CallOther(request));
   if (is("keep")) return Keep(request);
+  if (is("linger")) {  // until the model "other" is ready
+    Send(WithNumber(NewResponse(request), 1));
+    for (bool is_ready = false; !is_ready;) MUST(TRITONSERVER_ServerModelIsReady(server, "other", -1, &is_ready));
+    return Release(request);
+  }
   if (is("crash")) raise(SIGSEGV);
   if (is("fall ill")) ready = false;
   if (is("twice")) Send(WithNumber(NewResponse(request), 1), 0);
