@@ -91,7 +91,7 @@ export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export MINIO               := $(if $(MINIO_INSTALLED),$(MINIO_HOME)/bin/)minio
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-stores test-kubernetes audit bench screenshot format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes audit bench screenshot format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -141,6 +141,9 @@ test-vllm: build $(VENV)/.installed ## Run the real vLLM on the CPU; it installs
 
 test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and genai-perf against Neso, on x86-64
 	NESO_BINARY=bin/neso ANALYZERS_BIN=$(ANALYZERS)/bin $(PY) -m pytest -m analyzers e2e/test_analyzers.py $(ARGS)
+
+test-sanitizers: build $(VENV)/.installed $(TRITON) ## Run the C++ backends and their host under AddressSanitizer and LeakSanitizer
+	NESO_BINARY=bin/neso $(PY) -m pytest -m sanitizers e2e/test_cpp.py $(ARGS)
 
 test-kubernetes: runtime $(VENV)/.installed $(MINIO_INSTALLED) $(CUDA_HEADERS)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
 	NESO_BINARY=bin/neso CLUSTER_BIN=$(CLUSTER) $(PY) -m pytest -m kubernetes e2e/kube $(ARGS)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import (
     cloud_start,
+    cpp,
     forest,
     frameworks,
     large_tensors,
@@ -31,6 +32,7 @@ ROWS: dict[str, Row] = {
     **overload.ROWS,
     **large_tensors.ROWS,
     **python_models.ROWS,
+    **cpp.ROWS,
     **frameworks.ROWS,
     **forest.ROWS,
     **swapping.ROWS,
