@@ -1,5 +1,18 @@
 #include "model.h"
 
+#include <dlfcn.h>
+
+namespace {
+
+// Go exits without running atexit's functions, so a preloaded LeakSanitizer has to be asked.
+void check_for_leaks() {
+  if (void* check = dlsym(RTLD_DEFAULT, "__lsan_do_recoverable_leak_check")) {
+    reinterpret_cast<int (*)()>(check)();
+  }
+}
+
+}  // namespace
+
 neso_error* neso_model_open(const neso_model_spec* spec, neso_model** opened) try {
   auto model = std::make_unique<neso_model>();
   model->name = neso::string_of(spec->name);
@@ -21,6 +34,7 @@ neso_error* neso_model_close(neso_model* model) {
   neso::Error* first = neso::invoke(model->backend.hooks.model_finalize, model);
   neso::Error* second = model->backend.close();
   delete model;
+  check_for_leaks();
   if (!first) return second;
   neso::report("finalizing the backend", second);
   return first;
