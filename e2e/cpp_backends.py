@@ -94,7 +94,7 @@ def built(*flags: str) -> Path:
     """Returns a backend directory with the examples and the probe, which is kept between runs."""
     key = hashlib.sha256(subprocess.check_output([COMPILER, "--version"]) + repr(flags).encode())
     sources = *EXAMPLES.iterdir(), *PROBE.iterdir(), *INCLUDE.rglob("*.h"), Path(__file__)
-    for source in sorted(filter(Path.is_file, sources)):
+    for source in sorted(s for s in sources if s.is_file() and s.suffix != ".md"):
         key.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "neso-dev/cpp")
     backends = cache / key.hexdigest()[:16]
