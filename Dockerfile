@@ -28,9 +28,10 @@ FROM base AS runtimes
 RUN apt-get update && apt-get install --yes --no-install-recommends g++ python3-dev
 # A build for this machine's processor could crash on the one that runs the image.
 ENV NESO_PORTABLE=true
+# cpp is compiled only if the first stage has not left a build that this base can load.
 ARG RUNTIMES="onnxruntime python"
 RUN --mount=type=secret,id=pip,target=/etc/pip.conf \
-    neso runtime install $RUNTIMES && chmod -R a+rX /opt/neso
+    neso runtime install cpp $RUNTIMES && chmod -R a+rX /opt/neso
 
 # --build-context replaces this.
 FROM scratch AS models

@@ -18,6 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 ARCHITECTURES = ("amd64", "arm64")
+# Where CXX and c++ would build for another architecture.
+CROSS_COMPILERS = {"amd64": "x86_64-linux-gnu-g++", "arm64": "aarch64-linux-gnu-g++"}
 COMMAND = "./cmd/neso"
 MANUAL = "share/doc/neso"
 
@@ -111,6 +113,15 @@ def licences(arch: str) -> str:
     return "\n\n".join(sections) + "\n"
 
 
+def add_cpp_host(tree: Path, neso: Path, compiler: str) -> None:
+    """Has neso compile the host of C++ backends, and puts it where that release looks."""
+    with tempfile.TemporaryDirectory() as scratch:
+        install = "runtime", "install", "cpp", f"--runtime-dir={scratch}"
+        built = Path(run(neso, *install, CXX=compiler, NESO_RUNTIME_LIBRARY="")).parent
+        name, version, *_ = built.name.split("-")
+        shutil.copytree(built, tree / "lib/neso" / f"{name}-{version}")
+
+
 def build_tree(tree: Path, version: str, arch: str) -> None:
     """Fills tree with what goes under a prefix such as /usr."""
 
@@ -137,6 +148,15 @@ def build_tree(tree: Path, version: str, arch: str) -> None:
             go(host, "build", flags, "-o", runnable, COMMAND)
         for shell, name in COMPLETIONS.items():
             place(name).write_text(run(runnable, "completion", shell) + "\n", "utf-8")
+        compiler = os.environ.get("CXX", "") if arch == host else CROSS_COMPILERS[arch]
+        if arch == host or shutil.which(compiler):
+            add_cpp_host(tree, runnable, compiler)
+        else:
+            print(
+                f"dist: there is no {compiler}, so the {arch} build lacks the host of C++ backends "
+                "and will compile it on first need",
+                file=sys.stderr,
+            )
 
     for path in (tree, *tree.rglob("*")):
         if not path.is_symlink():

@@ -52,6 +52,21 @@ def test_the_archive_serves(prefix, repository, tmp_path):
         workload.check(server, repository)
 
 
+def test_the_archive_runs_a_cpp_backend_with_no_compiler(prefix, tmp_path):
+    models = workload.write_cpp(tmp_path / "models")
+    bare = {"NESO_RUNTIME_DIR": str(tmp_path / "runtimes"), "CXX": "no-such-compiler"}
+    with closing(harness.serve(prefix / "bin/neso", tmp_path, models, env=bare)) as server:
+        workload.check_cpp(server)
+
+
+def test_a_cpp_host_that_this_system_cannot_load_is_compiled_anew(prefix, tmp_path):
+    copy = shutil.copytree(prefix, tmp_path / "prefix", symlinks=True)
+    shipped = one(copy, "lib/neso/cpp-*/libtritonserver.so")
+    shipped.write_bytes(shipped.read_bytes().replace(b"GLIBCXX_3.4\0", b"GLIBCXX_9.4\0"))
+    built = sh(copy / "bin/neso", "runtime", "install", "cpp", f"--runtime-dir={tmp_path}/runtimes")
+    assert built.startswith(f"{tmp_path}/runtimes/")
+
+
 def test_go_install_serves_once_its_clone_is_gone(source, prefix, repository, tmp_path):
     sh("git", "clone", source, tmp_path / "clone")
     env = os.environ | {"GOBIN": str(tmp_path)}

@@ -57,8 +57,10 @@ def test_a_baked_image_serves_on_another_kind_of_processor(stages, repository, t
 def test_the_plain_image_serves_mounted_models(stages, repository, tmp_path):
     assert list(stages)[-1] == "server", "the last stage is the default"
     shutil.copytree(repository, stages["server"].jail / "models", dirs_exist_ok=True)
-    with run(stages["server"], tmp_path) as server:
+    workload.write_cpp(stages["server"].jail / "models")
+    with run(stages["server"], tmp_path, CXX="no-such-compiler") as server:
         workload.check(server, repository)
+        workload.check_cpp(server)
         assert "read-only" not in server.log()
 
 

@@ -1,11 +1,12 @@
-"""An ONNX model and a Python one, and the proof that a server answers for both."""
+"""An ONNX model, a Python one and a C++ one, and the proof that a server answers for them."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import tritonclient.http as http
 
-from e2e import harness, models
+from e2e import cpp_backends, harness, models
 
 _CONFIG = """
 backend: "python"
@@ -47,3 +48,17 @@ def check(server: harness.Server, repository: Path) -> None:
             tensor = http.InferInput("INPUT0", rows.shape, "FP32").set_data_from_numpy(rows)
             got = client.infer(name, [tensor]).as_numpy("OUTPUT0")
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+def write_cpp(repository: Path) -> Path:
+    """Writes a model that brings its own C++ backend."""
+    model = shutil.copytree(cpp_backends.EXAMPLES / "models/identity", repository / "identity")
+    shutil.copy(cpp_backends.built() / "identity/libtriton_identity.so", model)
+    return repository
+
+
+def check_cpp(server: harness.Server) -> None:
+    rows = np.arange(6, dtype=np.float32).reshape(2, 3)
+    with http.InferenceServerClient(server.http) as client:
+        tensor = http.InferInput("INPUT0", rows.shape, "FP32").set_data_from_numpy(rows)
+        np.testing.assert_array_equal(client.infer("identity", [tensor]).as_numpy("OUTPUT0"), rows)
