@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"neso/internal/infer"
 	"neso/internal/pb"
@@ -57,6 +58,16 @@ func (c *completion) warnOfBatchStrategy(opts Options) {
 	} else if slices.Contains(c.draft.allFiles(), batchStrategyFile) {
 		c.warnf("dynamic_batching", batchStrategyFile+why)
 	}
+}
+
+// backendOfStrayLibrary is only for advice: as on Triton, no code is run because of its file's name alone.
+func (d *Draft) backendOfStrayLibrary() string {
+	for _, name := range d.allFiles() {
+		if rest, ok := strings.CutPrefix(name, "libtriton_"); ok && filepath.Ext(rest) == ".so" {
+			return strings.TrimSuffix(rest, ".so")
+		}
+	}
+	return ""
 }
 
 // allFiles lists the names in the model's folder and in its versions'.

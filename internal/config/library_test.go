@@ -46,6 +46,11 @@ func TestResolveALibrary(t *testing.T) {
 	}
 }
 
+func TestALibraryWithNoConfigGetsTheLineToWrite(t *testing.T) {
+	_, err := resolveLibrary(t, map[string]string{"1/libtriton_mine.so": ""})
+	checkContains(t, err, `add this line to config.pbtxt: backend: "mine"`)
+}
+
 func TestALibraryChoosesAScheduler(t *testing.T) {
 	const tensors = `"max_batch_size": 8, "input": [{"name": "x", "data_type": "TYPE_FP32", "dims": [1]}], "output": [{"name": "y", "data_type": "TYPE_FP32", "dims": [1]}]`
 	d, err := resolveLibrary(t, map[string]string{"config.pbtxt": `backend: "mine"`, "1/.keep": ""})

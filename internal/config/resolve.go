@@ -199,6 +199,9 @@ func (d *Draft) resolveByName() error {
 	if d.recognizeForest(versions) || d.recognizeEngine(versions) {
 		return nil
 	}
+	if backend := d.backendOfStrayLibrary(); backend != "" {
+		return d.errorf("", "cannot tell the backend; to use the library in the model's folder, add this line to %s: backend: %q", repository.ConfigFile, backend)
+	}
 	newest := versions[len(versions)-1]
 	contents := "is empty"
 	if names := d.filesOf(newest); len(names) > 0 {
