@@ -18,6 +18,7 @@ import (
 
 // An instance is isolated.Threaded.
 type instance struct {
+	model  *model
 	native *triton.Instance
 	thread thread
 	turn   *sync.Mutex // nil unless it takes turns with the others on its card
@@ -30,13 +31,15 @@ func (in checked) Check() error { return in.native.Ready() }
 
 func (m *model) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	m.config.settle(spec.Config)
-	in := &instance{thread: newThread()}
+	m.instances.Add(1)
+	in := &instance{model: m, thread: newThread()}
 	err := in.thread.do(func() (err error) {
 		in.native, err = m.native.NewInstance(nativeSpec(spec))
 		return err
 	})
 	if err != nil {
 		close(in.thread)
+		m.instances.Done()
 		return nil, err
 	}
 	if spec.Device != nil && m.native.DeviceBlocking {
@@ -107,6 +110,7 @@ func (in *instance) Execute(b *infer.Batch) {
 }
 
 func (in *instance) Close() error {
+	defer in.model.instances.Done()
 	defer close(in.thread)
 	return in.thread.do(in.native.Close)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -213,6 +214,18 @@ func TestReports(t *testing.T) {
 	if families, _ = registry.Gather(); len(families) > 0 {
 		t.Errorf("the model left %v", families)
 	}
+}
+
+// The server stops waiting for an instance that is slow to close, and goes on to the model.
+func TestModelIsFinalizedAfterItsInstances(t *testing.T) {
+	r := newRig(t, tensors)
+	r.infer(r.request("close slowly", 1))
+	var closing sync.WaitGroup
+	r.close = closing.Wait
+	closing.Go(func() { _ = r.instance.Close() })
+	r.awaitLog("message=closing")
+	must(t, r.model.Close())
+	r.awaitLog("message=finalized")
 }
 
 // BenchmarkRoundTrip is the cost of a batch of one small request.

@@ -80,7 +80,8 @@ type model struct {
 	config      *liveConfig
 	description config.Description
 	// turns has a lock for each card whose instances take turns. Instances are made one at a time.
-	turns map[int]*sync.Mutex
+	turns     map[int]*sync.Mutex
+	instances sync.WaitGroup // those that have yet to be finalized
 }
 
 func (m *model) Describe() config.Description { return m.description }
@@ -88,7 +89,10 @@ func (m *model) Describe() config.Description { return m.description }
 // Memory is nothing, as the server measures the process.
 func (m *model) Memory() backend.Memory { return backend.Memory{} }
 
+// Close waits for any instance that the server has stopped waiting for, as the backend
+// would free what that still uses.
 func (m *model) Close() error {
+	m.instances.Wait()
 	defer close(m.thread)
 	return m.thread.do(m.native.Close)
 }

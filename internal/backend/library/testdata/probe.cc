@@ -27,6 +27,7 @@ constexpr uint32_t kFinal = TRITONSERVER_RESPONSE_COMPLETE_FINAL;
 TRITONSERVER_Server* server;
 TRITONSERVER_Metric* executions;
 bool ready = true;
+bool closes_slowly;
 float read_late;
 thread_local TRITONBACKEND_ModelInstance* owner;  // of this thread
 
@@ -260,6 +261,7 @@ void Serve(Request* request) {
   }
   if (is("crash")) raise(SIGSEGV);
   if (is("fall ill")) ready = false;
+  if (is("close slowly")) closes_slowly = true;
   if (is("twice")) Send(WithNumber(NewResponse(request), 1), 0);
   (is("parameters") ? EchoParameters : is("accumulate") ? Accumulate : is("control") ? Control : Add)(request);
   Release(request);
@@ -304,6 +306,7 @@ Error* TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
 }
 
 Error* TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model*) {
+  if (closes_slowly) abort();
   return TRITONSERVER_LogMessage(TRITONSERVER_LOG_INFO, __FILE__, __LINE__, "finalized");
 }
 
@@ -317,6 +320,12 @@ Error* TRITONBACKEND_ModelInstanceFinalize(TRITONBACKEND_ModelInstance* instance
   if (owner != instance) abort();
   if (kept) Release(kept);
   kept = nullptr;
+  if (closes_slowly) {
+    MUST(TRITONSERVER_LogMessage(TRITONSERVER_LOG_INFO, __FILE__, __LINE__, "closing"));
+    const timespec pause{0, 200'000'000};
+    nanosleep(&pause, nullptr);
+    closes_slowly = false;
+  }
   return nullptr;
 }
 
