@@ -49,8 +49,10 @@ func (h *Host) deliver(first *cEvent, count uint64) {
 		if e.flags&(eventResponse|eventFinal) == 0 {
 			continue
 		}
-		if response := h.responseOf(e, r); r != nil {
+		if response := h.responseOf(e); r != nil {
 			r.Sink.Send(response)
+		} else {
+			response.Release()
 		}
 	}
 }
@@ -76,17 +78,13 @@ func (h *Host) advance(e *cEvent) (r *infer.Request, released []tensor.Tensor) {
 	return r, released
 }
 
-// responseOf borrows those of e's outputs that r wants, and frees the rest. r may be nil.
-func (h *Host) responseOf(e *cEvent, r *infer.Request) infer.Response {
+// responseOf borrows e's outputs.
+func (h *Host) responseOf(e *cEvent) infer.Response {
 	response := infer.Response{
 		Outputs: make([]tensor.Tensor, 0, e.outputs.count), Parameters: parametersFrom(e.parameters),
 		Err: e.err.toGo(), Final: e.flags&eventFinal != 0,
 	}
 	for _, output := range e.outputs.items() {
-		if r == nil || !r.Wants(output.name) {
-			h.free(output.buffer.token)
-			continue
-		}
 		response.Outputs = append(response.Outputs, output.view())
 		t := &response.Outputs[len(response.Outputs)-1]
 		if output.buffer.token != 0 {
