@@ -26,8 +26,9 @@ Arena::~Arena() {
   }
 }
 
-char* Arena::new_block(size_t size) {
-  void* memory = size < PTRDIFF_MAX - sizeof(Block) ? std::malloc(sizeof(Block) + size) : nullptr;
+char* Arena::new_block(size_t size, bool zeroed) {
+  if (size >= PTRDIFF_MAX - sizeof(Block)) throw std::bad_alloc();
+  void* memory = zeroed ? std::calloc(1, sizeof(Block) + size) : std::malloc(sizeof(Block) + size);
   if (!memory) throw std::bad_alloc();
   newest_ = new (memory) Block{newest_};
   return reinterpret_cast<char*>(newest_ + 1);
@@ -47,6 +48,11 @@ void* Arena::bytes(size_t size) {
   left_ -= rounded;
   ASAN_UNPOISON_MEMORY_REGION(memory, size);
   return memory;
+}
+
+void* Arena::zeros(size_t size) {
+  constexpr size_t kPage = 4096;  // calloc need not clear pages that are fresh from the system
+  return size < kPage ? std::memset(bytes(size), 0, size) : new_block(size, true);
 }
 
 void* Arena::copy(const void* data, size_t size) {

@@ -18,6 +18,7 @@ class Arena {
 
   // Never null. Aligned as malloc's memory is.
   void* bytes(size_t size);
+  void* zeros(size_t size);
 
   template <typename T>
   T* array(size_t count) {
@@ -41,7 +42,7 @@ class Arena {
   struct alignas(kAlignment) Block {
     Block* older;
   };
-  char* new_block(size_t size);
+  char* new_block(size_t size, bool zeroed = false);
 
   alignas(kAlignment) char room_[kRoom];
   char* next_ = room_;

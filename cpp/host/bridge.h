@@ -271,6 +271,7 @@ neso_error* neso_model_close(neso_model* model);
 
 neso_error* neso_instance_open(neso_model* model, const neso_instance_spec* spec,
                                neso_instance** instance);
+// May cross the instance's close, or follow it while the model is open.
 neso_error* neso_instance_ready(neso_instance* instance);
 neso_error* neso_instance_close(neso_instance* instance);
 

@@ -21,9 +21,11 @@ class Execution {
   const neso_outcome* execute(const neso_request* requests, uint64_t count) noexcept;
   // Executes the requests that a backend's own thread has rescheduled.
   void resume() noexcept;
+  // Frees the responses of the last execution.
+  void forget_outcome() noexcept { backing_.clear(); }
 
   // Keeps an event for the outcome if it can, and otherwise delivers it. `backing` has what the
-  // event points to. `instance` is only compared, as a late release may outlast it.
+  // event points to. `instance` is only compared, as a late release may outlast the model.
   static void post(const TRITONBACKEND_ModelInstance* instance, const neso_event& event,
                    OwnedResponse backing) noexcept;
   // Takes times of the steady clock. Several reports make one span.

@@ -25,7 +25,7 @@ struct TRITONBACKEND_ResponseFactory {
   virtual bool wants(neso_text output) const = 0;
 
   const uint64_t handle;
-  // Go closes an instance once its requests have ended, so this is not followed after that.
+  // It lasts as long as its model. Letting go of a request that has ended does not follow it.
   TRITONBACKEND_ModelInstance* const instance;
   // Of TRITONBACKEND_State. They are the backend's until it releases the request.
   std::unique_ptr<neso::Outputs> states;

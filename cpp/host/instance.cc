@@ -4,13 +4,6 @@
 
 namespace {
 
-bool among(const std::vector<neso_text>& names, neso_text name) {
-  for (const neso_text& other : names) {
-    if (neso::same(name, other)) return true;
-  }
-  return false;
-}
-
 int by_name(const void* a, const void* b) {
   return std::strcmp(static_cast<const neso_text*>(a)->data,
                      static_cast<const neso_text*>(b)->data);
@@ -37,16 +30,23 @@ TRITONBACKEND_ModelInstance::TRITONBACKEND_ModelInstance(TRITONBACKEND_Model& mo
   for (uint64_t i = 0; i < spec.output_count; i++) outputs.push_back(arena.copy(spec.outputs[i]));
   if (!outputs.empty()) std::qsort(outputs.data(), outputs.size(), sizeof(neso_text), by_name);
   for (uint64_t i = 0; i < spec.state_count; i++)
-    states.push_back(arena.copy(spec.states[i].output));
+    states.push_back({arena.copy(spec.states[i].input), arena.copy(spec.states[i].output)});
   if (spec.iterative)
     rescheduler = std::make_unique<neso::Rescheduler>(execution, spec.not_starting);
 }
 
 bool TRITONBACKEND_ModelInstance::has_output(neso_text output) const {
-  return among(outputs, output);
+  for (const neso_text& name : outputs) {
+    if (neso::same(name, output)) return true;
+  }
+  return false;
 }
+
 bool TRITONBACKEND_ModelInstance::has_state(neso_text output) const {
-  return among(states, output);
+  for (const neso_state& state : states) {
+    if (neso::same(state.output, output)) return true;
+  }
+  return false;
 }
 
 neso_error* neso_instance_open(neso_model* model, const neso_instance_spec* spec,
@@ -63,13 +63,21 @@ neso_error* neso_instance_open(neso_model* model, const neso_instance_spec* spec
 }
 
 neso_error* neso_instance_ready(neso_instance* instance) {
+  const std::lock_guard lock(instance->asking);
+  if (instance->closed) return nullptr;  // it no longer counts against its model
   return neso::invoke(instance->model.backend.hooks.instance_ready, instance);
 }
 
 neso_error* neso_instance_close(neso_instance* instance) {
+  {
+    const std::lock_guard lock(instance->asking);
+    instance->closed = true;
+  }
   if (instance->rescheduler) instance->rescheduler->stop();
   neso::Error* error = neso::invoke(instance->model.backend.hooks.instance_finalize, instance);
-  delete instance;
+  instance->execution.forget_outcome();
+  auto& model = static_cast<neso_model&>(instance->model);
+  instance->closed_earlier = model.closed_instances.exchange(instance);
   return error;
 }
 

@@ -22,7 +22,7 @@ struct TRITONBACKEND_ModelInstance {
   std::vector<neso_text> profiles;
   std::vector<neso_secondary_device> secondary_devices;
   std::vector<neso_text> outputs;  // sorted, as Triton lists them
-  std::vector<neso_text> states;   // by the name of the output
+  std::vector<neso_state> states;
 
   void* state = nullptr;
   neso::Execution execution{*this};
@@ -31,4 +31,8 @@ struct TRITONBACKEND_ModelInstance {
 
 struct neso_instance : TRITONBACKEND_ModelInstance {
   using TRITONBACKEND_ModelInstance::TRITONBACKEND_ModelInstance;
+
+  std::mutex asking;  // held during the ready hook, and guards `closed`
+  bool closed = false;
+  neso_instance* closed_earlier = nullptr;
 };

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include "instance.h"
+
 namespace {
 
 // Go exits without running atexit's functions, so a preloaded LeakSanitizer has to be asked.
@@ -12,6 +14,13 @@ void check_for_leaks() {
 }
 
 }  // namespace
+
+neso_model::~neso_model() {
+  while (neso_instance* instance = closed_instances) {
+    closed_instances = instance->closed_earlier;
+    delete instance;
+  }
+}
 
 neso_error* neso_model_open(const neso_model_spec* spec, neso_model** opened) try {
   auto model = std::make_unique<neso_model>();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "backend.h"
 
 struct TRITONBACKEND_Model {
@@ -12,4 +14,9 @@ struct TRITONBACKEND_Model {
   void* state = nullptr;
 };
 
-struct neso_model : TRITONBACKEND_Model {};
+struct neso_model : TRITONBACKEND_Model {
+  ~neso_model();
+
+  // A backend's threads may hold requests, which point to these, until the model is finalized.
+  std::atomic<neso_instance*> closed_instances{nullptr};
+};

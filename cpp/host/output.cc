@@ -39,7 +39,8 @@ neso::Error* TRITONBACKEND_Output::allocate(void** buffer, uint64_t size,
     memory = {nullptr, size, TRITONSERVER_MEMORY_GPU, *device, 0};
     if (neso::Error* error = neso::from_go(neso::go.allocate(&memory, 1))) return error;
   }
-  if (!memory.data) memory = {arena->bytes(size), size, TRITONSERVER_MEMORY_CPU, 0, 0};
+  // What a backend left unwritten would otherwise show its caller the data of earlier requests.
+  if (!memory.data) memory = {arena->zeros(size), size, TRITONSERVER_MEMORY_CPU, 0, 0};
   attributes.buffer = memory;
   *buffer = memory.data;
   neso::locate(memory, memory_type, device);

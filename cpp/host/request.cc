@@ -71,6 +71,16 @@ void TRITONBACKEND_Request::continue_sequence(const neso_tensor& not_starting) {
   flags &= ~TRITONSERVER_REQUEST_FLAG_SEQUENCE_START;
   if (TRITONBACKEND_Input* control = find_input(not_starting.name))
     control->attributes.buffer = not_starting.buffer;
+  if (!states) return;
+  for (const neso_state& names : instance->states) {
+    const auto* state = static_cast<TRITONBACKEND_State*>(states->find(names.output));
+    TRITONBACKEND_Input* input = find_input(names.input);
+    if (!state || !state->updated || !input) continue;
+    const neso_text name = input->tensor.name;
+    input->tensor = state->tensor;
+    input->tensor.name = name;
+    input->attributes.buffer = state->attributes.buffer;
+  }
 }
 
 TRITONBACKEND_Input* TRITONBACKEND_Request::find_input(neso_text name) const {

@@ -18,7 +18,8 @@ struct TRITONBACKEND_Request final : TRITONBACKEND_ResponseFactory {
   // Does whichever of answering and releasing the backend has not, and reports whether the
   // caller gets the error.
   bool take_back(const neso::Error& error) noexcept;
-  // Makes it no longer the start of its sequence. `not_starting` may have no name.
+  // Makes it the next of its sequence, with the states that it has updated. `not_starting` may have
+  // no name.
   void continue_sequence(const neso_tensor& not_starting);
   TRITONBACKEND_Input* find_input(neso_text name) const;
   bool wants(neso_text output) const override;

@@ -48,6 +48,7 @@ struct TRITONBACKEND_Response {
 };
 
 struct TRITONBACKEND_State : TRITONBACKEND_Output {
+  neso::Outputs* all;  // of its request
   bool updated;
 };
 

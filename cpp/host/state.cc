@@ -21,14 +21,9 @@ TRITONSERVER_Error* TRITONBACKEND_StateNew(TRITONBACKEND_State** state,
   }
   if (!request->states) request->states = std::make_unique<neso::Outputs>();
   neso::Outputs& states = *request->states;
-  TRITONBACKEND_Output* earlier = states.find(neso::text_of(name));
   auto* made = states.arena.array<TRITONBACKEND_State>(1);
   if (neso::Error* error = states.declare(made, name, datatype, shape, dim_count)) return error;
-  // The newer one replaces it, as in each round of a rescheduled request.
-  if (earlier) {
-    earlier->tensor.name.size = 0;
-    static_cast<TRITONBACKEND_State*>(earlier)->updated = false;
-  }
+  made->all = &states;
   *state = made;
   return nullptr;
 } catch (...) {
@@ -58,6 +53,14 @@ TRITONSERVER_Error* TRITONBACKEND_StateBufferAttributes(
 }
 
 TRITONSERVER_Error* TRITONBACKEND_StateUpdate(TRITONBACKEND_State* state) {
-  state->updated = state->tensor.name.size != 0;
+  if (state->tensor.name.size == 0) return nullptr;  // a later one has replaced it
+  // It replaces those before it, as in each round of a rescheduled request.
+  for (TRITONBACKEND_Output* earlier = state->all->first; earlier != state;
+       earlier = earlier->next) {
+    if (!neso::same(earlier->tensor.name, state->tensor.name)) continue;
+    earlier->tensor.name.size = 0;
+    static_cast<TRITONBACKEND_State*>(earlier)->updated = false;
+  }
+  state->updated = true;
   return nullptr;
 }

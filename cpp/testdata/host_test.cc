@@ -41,15 +41,15 @@ Err reschedule(Request request) {
   return TRITONBACKEND_RequestRelease(request, TRITONSERVER_REQUEST_RELEASE_RESCHEDULE);
 }
 
-std::string input_of(Request request) {
+std::string input_of(Request request, const char* name = "IN") {
   TRITONBACKEND_Input* input;
   const void* data;
   uint64_t size;
   TRITONSERVER_MemoryType where = kCard;
   int64_t device;
-  OK(TRITONBACKEND_RequestInput(request, "IN", &input));
+  OK(TRITONBACKEND_RequestInput(request, name, &input));
   OK(TRITONBACKEND_InputBuffer(input, 0, &data, &size, &where, &device));
-  CHECK(where == kHost);
+  CHECK(where == kHost || name == std::string("S_IN"));
   return {static_cast<const char*>(data), size};
 }
 
@@ -336,6 +336,64 @@ void a_call_s_responses_outlast_its_request_and_its_allocator() {
     OK(TRITONSERVER_InferenceResponseDelete(response));
 }
 
+void what_a_backend_does_not_write_is_zero() {
+  Rig rig;
+  for (int64_t size : {16, 500, 100'000}) {
+    rig.run([&](Request request) {
+      TRITONBACKEND_Response* response;
+      TRITONBACKEND_Output* output;
+      void* buffer;
+      TRITONSERVER_MemoryType where = kHost;
+      int64_t device = 0;
+      OK(TRITONBACKEND_ResponseNew(&response, request));
+      OK(TRITONBACKEND_ResponseOutput(response, &output, "A", kByte, &size, 1));
+      OK(TRITONBACKEND_OutputBuffer(output, &buffer, size, &where, &device));
+      OK(TRITONBACKEND_ResponseSend(response, kFinal, nullptr));
+      OK(release(request));
+    });
+    SAW("returned 1 A=" + std::string(size, '\0') + " final");
+  }
+}
+
+// A thread of the model's may be at work until the model is finalized.
+void an_answered_request_outlasts_its_instance() {
+  Rig rig(kDecoupled | kIterative);
+  Request kept;
+  rig.run([&](Request request) { OK(send(kept = request, "last")); });
+  rig.close_instance();
+  const char* name;
+  OK(TRITONBACKEND_RequestOutputName(kept, 0, &name));
+  CHECK(name == std::string("A"));
+  FAILS(send(kept, "late"), "final response already");
+  FAILS(reschedule(kept), "closing");
+  OK(release(kept));
+  SAW("delivered 1 A=last final");
+}
+
+void a_finalized_instance_is_not_asked_whether_it_is_ready() {
+  Rig rig;
+  world.hook = [](const std::string& name) { return note(name), nullptr; };
+  OK(rig.ready());
+  rig.close_instance();
+  OK(rig.ready());
+  world.hook = nullptr;
+  SAW("ready");
+}
+
+void a_rescheduled_request_has_its_updated_state() {
+  Rig rig(kDecoupled | kIterative | kStateful);
+  int round = 0;
+  rig.run([&](Request request) {
+    note(input_of(request, "S_IN"));
+    TRITONBACKEND_State* state = new_state(request, std::to_string(++round).c_str());
+    if (round <= 2) OK(TRITONBACKEND_StateUpdate(state));
+    if (round < 4) return OK(reschedule(request));
+    OK(send(request, "end"));
+    OK(release(request));
+  });
+  SAW("yes", "1", "2", "2", "delivered 1 A=end S=2@card final");
+}
+
 // Sizes on both sides of each of the arena's thresholds.
 void outputs_of_any_size_are_whole() {
   Rig rig;
@@ -366,5 +424,9 @@ int main() {
   a_rescheduled_request_runs_again();
   what_fails_to_initialize_is_finalized();
   a_call_s_responses_outlast_its_request_and_its_allocator();
+  what_a_backend_does_not_write_is_zero();
+  an_answered_request_outlasts_its_instance();
+  a_finalized_instance_is_not_asked_whether_it_is_ready();
+  a_rescheduled_request_has_its_updated_state();
   outputs_of_any_size_are_whole();
 }

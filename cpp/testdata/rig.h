@@ -132,6 +132,9 @@ Err TRITONBACKEND_Initialize(TRITONBACKEND_Backend*) { return run_hook("backend"
 Err TRITONBACKEND_Finalize(TRITONBACKEND_Backend*) { return run_hook("~backend"); }
 Err TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model*) { return run_hook("model"); }
 Err TRITONBACKEND_ModelFinalize(TRITONBACKEND_Model*) { return run_hook("~model"); }
+extern "C" Err TRITONBACKEND_ModelInstanceReady(TRITONBACKEND_ModelInstance*) {
+  return run_hook("ready");
+}
 Err TRITONBACKEND_ModelInstanceExecute(TRITONBACKEND_ModelInstance*, Request* requests,
                                        uint32_t count) {
   return world.execute(requests, count);
@@ -163,12 +166,18 @@ class Rig {
   }
 
   ~Rig() {
-    OK(neso_instance_close(instance_));
+    if (open_) close_instance();
     OK(neso_model_close(model_));
     CHECK(world.card_buffers == 0);
   }
 
-  // The requests have handles from 1, and an input IN that says "yes".
+  void close_instance() {
+    OK(neso_instance_close(instance_));
+    open_ = false;
+  }
+  neso_error* ready() { return neso_instance_ready(instance_); }
+
+  // The requests have handles from 1, and the inputs IN and S_IN, which say "yes".
   void run(uint64_t count, std::function<Err(Request*, uint32_t)> execute) {
     world.execute = execute;
     std::string copied = "yes";
@@ -178,11 +187,13 @@ class Rig {
                             nullptr,
                             0,
                             {borrowed ? kept : copied.data(), 3, 0, 0, borrowed}};
+    neso_tensor inputs[] = {input, input};
+    inputs[1].name = text("S_IN");
     std::vector<neso_request> requests(count);
     for (uint64_t i = 0; i < count; i++) {
       requests[i].handle = i + 1;
-      requests[i].inputs = &input;
-      requests[i].input_count = 1;
+      requests[i].inputs = inputs;
+      requests[i].input_count = 2;
       requests[i].outputs = wanted.data();
       requests[i].output_count = wanted.size();
     }
@@ -200,4 +211,5 @@ class Rig {
  private:
   neso_model* model_;
   neso_instance* instance_;
+  bool open_ = true;
 };
