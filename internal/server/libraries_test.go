@@ -3,6 +3,8 @@ package server
 import (
 	"errors"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,6 +12,7 @@ import (
 	"neso/internal/backend"
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
+	"neso/internal/mirror"
 	"neso/internal/observe"
 	"neso/internal/pb"
 )
@@ -72,6 +75,46 @@ func TestAStrangerCannotChooseALibraryOrItsParameters(t *testing.T) {
 	} {
 		if err := s.Load(t.Context(), "m", infer.Override{Config: config}); (infer.CodeOf(err) == infer.Forbidden) != refused {
 			t.Errorf("%s: got %v", config, err)
+		}
+	}
+}
+
+func TestAStrangerCannotChooseALibraryInAStore(t *testing.T) {
+	o := withFiles(t, []string{"pytorch"}, map[string]string{"backends/based/model.py": ""})
+	for name, value := range map[string]string{"AWS_ACCESS_KEY_ID": "none", "AWS_SECRET_ACCESS_KEY": "none", "AWS_REGION": "none", "AWS_EC2_METADATA_DISABLED": "true"} {
+		t.Setenv(name, value)
+	}
+	empty := httptest.NewServer(http.NotFoundHandler())
+	defer empty.Close()
+	models := &o.Engine.Models
+	store, err := mirror.Open(t.Context(), "s3://"+empty.URL+"/bucket", mirror.Options{Dir: t.TempDir(), Log: models.Log})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	models.Repositories, models.Stores = []string{store.URL()}, map[string]*mirror.Mirror{store.URL(): store}
+	held := store.Place("held").Dir
+	if err := errors.Join(os.MkdirAll(filepath.Join(held, "1"), 0o755), os.WriteFile(filepath.Join(held, "config.pbtxt"), []byte(`backend: "mine"`), 0o644)); err != nil {
+		t.Fatal(err)
+	}
+
+	s := (&server{Options: *o}).guardUploads(obliging{}, HTTP, everywhere)
+	const plugin = `"parameters":{"plugin":{"string_value":"/b.so"}}}`
+	for _, c := range []struct {
+		model, config string
+		refused       bool
+	}{
+		{"held", `{"backend":"mine","max_batch_size":8}`, false},
+		{"held", `{"backend":"mine",` + plugin, true},
+		{"held", `{"backend":"other"}`, true},
+		{"remote", `{"backend":"mine"}`, true},
+		{"remote", `{"backend":"python","runtime":"b.so"}`, true},
+		{"remote", `{"platform":"pytorch_libtorch",` + plugin, true},
+		{"remote", `{"backend":"python",` + plugin, false},
+		{"remote", `{"backend":"based",` + plugin, false},
+	} {
+		if err := s.Load(t.Context(), c.model, infer.Override{Config: c.config}); (infer.CodeOf(err) == infer.Forbidden) != c.refused {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

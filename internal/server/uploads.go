@@ -29,7 +29,7 @@ func (s *server) guardUploads(models api.Server, protocol Protocol, listener net
 	if s.AllowUploads || isLoopback(listener) || s.gate(protocol).Guards(access.ChangeModels) {
 		return models
 	}
-	return noUploads{models, &s.Engine.Models, s.Runtimes}
+	return noUploads{models, &s.Engine.Models, s.Runtimes, s.Libraries.TakeOver}
 }
 
 // noUploads loads only what the operator put in the repositories.
@@ -37,6 +37,7 @@ type noUploads struct {
 	api.Server
 	models   *lifecycle.Options
 	runtimes runtimes.Finder
+	takeOver []string
 }
 
 func (noUploads) Push(_ context.Context, model string, _ int64, _ io.Reader) (int64, error) {
@@ -50,6 +51,11 @@ func (s noUploads) Load(ctx context.Context, model string, override infer.Overri
 	if override.Config != "" {
 		for _, dir := range s.foldersOf(model) {
 			if err := s.checkConfig(ctx, model, dir, override.Config); err != nil {
+				return err
+			}
+		}
+		for _, dir := range s.mirrorsOf(model) {
+			if err := s.checkMirroredConfig(model, dir, override.Config); err != nil {
 				return err
 			}
 		}
@@ -72,6 +78,62 @@ func (s noUploads) foldersOf(model string) (dirs []string) {
 	return dirs
 }
 
+// mirrorsOf returns the folders that a load may download the model to.
+func (s noUploads) mirrorsOf(model string) (dirs []string) {
+	if repository.CheckName(model) != nil {
+		return nil
+	}
+	isLocal := s.foldersOf(model)[0] != ""
+	for _, store := range s.models.Stores {
+		// Only for a model with no folder does a load list the stores anew.
+		if place, listed := store.Find(model); listed || !isLocal {
+			dirs = append(dirs, place.Dir)
+		}
+	}
+	return dirs
+}
+
+// checkMirroredConfig cannot go by the files, as the config decides which are downloaded.
+func (s noUploads) checkMirroredConfig(model, dir, text string) error {
+	draft, err := config.FromJSON(dir, text)
+	if err != nil {
+		return nil
+	}
+	_ = draft.Resolve(model, s.models.Config) // if it fails, the backend is as written
+	if asked := draft.Config(); s.mayBeLibrary(model, asked, dir) && changesLibrary(asked, s.ownConfig(model, dir)) {
+		return errUpload(model, choosesLibrary)
+	}
+	return nil
+}
+
+// mayBeLibrary reports whether any files that dir has yet to get could have a library run the model.
+func (s noUploads) mayBeLibrary(model string, cfg *pb.ModelConfig, dir string) bool {
+	switch backend := cfg.GetBackend(); {
+	case config.NamesPython(cfg) || cfg.GetEnsembleScheduling() != nil:
+		return false
+	case config.NamesOwnLibrary(cfg) || slices.Contains(s.takeOver, backend):
+		return true
+	case backend == "":
+		// It will follow from the platform, the files or a name such as model.backend.
+		return len(s.takeOver) > 0 || cfg.GetPlatform() == "" && strings.Contains(model, ".")
+	default:
+		return !HasBackend(backend) && !s.models.Config.IsPythonBased(cfg, dir)
+	}
+}
+
+// ownConfig is nil if the folder has none that can be read.
+func (s noUploads) ownConfig(model, dir string) *pb.ModelConfig {
+	if dir == "" {
+		return nil
+	}
+	draft, err := config.Load(dir, s.models.ConfigName)
+	if err != nil {
+		return nil
+	}
+	_ = draft.Resolve(model, s.models.Config) // if it fails, the backend is as written
+	return draft.Config()
+}
+
 // checkConfig lets a client's config do to the machine only what the folder's own does.
 // It passes one with a mistake, which the load finds in the same way, and reports.
 func (s noUploads) checkConfig(ctx context.Context, model, dir, text string) error {
@@ -79,13 +141,7 @@ func (s noUploads) checkConfig(ctx context.Context, model, dir, text string) err
 	if err != nil {
 		return nil
 	}
-	var own *pb.ModelConfig
-	if dir != "" {
-		if draft, err := config.Load(dir, s.models.ConfigName); err == nil {
-			_ = draft.Resolve(model, s.models.Config) // if it fails, the backend is as written
-			own = draft.Config()
-		}
-	}
+	own := s.ownConfig(model, dir)
 	wanted, granted := diskSettings(asked.Config()), diskSettings(own)
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		if wanted[name] != granted[name] {
@@ -93,8 +149,8 @@ func (s noUploads) checkConfig(ctx context.Context, model, dir, text string) err
 		}
 	}
 	if dir != "" && asked.Resolve(model, s.models.Config) == nil {
-		if s.changesLibrary(asked.Config(), own, dir) {
-			return errUpload(model, "a config that chooses a backend library, or its parameters, can run code")
+		if isLibrary := s.models.Config.IsLibrary; isLibrary != nil && isLibrary(asked.Config(), dir) && changesLibrary(asked.Config(), own) {
+			return errUpload(model, choosesLibrary)
 		}
 		if need := needOf(asked.Config()); need != needOf(own) && s.wouldInstall(ctx, need) {
 			return errUpload(model, "this config would install a runtime for backend "+infer.Quote(need.backend))
@@ -103,11 +159,10 @@ func (s noUploads) checkConfig(ctx context.Context, model, dir, text string) err
 	return nil
 }
 
+const choosesLibrary = "a config that chooses a backend library, or its parameters, can run code"
+
 // changesLibrary counts every parameter, as only the library knows which of them are paths. own may be nil.
-func (s noUploads) changesLibrary(asked, own *pb.ModelConfig, dir string) bool {
-	if isLibrary := s.models.Config.IsLibrary; isLibrary == nil || !isLibrary(asked, dir) {
-		return false
-	}
+func changesLibrary(asked, own *pb.ModelConfig) bool {
 	same := func(a, b *pb.ModelParameter) bool { return a.GetStringValue() == b.GetStringValue() }
 	return asked.GetBackend() != own.GetBackend() || config.LibraryName(asked) != config.LibraryName(own) ||
 		!maps.EqualFunc(asked.GetParameters(), own.GetParameters(), same)
