@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"math"
 	"sync"
 
 	"neso/internal/backend"
@@ -48,6 +49,38 @@ func (q *callQueue) serve(model string, r *infer.Request, host infer.Host) {
 	}
 }
 
+// anyBatch stands for the batch of a call that could have been made for any.
+const anyBatch uint64 = math.MaxUint64
+
+// lenders are the executions of which any may be waiting for a call.
+type lenders []infer.Lender
+
+func (all lenders) Lend() (takeBack func()) {
+	loans := make([]func(), len(all))
+	for i, lender := range all {
+		loans[i] = lender.Lend()
+	}
+	return func() {
+		for _, end := range loans {
+			end()
+		}
+	}
+}
+
+// anyLender returns nil if no execution has anything to lend. It needs the link's lock.
+func (l *Link) anyLender() infer.Lender {
+	var all lenders
+	for _, b := range l.batches {
+		if b.executing && b.lender != nil {
+			all = append(all, b.lender)
+		}
+	}
+	if all == nil {
+		return nil
+	}
+	return all
+}
+
 // originFor describes a call that the other side makes for one of our batches.
 func (l *Link) originFor(id uint64, namespace string) *infer.Origin {
 	l.mu.Lock()
@@ -57,6 +90,8 @@ func (l *Link) originFor(id uint64, namespace string) *infer.Origin {
 		if origin = b.origin.Nested(namespace); b.executing {
 			origin.Blocked, origin.Lender = &b.blocked, b.lender
 		}
+	} else if id == anyBatch {
+		origin.Lender = l.anyLender()
 	}
 	origin.HoldsMemory = true
 	return origin

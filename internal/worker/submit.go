@@ -35,7 +35,7 @@ func TraceContext(r *infer.Request) string {
 }
 
 // Submit is a child's infer.Invoker.Submit. It copies r's inputs before it returns. The
-// call counts as made for parent, which is one of the child's requests or nil.
+// call counts as made for parent, which is one of the child's requests, or nil if that is not known.
 //
 // As the engine does, it replaces Latest with the version that was chosen, ahead of the first
 // response. The final response may come on the link's reader, which its sink must not hold up.
@@ -45,7 +45,7 @@ func (l *Link) Submit(r, parent *infer.Request) error {
 		e = new(extras)
 	}
 	e.Model, e.Version, e.AsksVersion = r.Model, r.Version, r.Version == infer.Latest
-	var theirBatch uint64
+	theirBatch := anyBatch
 	if s := servedAs(parent); s != nil {
 		theirBatch, e.Trace = s.delivery.batch, s.trace
 	}

@@ -61,6 +61,8 @@ type Options struct {
 	Budget *cpu.Budget
 	// Methods are further calls that a worker may make, if its backend is Linked.
 	Methods worker.Methods
+	// Library, if set, is a file that each of a model's workers loads, and so must find unchanged.
+	Library string
 }
 
 // Start opens a model in a worker, for a backend that exists only there.

@@ -5,8 +5,10 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -30,9 +32,11 @@ type model struct {
 	unfit          func()
 	provisional    bool
 	keepsSequences bool
+	library        string
 
 	// Set by the first process, which a later one must match.
-	description *config.Description
+	description    *config.Description
+	libraryEdition string
 
 	declared atomic.Pointer[backend.Memory] // what a language model last said that it holds
 	overhead int64                          // what its process held besides, once open: the runtime and the vocabulary
@@ -55,6 +59,7 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 			spec.Unfit()
 		}
 	})
+	m.library, m.libraryEdition = opts.Library, editionOf(opts.Library)
 	m.args.ComputesInC = assessment.ComputesInC
 	m.args.Threads.Own, m.releaseThreads = grantThreads(opts.Budget, spec.Name, assessment)
 	methods := worker.Methods{
@@ -147,11 +152,20 @@ func (m *model) checkUnedited() error {
 	m.mu.Lock()
 	files := m.files
 	m.mu.Unlock()
-	if now := m.stamp(); now.edition != files.edition || m.description.MapsSource && now.strict != files.strict {
+	if now := m.stamp(); now.edition != files.edition || m.description.MapsSource && now.strict != files.strict || editionOf(m.library) != m.libraryEdition {
 		m.unfit() // or another model would answer, under this one's configuration
 		return errEdited
 	}
 	return nil
+}
+
+// editionOf is empty for no file.
+func editionOf(path string) string {
+	info, err := os.Stat(path)
+	if err != nil {
+		return ""
+	}
+	return fmt.Sprint(info.Size(), info.ModTime().UnixNano())
 }
 
 // stamps cover what a worker opens. The strict one also sees a write that kept the file's time.

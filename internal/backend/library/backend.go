@@ -66,7 +66,7 @@ func (s *supervisor) Open(ctx context.Context, spec backend.Spec) (backend.Model
 	if spec.Catalog != nil {
 		methods[lookUpMethod] = worker.Handle(catalog{spec.Catalog}.lookUp)
 	}
-	opts := isolated.Options{Command: s.opts.Command, Setup: setup{library, s.opts.AutoComplete, m.regions}, Budget: s.opts.Budget, Methods: methods}
+	opts := isolated.Options{Command: s.opts.Command, Setup: setup{library, s.opts.AutoComplete, m.regions}, Budget: s.opts.Budget, Methods: methods, Library: library.Path}
 	if m.Model, err = isolated.Start(ctx, opts, spec, isolated.Assessment{KeepsSequences: true}); err != nil {
 		m.release()
 		if !strings.Contains(err.Error(), library.Path) {

@@ -3,9 +3,11 @@ package library_test
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -236,5 +238,53 @@ func BenchmarkRoundTrip(b *testing.B) {
 	for b.Loop() {
 		r.instance.Execute(infer.NewBatch([]*infer.Request{request}))
 		must(b, <-answered)
+	}
+}
+
+type countedLender struct{ loans atomic.Int32 }
+
+func (l *countedLender) Lend() func() {
+	l.loans.Add(1)
+	return func() { l.loans.Add(-1) }
+}
+
+// Otherwise two instances could hold all of a resource that the model they call needs.
+func TestCallOfUnknownBatchLendsResources(t *testing.T) {
+	r := newRig(t, tensors)
+	second, err := r.model.NewInstance(t.Context(), backend.InstanceSpecs(r.config, r.model.Describe())[0])
+	must(t, err)
+	defer second.Close()
+	calls := make(chan *infer.Request)
+	r.submit = func(call *infer.Request) error { calls <- call; return nil }
+
+	var lender countedLender
+	var last *infer.Request
+	for _, instance := range []backend.Instance{r.instance, second} {
+		request := r.request("wait for a thread's call", 1)
+		request.Sink = infer.SinkFunc(func(infer.Response) {})
+		b := infer.NewBatch([]*infer.Request{request})
+		b.Lender = &lender
+		go instance.Execute(b)
+		last = <-calls
+		defer last.Answer([]tensor.Tensor{floats("Y", 1)})
+	}
+	if last.Origin.Lender == nil {
+		t.Fatal("nothing is lent")
+	}
+	takeBack := last.Origin.Lender.Lend()
+	lent := lender.loans.Load()
+	if takeBack(); lent != 2 || lender.loans.Load() != 0 {
+		t.Errorf("%d executions lent, and %d did not take back", lent, lender.loans.Load())
+	}
+}
+
+func TestRestartRefusesAReplacedLibrary(t *testing.T) {
+	r := newRig(t, tensors)
+	must(t, os.Chtimes(r.library, time.Time{}, time.Unix(1, 0)))
+	r.infer(r.request("crash", 1))
+	select {
+	case <-r.unfit:
+	case <-time.After(time.Minute):
+		t.Error("the server was not asked to load the model anew")
 	}
 }

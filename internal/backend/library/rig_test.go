@@ -54,7 +54,7 @@ var buildProbe = sync.OnceValues(func() ([]byte, error) {
 	return os.ReadFile(file)
 })
 
-// newBackend returns a backend that loads the probe from a version's folder, and the probe.
+// newBackend returns a backend that loads the probe from a model's folders, and the probe.
 func newBackend(t testing.TB, metrics *observe.Custom) (backend.Backend, []byte) {
 	if testing.Short() {
 		t.Skip("compiles C++")
@@ -64,7 +64,9 @@ func newBackend(t testing.TB, metrics *observe.Custom) (backend.Backend, []byte)
 	probe, err := buildProbe()
 	must(t, err)
 	find := func(_ context.Context, spec backend.Spec) (locate.Library, error) {
-		return locate.Library{Backend: "probe", Path: filepath.Join(spec.VersionDir, probeFile), Dir: spec.VersionDir, Host: host, Settings: `{"cmdline":{}}`}, nil
+		found, err := new(locate.Search).Find(spec.Config, spec.Dir, spec.VersionDir)
+		found.Host = host
+		return found, err
 	}
 	return library.New(library.Options{Find: find, Command: command, Budget: cpu.NewBudget(1), Metrics: metrics, AutoComplete: true}), probe
 }
@@ -87,6 +89,8 @@ type rig struct {
 	model    backend.Model
 	instance backend.Instance
 	close    func()
+	library  string // in the model's folder
+	unfit    chan struct{}
 
 	otherIsDown atomic.Bool
 
@@ -127,11 +131,12 @@ func (r *rig) ModelConfig(model string, _ int64) (*pb.ModelConfig, error) {
 }
 
 func tryRig(t testing.TB, pbtxt string) (*rig, error) {
-	r := &rig{TB: t}
+	r := &rig{TB: t, unfit: make(chan struct{})}
 	b, probe := newBackend(t, &r.metrics)
 	dir := filepath.Join(t.TempDir(), "subject")
 	must(t, os.MkdirAll(filepath.Join(dir, "1"), 0o755))
-	must(t, os.WriteFile(filepath.Join(dir, "1", probeFile), probe, 0o644))
+	r.library = filepath.Join(dir, probeFile)
+	must(t, os.WriteFile(r.library, probe, 0o644))
 	must(t, os.WriteFile(filepath.Join(dir, "config.pbtxt"), []byte(backendLine+pbtxt), 0o644))
 	draft, err := config.Load(dir, "")
 	must(t, err)
@@ -139,7 +144,7 @@ func tryRig(t testing.TB, pbtxt string) (*rig, error) {
 	must(t, draft.Resolve("subject", opts))
 	r.model, err = b.Open(t.Context(), backend.Spec{
 		Name: "subject", Version: 1, Dir: dir, VersionDir: filepath.Join(dir, "1"), Config: draft.Config(),
-		Log: slog.New(slog.NewTextHandler(r, nil)), Host: r, Catalog: r,
+		Log: slog.New(slog.NewTextHandler(r, nil)), Host: r, Catalog: r, Unfit: func() { close(r.unfit) },
 	})
 	if err != nil {
 		return nil, err

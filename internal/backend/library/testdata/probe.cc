@@ -252,6 +252,11 @@ void Serve(Request* request) {
   auto is = [id](const char* name) { return strcmp(id, name) == 0; };
   if (is("stream")) return Detach(Stream, request);
   if (is("call from a thread")) return Detach(CallOther, request);
+  if (is("wait for a thread's call")) {
+    pthread_t thread;
+    pthread_create(&thread, nullptr, CallOther, request);
+    return void(pthread_join(thread, nullptr));
+  }
   if (is("call")) return void(CallOther(request));
   if (is("keep")) return Keep(request);
   if (is("linger")) {  // until the model "other" is ready
