@@ -11,7 +11,7 @@ import (
 	"neso/internal/server"
 )
 
-// checkLibraries warns of each backend that a flag names, and that is nowhere to be seen.
+// checkLibraries warns of each backend that a flag names, and that is nowhere to be seen or will not get its settings.
 func (s *settings) checkLibraries() (warnings []warning) {
 	for _, named := range []struct {
 		flag     string
@@ -21,6 +21,14 @@ func (s *settings) checkLibraries() (warnings []warning) {
 			if name != "" && !server.HasBackend(name) && !s.seesLibrary(name) {
 				warnings = append(warnings, warning{named.flag, "there is no backend " + infer.Quote(name) + " built in, and no library of that name so far"})
 			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.backendConfig)) {
+		if name == "" || server.HasBackend(name) || slices.Contains(s.Libraries.TakeOver, name) || !s.seesLibrary(name) {
+			continue
+		}
+		if _, err := os.Lstat(filepath.Join(s.BackendDir, name, "model.py")); err == nil {
+			warnings = append(warnings, warning{"--backend-config", "backend " + infer.Quote(name) + " is Python-based, and gets no settings; to use its library, name it in --backend-libraries"})
 		}
 	}
 	return warnings
