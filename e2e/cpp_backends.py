@@ -59,6 +59,30 @@ ensemble_scheduling {
 }
 """
 
+_MISTYPED = """
+backend: "identity"
+max_batch_size: 4
+input { name: "INPUT0" data_type: TYPE_FP32 dims: [-1] }
+output { name: "OUTPUT0" data_type: TYPE_INT64 dims: [-1] }
+"""
+
+_MISTYPED_PIPELINE = """
+platform: "ensemble"
+max_batch_size: 4
+input { name: "IN" data_type: TYPE_FP32 dims: [-1] }
+output { name: "OUT" data_type: TYPE_INT64 dims: [-1] }
+ensemble_scheduling {
+  step {
+    model_name: "mistyped" model_version: -1
+    input_map { key: "INPUT0" value: "IN" } output_map { key: "OUTPUT0" value: "middle" }
+  }
+  step {
+    model_name: "integers" model_version: -1
+    input_map { key: "INPUT0" value: "middle" } output_map { key: "OUTPUT0" value: "OUT" }
+  }
+}
+"""
+
 # The probe's models, and what each adds to its config.
 _PROBES = {
     "probe": """
@@ -157,6 +181,9 @@ def write_all(repository: Path) -> Path:
     write(repository, "every_type", 'backend: "identity"\nmax_batch_size: 4\n' + "".join(tensors))
     write(repository, "reshaped", _PROBE.replace("[-1]", "[4] reshape { shape: [2, 2] }", 1))
     write(repository, "pipeline", _PIPELINE)
+    write(repository, "mistyped", _MISTYPED)
+    write(repository, "integers", _MISTYPED.replace("FP32", "INT64"))
+    write(repository, "mistyped_pipeline", _MISTYPED_PIPELINE)
     write(repository, "completed", 'backend: "probe"')
     for name, config in _PROBES.items():
         write_probe(repository, name, config)

@@ -212,6 +212,14 @@ def test_identity_returns_every_type(rig, length):
         np.testing.assert_array_equal(result.as_numpy(f"OUTPUT{i}"), array, strict=True)
 
 
+def test_an_output_keeps_a_type_that_its_config_does_not_have(rig):
+    values = np.float32([[1.5, 2]])
+    result = rig.infer("mistyped", [tensor("INPUT0", values)])
+    np.testing.assert_array_equal(result.as_numpy("OUTPUT0"), values, strict=True)
+    with pytest.raises(InferenceServerException, match=r"FP32.*INT64|INT64.*FP32"):
+        rig.infer("mistyped_pipeline", [tensor("IN", values)])
+
+
 def test_identity_over_http(rig):
     rig.load("identity")
     values = np.arange(1_000_000, dtype=np.float32).reshape(2, -1)
