@@ -1,0 +1,1 @@
+"""Mixed traffic over every backend, with every answer checked, while things go wrong."""

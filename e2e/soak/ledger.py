@@ -1,0 +1,58 @@
+"""Records what happened in a soak, and decides which failures a kill excuses."""
+
+import re
+import threading
+from collections import Counter
+from dataclasses import dataclass
+
+_DEATH = re.compile(r'msg="(?:a worker died|a parked worker ended)" model=(\w+) .*?\bpid=(\d+)')
+_KILLED = "signal: killed"
+
+# The server may hand a worker a batch until it has noticed the death.
+NOTICE_SECONDS = 2.0
+# A load whose worker is killed fails, and on demand that error stands for five seconds.
+RETRY_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Refusal:
+    # The model that was asked, and those that it calls.
+    models: tuple[str, ...]
+    sent: float
+    answered: float
+    message: str
+
+
+class Ledger:
+    """Any thread may add to it. Times are time.monotonic's."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[tuple[str, str]] = Counter()
+        self.refusals: list[Refusal] = []
+        self.kills: dict[int, float] = {}
+        self.faults: list[str] = []
+        self._lock = threading.Lock()
+
+    def count(self, heading: str, what: str, amount: int = 1) -> None:
+        with self._lock:
+            self.counts[heading, what] += amount
+
+    def problems(self, log: str) -> list[str]:
+        """Returns all that fails the soak, given the server's log."""
+        owners = {int(pid): model for model, pid in _DEATH.findall(log)}
+        return [
+            *self.faults,
+            *(f"{owners[pid]}: worker {pid} died unbidden" for pid in owners.keys() - self.kills),
+            *(f"{r.models[0]}: {r.message}" for r in self.refusals if not self._excused(r, owners)),
+        ]
+
+    def _excused(self, refusal: Refusal, owners: dict[int, str]) -> bool:
+        if _KILLED not in refusal.message:
+            return False
+        for pid, killed in self.kills.items():
+            # A worker with no owner in the log was killed while it started.
+            lasts = NOTICE_SECONDS if pid in owners else NOTICE_SECONDS + RETRY_SECONDS
+            related = pid not in owners or owners[pid] in refusal.models
+            if related and refusal.sent - lasts <= killed <= refusal.answered:
+                return True
+        return False
