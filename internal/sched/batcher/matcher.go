@@ -6,6 +6,7 @@ import (
 
 	"neso/internal/infer"
 	"neso/internal/pb"
+	"neso/internal/sched/padding"
 	"neso/internal/tensor"
 )
 
@@ -14,11 +15,12 @@ import (
 type Matcher struct {
 	always               bool // every valid request has the same inputs and row shapes
 	ragged, shapeTensors []string
+	lengths              *padding.Lengths // nil without length buckets
 }
 
 // NewMatcher returns the matcher for a valid configuration.
 func NewMatcher(cfg *pb.ModelConfig) Matcher {
-	m := Matcher{always: true}
+	m := Matcher{always: true, lengths: padding.NewLengths(cfg)}
 	for _, input := range cfg.GetInput() {
 		if input.GetOptional() {
 			m.always = false
@@ -36,9 +38,12 @@ func NewMatcher(cfg *pb.ModelConfig) Matcher {
 	return m
 }
 
+// Bucketed reports whether the model has length buckets.
+func (m *Matcher) Bucketed() bool { return m.lengths != nil }
+
 // Compatible relies on the engine having put the inputs in one order.
 func (m *Matcher) Compatible(a, b *infer.Request) bool {
-	if m.always {
+	if m.always || m.Bucketed() && m.lengths.SameBucket(a, b) {
 		return true
 	}
 	if len(a.Inputs) != len(b.Inputs) {
