@@ -91,7 +91,7 @@ export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export MINIO               := $(if $(MINIO_INSTALLED),$(MINIO_HOME)/bin/)minio
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes audit bench screenshot format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes soak audit bench screenshot format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 build: ## Build bin/neso
@@ -154,6 +154,9 @@ test-dist: $(VENV)/.installed $(CUDA_HEADERS)/.installed $(NFPM) ## Build, insta
 test-stores: build $(VENV)/.installed $(MINIO_INSTALLED) $(FAKE_GCS) $(AZURITE_HOME)/.installed ## Serve models from MinIO, fake-gcs-server and Azurite, which needs npm
 	NESO_BINARY=bin/neso FAKE_GCS_SERVER=$(FAKE_GCS) AZURITE=$(AZURITE_HOME)/node_modules/.bin/azurite-blob \
 		$(PY) -m pytest -m '' e2e/test_cloud_stores.py e2e/test_platforms.py::test_vertex_ai_reads_its_bucket $(ARGS)
+
+soak: runtime $(VENV)/.installed ## Check every answer of every backend through 20 minutes of faults; try ARGS=--help
+	NESO_BINARY=bin/neso PYTHONPATH=python $(PY) -m e2e.soak $(ARGS)
 
 # The database is also a Go module, so it comes wherever dependencies do.
 audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB names another database

@@ -32,20 +32,28 @@ def soak(
 ) -> list[str]:
     """Prints what it did, and returns the problems. The first half of the rounds is a warm-up."""
     repository = Repository(scratch, models)
+    backends = [OWN_PYTHON]
+    if any(model.name == "cpp" for model in models):
+        backends.append(f"--backend-directory={cpp_backends.built()}")
     flags = [
-        OWN_PYTHON,
+        *backends,
         "--model-control-mode=on-demand",
         f"--model-memory-budget={64 + sum(model.mebibytes for model in models)}MiB",
         *(f"--pin-model={model.name}" for model in models if model.pinned),
     ]
-    if any(model.name == "cpp" for model in models):
-        flags.append(f"--backend-directory={cpp_backends.built()}")
     ledger = Ledger()
+
+    def bake() -> None:
+        """The server's own builds run at idle priority, so they cannot keep up with the damage."""
+        command = "snapshot", "build", f"--model-repository={repository.path}", *backends
+        if (done := harness.run(binary, scratch, *command)).returncode:
+            ledger.faults.append(f"neso snapshot build: {done.stdout}{done.stderr}")
+
     server = harness.serve(binary, scratch, repository.path, *flags)
     try:
         with closing(server):
             chaos = Chaos(server, repository, scratch / "snapshots", models, ledger)
-            _Run(server, repository, models, chaos, ledger, seed).play(seconds, rounds)
+            _Run(server, repository, models, chaos, ledger, seed).play(seconds, rounds, bake)
     except harness.ServerError as error:
         ledger.faults.append(str(error))
     for heading in sorted({heading for heading, _ in ledger.counts}):
@@ -68,10 +76,11 @@ class _Run:
         self._chaos, self._ledger, self._seed = chaos, ledger, seed
         self._stop = threading.Event()
 
-    def play(self, seconds: float, rounds: int) -> None:
+    def play(self, seconds: float, rounds: int, bake: Callable[[], None]) -> None:
         self._ask_each()
         rests = []
         for number in range(rounds):
+            bake()
             self._round(number, seconds / rounds)
             rests.append(self._rest())
             held = ", ".join(f"{level} {name}" for name, level in rests[-1].items())
