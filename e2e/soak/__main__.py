@@ -2,6 +2,7 @@
 
 import argparse
 import shutil
+import signal
 import sys
 import tempfile
 from collections import Counter
@@ -21,6 +22,7 @@ def main() -> int:
     if args.rounds < 2 or args.seconds <= 0:
         parser.error("comparing levels takes at least two --rounds, and --seconds above 0")
 
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped too
     scratch = Path(tempfile.mkdtemp(prefix="neso-soak-"))
     print(f"{args.seconds:g} s with seed {args.seed}, in {scratch}", flush=True)
     models = zoo.LIGHT if args.light else zoo.LIGHT + zoo.HEAVY

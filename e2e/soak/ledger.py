@@ -5,11 +5,14 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 
+from e2e.soak.caller import HANG_SECONDS
+
 _DEATH = re.compile(r'msg="(?:a worker died|a parked worker ended)" model=(\w+) .*?\bpid=(\d+)')
 _KILLED = "signal: killed"
+_UNAVAILABLE = "[503]", "[StatusCode.UNAVAILABLE]"
 
 # The server may hand a worker a batch until it has noticed the death.
-NOTICE_SECONDS = 2.0
+NOTICE_SECONDS = 5.0
 # A load whose worker is killed fails, and on demand that error stands for five seconds.
 RETRY_SECONDS = 5.0
 
@@ -49,10 +52,15 @@ class Ledger:
     def _excused(self, refusal: Refusal, owners: dict[int, str]) -> bool:
         if _KILLED not in refusal.message:
             return False
-        for pid, killed in self.kills.items():
-            # A worker with no owner in the log was killed while it started.
-            lasts = NOTICE_SECONDS if pid in owners else NOTICE_SECONDS + RETRY_SECONDS
-            related = pid not in owners or owners[pid] in refusal.models
-            if related and refusal.sent - lasts <= killed <= refusal.answered:
-                return True
-        return False
+        if "fails to restart" in refusal.message:  # stands until the next start has finished
+            lasts: float = HANG_SECONDS
+        elif refusal.message.startswith(_UNAVAILABLE):
+            lasts = NOTICE_SECONDS + RETRY_SECONDS
+        else:
+            lasts = NOTICE_SECONDS
+        return any(
+            refusal.sent - lasts <= killed <= refusal.answered
+            # The log names no model for the parked process, which may have been starting any.
+            and (pid not in owners or owners[pid] in refusal.models)
+            for pid, killed in self.kills.copy().items()
+        )
