@@ -17,6 +17,9 @@ from e2e.soak.caller import HANG_SECONDS
 from e2e.soak.ledger import Ledger, Refusal
 from e2e.soak.repository import Repository
 
+# A framework takes seconds to start, so it is disturbed less often, and has time to answer.
+SLOW_STARTERS_ODDS = 0.1
+
 
 class Chaos:
     """Each action runs in a thread of its own, and gets that thread's generator."""
@@ -38,7 +41,8 @@ class Chaos:
                 name, lambda _: client.load_model(name, client_timeout=HANG_SECONDS)
             )
 
-        self._control("swap", chance.choice(self._models), load)
+        odds = [SLOW_STARTERS_ODDS if model.pinned else 1 for model in self._models]
+        self._control("swap", chance.choices(self._models, odds)[0], load)
 
     def evict(self, chance: random.Random) -> None:
         self.unload(chance.choice([model for model in self._models if not model.pinned]))
@@ -60,7 +64,7 @@ class Chaos:
             try:
                 # A killed build is not tried again for minutes, which leaves nothing to damage.
                 builder = Path(f"/proc/{pid}/comm").read_text().strip() == "neso-snapshot"
-                if not builder and pid in harness.descendants(server):
+                if not builder and not _spared(pid, chance) and pid in harness.descendants(server):
                     self._ledger.kills[pid] = time.monotonic()
                     signal.pidfd_send_signal(handle, signal.SIGKILL)
                     self._ledger.count("chaos", "kill")
@@ -102,3 +106,9 @@ class Chaos:
             self._ledger.refusals.append(
                 Refusal(names, sent, time.monotonic(), f"{action}: {error}")
             )
+
+
+def _spared(pid: int, chance: random.Random) -> bool:
+    libraries = Path(f"/proc/{pid}/maps").read_text()
+    framework = "libtorch" in libraries or "libtensorflow" in libraries
+    return chance.random() > SLOW_STARTERS_ODDS and framework

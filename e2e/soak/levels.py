@@ -6,8 +6,9 @@ from pathlib import Path
 
 from e2e import harness
 
-# How far each may end above its level after the warm-up.
-SLACK = {"MiB": 64, "descriptors": 12, "goroutines": 16, "processes": 3}
+# How far each may end above its highest level in the warm-up. Up to four parked Python processes
+# come and go, each with a few descriptors and goroutines.
+SLACK = {"MiB": 64, "descriptors": 18, "goroutines": 18, "processes": 4}
 
 
 def measure(server: harness.Server) -> dict[str, int]:

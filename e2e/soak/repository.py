@@ -42,7 +42,7 @@ class Repository:
         self._written[name] = version = self._written[name] + 1
         shutil.copytree(self.files(name, version % zoo.VARIANTS), self._staged)
         self._staged.rename(self.path / name / str(version))
-        # The versions just before may still be finishing their sequences.
-        if (retired := self.path / name / str(version - 4)).exists():
+        # The versions just before the loaded one may still be finishing their sequences.
+        if (retired := self.path / name / str(self._loaded[name] - 3)).exists():
             shutil.rmtree(retired.rename(self._staged))
         return version

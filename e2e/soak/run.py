@@ -16,10 +16,12 @@ from e2e.soak.chaos import Chaos
 from e2e.soak.ledger import Ledger, Refusal
 from e2e.soak.repository import Repository
 
+Action = Callable[[Chaos, random.Random], None]
+
 CALLERS = 8
 CANCELLED_SHARE = 0.1
 # The mean seconds between two of each action.
-PAUSES = {Chaos.swap: 0.7, Chaos.evict: 0.7, Chaos.kill: 1.5, Chaos.damage: 2.0}
+PAUSES: dict[Action, float] = {Chaos.swap: 0.7, Chaos.evict: 0.7, Chaos.kill: 1.5, Chaos.damage: 2}
 SERVER_COUNTERS = (
     "neso_model_wakes_total",
     "neso_snapshot_hits_total",
@@ -87,7 +89,7 @@ class _Run:
             print(f"round {number + 1} of {rounds}: at rest {held}", flush=True)
             if self._ledger.problems(self._server.log()):
                 return
-        warm = rests[(rounds - 1) // 2]
+        warm = {name: max(rest[name] for rest in rests[: rounds // 2]) for name in levels.SLACK}
         with suppress(TimeoutError):  # a snapshot's build or a sequence may have yet to end
             harness.wait_until(
                 lambda: not levels.growth(warm, levels.measure(self._server)), "the levels", 30
@@ -98,8 +100,14 @@ class _Run:
 
     def _round(self, number: int, seconds: float) -> None:
         self._stop.clear()
-        with ThreadPoolExecutor(CALLERS + len(PAUSES)) as pool:
-            tasks = [pool.submit(self._call, [self._seed, number, i]) for i in range(CALLERS)]
+        # A framework has a caller to itself, or all would soon be waiting for its restart.
+        shares = [[model for model in self._models if not model.pinned]] * CALLERS
+        shares += [[model] for model in self._models if model.pinned]
+        with ThreadPoolExecutor(len(shares) + len(PAUSES)) as pool:
+            tasks = [
+                pool.submit(self._call, share, [self._seed, number, i])
+                for i, share in enumerate(shares)
+            ]
             tasks += [pool.submit(self._disturb, action, number) for action in PAUSES]
             try:
                 self._stop.wait(seconds)
@@ -108,10 +116,10 @@ class _Run:
         for task in tasks:
             task.result()
 
-    def _call(self, seed: list[int]) -> None:
+    def _call(self, models: Sequence[zoo.Model], seed: list[int]) -> None:
         with closing(Caller(self._server, seed)) as caller:
             while not self._stop.is_set():
-                model = self._models[caller.random.integers(len(self._models))]
+                model = models[int(caller.random.integers(len(models)))]
                 # A burst keeps a wake from costing more than the requests that it serves.
                 for _ in range(caller.random.integers(1, 4 if model.kind == "mark" else 30)):
                     impatient = caller.random.random() < CANCELLED_SHARE
@@ -119,6 +127,7 @@ class _Run:
                     caller.protocol = PROTOCOLS[caller.random.integers(len(PROTOCOLS))]
                     if not self._ask(caller, model) or self._stop.is_set():
                         break
+                self._stop.wait(0.2 if model.pinned else 0.01)
 
     def _ask(self, caller: Caller, model: zoo.Model) -> bool:
         """Records how a request went, and returns false if it failed."""
@@ -150,7 +159,7 @@ class _Run:
                         return
                     time.sleep(0.2)
 
-    def _disturb(self, action: Callable[[Chaos, random.Random], None], number: int) -> None:
+    def _disturb(self, action: Action, number: int) -> None:
         chance = random.Random(f"{self._seed} {number} {action.__name__}")
         while not self._stop.wait(chance.uniform(0, 2 * PAUSES[action])):
             action(self._chaos, chance)

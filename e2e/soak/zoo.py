@@ -39,7 +39,8 @@ class Model:
 
 
 def weights(variant: int) -> Rows:
-    return np.random.default_rng(variant).standard_normal((WIDTH, WIDTH), np.float32) / 4
+    normal = np.random.default_rng(variant).standard_normal((WIDTH, WIDTH), np.float32)
+    return normal / np.float32(4)
 
 
 def _product(variant: int) -> onnx.ModelProto:
