@@ -40,10 +40,13 @@ func (d *Draft) Complete(desc Description, opts Options) (cfg *pb.ModelConfig, w
 	if c.cfg.GetEnsembleScheduling() != nil {
 		steps = []func() error{c.completeEnsemble, c.checkMetricTags}
 	}
-	for _, step := range steps {
+	for _, step := range append(steps, c.checkLatencyTarget) {
 		if err := step(); err != nil {
 			return nil, nil, err
 		}
+	}
+	if err := c.checkPadding(); err != nil {
+		return nil, nil, err
 	}
 	if c.cfg.GetEnsembleScheduling() == nil {
 		c.completePinnedMemory()

@@ -26,6 +26,8 @@ type Own struct {
 	Isolate *bool
 	// HangTimeout is how long a worker may be silent on a batch. Zero is for ever.
 	HangTimeout time.Duration
+	// LatencyTarget is the time within which the batcher aims to answer. Zero is none.
+	LatencyTarget time.Duration
 }
 
 // ownParameters set a field from a parameter's value, or say what they expected.
@@ -33,6 +35,9 @@ var ownParameters = map[string]func(*Own, string) error{
 	OwnPrefix + "pin":      ownSwitch(func(o *Own, on bool) { o.Pin = on }),
 	OwnPrefix + "snapshot": ownSwitch(func(o *Own, on bool) { o.Snapshot = on }),
 	OwnPrefix + "isolate":  ownSwitch(func(o *Own, on bool) { o.Isolate = &on }),
+	// PaddingOf reads these two, as they mean nothing without the model's tensors.
+	LengthBuckets: func(_ *Own, value string) error { _, err := parseBuckets(value); return err },
+	PadValues:     func(_ *Own, value string) error { _, err := parsePadValues(value); return err },
 	OwnPrefix + "hang_timeout": func(o *Own, value string) error {
 		timeout, err := time.ParseDuration(value)
 		if err != nil || timeout < 0 {
@@ -41,6 +46,7 @@ var ownParameters = map[string]func(*Own, string) error{
 		o.HangTimeout = timeout
 		return nil
 	},
+	latencyTarget: setLatencyTarget,
 }
 
 func ownSwitch(set func(*Own, bool)) func(*Own, string) error {

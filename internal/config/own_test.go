@@ -16,7 +16,7 @@ func TestOwnSettings(t *testing.T) {
 		{"other", "x", "", Own{Snapshot: true}},
 		{"neso.pin", "true", "", Own{Pin: true, Snapshot: true}},
 		{"neso.snapshot", "0", "", Own{}},
-		{"neso.pinned", "true", "'neso.pinned' has no effect; Neso's own are neso.hang_timeout, neso.isolate, neso.pin", Own{Snapshot: true}},
+		{"neso.pinned", "true", "'neso.pinned' has no effect; Neso's own are neso.hang_timeout, neso.isolate, neso.", Own{Snapshot: true}},
 		{"neso.pin", "yes", `parameter 'neso.pin' is 'yes'; write "true" or "false"`, Own{Snapshot: true}},
 		{"neso.hang_timeout", "90s", "", Own{Snapshot: true, HangTimeout: 90 * time.Second}},
 		{"neso.hang_timeout", "90", "a time with its unit", Own{Snapshot: true}},

@@ -46,7 +46,7 @@ func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expir
 				break
 			}
 		}
-		j := s.takeBatch(now)
+		j := s.takeBatch(s.idle[at], now)
 		if j.first == nil {
 			s.gate.Leave()
 			break
@@ -66,18 +66,26 @@ func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expir
 	if s.queue.len() == 0 {
 		s.heldUntil = never
 	}
+	if t := s.target; t != nil {
+		expired, t.shed = append(expired, t.shed...), nil
+		t.strain(expired, now)
+	}
 	s.alarm.Set(min(s.heldUntil, s.queue.nextExpiry()), now)
 	return own, expired
 }
 
 // stillHeld reports that another scan would also choose to wait. Without it,
-// filling a large batch would take time quadratic in its size.
+// filling a large batch would take time quadratic in its size. A target's
+// wait shortens with each row, so it always looks again.
 func (s *Scheduler) stillHeld(now time.Duration) bool {
-	return s.heldUntil != never && now < s.heldUntil && s.queue.rows < s.policy.Smallest()
+	return s.heldUntil != never && now < s.heldUntil && s.queue.rows < s.policy.Smallest() && s.target == nil
 }
 
 // takeBatch removes the requests that should run now, or else sets heldUntil.
-func (s *Scheduler) takeBatch(now time.Duration) job {
+func (s *Scheduler) takeBatch(instance int, now time.Duration) job {
+	if s.target != nil {
+		return s.takeTimely(instance, now)
+	}
 	s.sortOut(now)
 	found := s.scan(now)
 	count, wait := s.policy.Decide(found)
@@ -85,17 +93,21 @@ func (s *Scheduler) takeBatch(now time.Duration) job {
 	if count == 0 {
 		s.heldUntil = now + wait
 	}
+	return s.takeScanned(0, count)
+}
 
+// takeScanned makes a job of count scanned requests from first on, and puts back those after them.
+func (s *Scheduler) takeScanned(first, count int) job {
 	j := job{count: count}
 	link := &j.first
-	for _, e := range s.scanned[:count] {
+	for _, e := range s.scanned[first : first+count] {
 		s.queue.remove(e)
 		if s.order != nil {
 			e.ticket = s.order.Join(infer.SinkFunc(e.forward))
 		}
 		*link, link = e, &e.next
 	}
-	for _, e := range s.scanned[count:] {
+	for _, e := range s.scanned[first+count:] {
 		s.queue.restore(e)
 	}
 	clear(s.scanned)
@@ -104,6 +116,9 @@ func (s *Scheduler) takeBatch(now time.Duration) job {
 
 // scan lifts the requests that could share the next batch into s.scanned.
 func (s *Scheduler) scan(now time.Duration) batcher.Scan {
+	if s.matcher.Bucketed() && s.order == nil {
+		return s.scanPast(now)
+	}
 	s.scanned, s.scannedRows = s.scanned[:0], s.scannedRows[:0]
 	room, oldest := s.policy.Reach(), now
 	for s.queue.len() > 0 {
@@ -120,7 +135,11 @@ func (s *Scheduler) scan(now time.Duration) batcher.Scan {
 
 func (s *Scheduler) reject(expired []*entry) {
 	for _, e := range expired {
-		e.fail(s.errTimedOut(e.admission))
+		if e.sheds {
+			e.fail(s.errShed(e))
+		} else {
+			e.fail(s.errTimedOut(e.admission))
+		}
 	}
 }
 
@@ -157,4 +176,7 @@ func (s *Scheduler) execute(j job) {
 	}
 	s.instances[j.instance].Execute(b)
 	s.triage.ran(b)
+	if s.target != nil {
+		s.measure(j, time.Since(b.Start))
+	}
 }

@@ -2,6 +2,7 @@ package dynamic
 
 import (
 	"fmt"
+	"time"
 
 	"neso/internal/infer"
 )
@@ -16,6 +17,12 @@ func (s *Scheduler) errFull(a admission) error {
 	return infer.Errorf(infer.Unavailable,
 		"Exceeds maximum queue size: model %s has %d waiting%s; retry later, or raise max_queue_size or the instance count",
 		s.model, a.limit, level)
+}
+
+func (s *Scheduler) errShed(e *entry) error {
+	return infer.Errorf(infer.Unavailable,
+		"Request shed: model %s is too busy to answer within its latency target of %v, after %v in its queue; retry later, or raise neso.latency_target or the instance count",
+		s.model, s.target.target, (s.now() - e.arrived).Round(time.Microsecond))
 }
 
 func (s *Scheduler) errTimedOut(a admission) error {

@@ -21,6 +21,7 @@ type admission struct {
 	limit   int           // on the requests waiting at the level; 0 is none
 	timeout time.Duration // 0 is none
 	demote  bool          // the timeout puts it behind its level, and does not fail it
+	sheds   bool          // it is the latency target that ends the wait
 }
 
 // admit applies a model's queue policies to a request. batching may be nil.

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/sched"
@@ -20,6 +21,7 @@ import (
 
 // A Scheduler implements sched.Scheduler.
 type Scheduler struct {
+	name      string
 	model     string // quoted, for messages
 	batching  *pb.ModelDynamicBatching
 	matcher   batcher.Matcher
@@ -35,11 +37,13 @@ type Scheduler struct {
 	policy batcher.Policy
 	queue  queue
 	triage triage
+	target *target // nil without a latency target; the pointer never changes
 	// Longest idle first. Instances that answer after Execute returns are always
 	// idle, and would not share the load in any other order.
 	idle []int
 	// While an instance is kept idle for a fuller batch, heldUntil is no later than
-	// the end of the delay, and all queued requests are compatible. Otherwise it is never.
+	// the end of the delay, and all queued requests are compatible, or else the model has
+	// length buckets. Otherwise it is never.
 	heldUntil time.Duration
 	alarm     batcher.Alarm
 	closed    bool
@@ -53,6 +57,7 @@ var _ sched.Scheduler = (*Scheduler)(nil)
 // New returns a scheduler for a complete and valid configuration. limiter may be nil.
 func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate, limiter sched.Limiter) *Scheduler {
 	s := &Scheduler{
+		name:      cfg.GetName(),
 		model:     infer.Quote(cfg.GetName()),
 		batching:  cfg.GetDynamicBatching(),
 		matcher:   batcher.NewMatcher(cfg),
@@ -73,6 +78,13 @@ func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate, limit
 	}
 	if s.batching.GetPreserveOrdering() {
 		s.order = batcher.NewOrder()
+	}
+	if latency := config.OwnSettings(cfg).LatencyTarget; latency > 0 {
+		maxRows := 1
+		if s.batching != nil {
+			maxRows = max(int(cfg.GetMaxBatchSize()), 1)
+		}
+		s.target = newTarget(latency, maxRows, len(instances))
 	}
 	return s
 }
@@ -99,6 +111,9 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 	}
 	if s.heldUntil != never && !s.matcher.Compatible(s.queue.first().request, r) {
 		s.heldUntil = never
+	}
+	if s.target != nil {
+		s.target.admit(&e.admission)
 	}
 	r.Sink = e
 	e.arrived = s.now()
@@ -132,6 +147,9 @@ func (s *Scheduler) Pending() int {
 func (s *Scheduler) Flush() {
 	s.mu.Lock()
 	s.policy.Flush()
+	if s.target != nil {
+		s.target.flushed = true
+	}
 	s.heldUntil = never
 	s.settle(nil)
 }

@@ -1,0 +1,222 @@
+package dynamic
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"neso/internal/infer"
+	"neso/internal/sched"
+)
+
+const (
+	goal     = 50 * ms
+	mostRows = 32
+)
+
+var allRates = flag.Bool("all-rates", false, "compare a latency target with fixed settings at four rates, not one")
+
+// A shape is a model's time in milliseconds for its nth execution, a share of the way through the load.
+type shape struct {
+	name      string
+	instances int
+	noise     float64 // the standard deviation of the time's logarithm
+	time      func(rows float64, n int, progress float64) float64
+}
+
+func linear(fixed, each float64) func(float64, int, float64) float64 {
+	return func(rows float64, _ int, _ float64) float64 { return fixed + each*rows }
+}
+
+var shapes = []shape{
+	{"flat", 1, 0, linear(10, 0)},
+	{"flat and tight", 1, 0, linear(30, 0)},
+	{"linear", 1, 0, linear(5, 1)},
+	{"proportional", 1, 0, linear(0, 3)},
+	{"noisy", 1, 0.15, linear(5, 1)},
+	{"drifting", 1, 0, func(rows float64, _ int, progress float64) float64 { return (5 + rows) * (0.6 + progress) }},
+	{"slow first run", 1, 0, func(rows float64, n int, _ float64) float64 {
+		if n == 0 {
+			return 300
+		}
+		return 5 + rows
+	}},
+	{"three instances", 3, 0.05, linear(8, 1.5)},
+}
+
+// capacity is about the rate that the shape can answer in time, per second.
+func (s shape) capacity() (rate float64) {
+	for rows := 1.0; rows <= mostRows; rows++ {
+		if took := s.time(rows, 1, 0.5); rows == 1 || took <= max(25, s.time(1, 1, 0.5)) {
+			rate = float64(s.instances) * rows / took * 1000
+		}
+	}
+	return rate
+}
+
+// executions returns a source of the times that one instance takes.
+func (s shape) executions(instance int, length time.Duration) func(rows int, at time.Duration) time.Duration {
+	random, n := rand.New(rand.NewPCG(2, uint64(instance))), -1
+	return func(rows int, at time.Duration) time.Duration {
+		n++
+		return time.Duration(s.time(float64(rows), n, float64(at)/float64(length)) * math.Exp(s.noise*random.NormFloat64()) * float64(ms))
+	}
+}
+
+// arrivals come as a Poisson process of bursts. A burst has the given mean size, and lasts 2 ms.
+func arrivals(count int, rate float64, burst int) (times []time.Duration) {
+	random, at := rand.New(rand.NewPCG(1, uint64(burst))), time.Duration(0)
+	for len(times) < count {
+		at += time.Duration(random.ExpFloat64() * float64(burst) / rate * float64(time.Second))
+		for range 1 + random.IntN(2*burst-1) {
+			times = append(times, at+time.Duration(random.Int64N(int64(2*ms))))
+		}
+	}
+	slices.Sort(times)
+	return times
+}
+
+// replay sends the load to a scheduler, and counts the answers in time and the late ones.
+func replay(t *testing.T, config string, model shape, load []time.Duration) (timely, late int) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		var instances []sched.Executor
+		for i := range model.instances {
+			next := model.executions(i, load[len(load)-1])
+			instances = append(instances, executorFunc(func(b *infer.Batch) { taking(next(b.Rows, time.Since(start)))(b) }))
+		}
+		s := New(parseConfig(t, config), instances, sched.Unbounded{}, nil)
+		defer s.Close()
+		var mu sync.Mutex
+		var unanswered sync.WaitGroup
+		for _, at := range load {
+			time.Sleep(at - time.Since(start))
+			unanswered.Add(1)
+			sink := infer.SinkFunc(func(response infer.Response) {
+				defer unanswered.Done()
+				mu.Lock()
+				defer mu.Unlock()
+				switch {
+				case response.Err != nil:
+				case time.Since(start)-at <= goal:
+					timely++
+				default:
+					late++
+				}
+			})
+			if err := s.Submit(&infer.Request{Context: context.Background(), Rows: 1, Sink: sink}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		unanswered.Wait()
+	})
+	return timely, late
+}
+
+type setting struct {
+	size           int
+	delay, timeout time.Duration
+}
+
+func (s setting) config() string {
+	return fmt.Sprintf("max_batch_size: %d dynamic_batching { max_queue_delay_microseconds: %d default_queue_policy { default_timeout_microseconds: %d } }",
+		s.size, s.delay.Microseconds(), s.timeout.Microseconds())
+}
+
+// timely works out what replay would count, fast enough to search a grid.
+func (s setting) timely(model shape, load []time.Duration) (count int) {
+	free := make([]time.Duration, model.instances)
+	var next []func(int, time.Duration) time.Duration
+	for i := range free {
+		next = append(next, model.executions(i, load[len(load)-1]))
+	}
+	for now := time.Duration(0); len(load) > 0; {
+		i := slices.Index(free, slices.Min(free))
+		ready := load[0] + s.delay
+		if len(load) >= s.size {
+			ready = min(ready, load[s.size-1])
+		}
+		start := max(now, ready, free[i])
+		if s.timeout > 0 && start >= load[0]+s.timeout {
+			load = load[1:]
+			continue
+		}
+		rows := 0
+		for rows < min(s.size, len(load)) && load[rows] <= start {
+			rows++
+		}
+		now, free[i] = start, start+next[i](rows, start)
+		for _, at := range load[:rows] {
+			if free[i]-at <= goal {
+				count++
+			}
+		}
+		load = load[rows:]
+	}
+	return count
+}
+
+// bestFixed searches sizes, delays and queue timeouts with hindsight.
+func bestFixed(model shape, load []time.Duration) (best setting, most int) {
+	for _, size := range []int{1, 2, 4, 8, 12, 16, 20, 24, 32} {
+		for _, delay := range []time.Duration{0, ms, 2 * ms, 5 * ms, 10 * ms, 19 * ms} {
+			for _, timeout := range []time.Duration{0, 5 * ms, 10 * ms, 15 * ms, 20 * ms, 25 * ms, 30 * ms, 35 * ms, 40 * ms, 45 * ms} {
+				if s := (setting{size, delay, timeout}); timeout == 0 || delay < timeout {
+					if count := s.timely(model, load); count > most {
+						best, most = s, count
+					}
+				}
+			}
+		}
+	}
+	return best, most
+}
+
+func TestTargetComesWithinFivePercentOfTheBestFixedSetting(t *testing.T) {
+	if testing.Short() {
+		t.Skip("searches 400 settings for each load")
+	}
+	shares := []float64{1.2}
+	if *allRates {
+		shares = []float64{0.3, 0.8, 1.2, 3}
+	}
+	for _, model := range shapes {
+		for _, burst := range []int{1, 24} {
+			for _, share := range shares {
+				t.Run(fmt.Sprintf("%s/bursts of %d/%v of capacity", model.name, burst, share), func(t *testing.T) {
+					count := int(12000 * max(share/2, 1))
+					if burst > 1 && model.time(1, 1, 0) > 25 {
+						count *= 4 // over so few executions, luck alone puts the best setting 3% ahead
+					}
+					load := arrivals(count, share*model.capacity(), burst)
+					best, most := bestFixed(model, load)
+					if share == 1.2 && burst > 1 { // the search must agree with the scheduler
+						if got, _ := replay(t, best.config(), model, load); math.Abs(float64(got-most)) > 0.01*float64(most) {
+							t.Fatalf("%+v answers %d in time, but the search counted %d", best, got, most)
+						}
+					}
+					timely, late := replay(t, targeting(goal, mostRows, ""), model, load)
+					t.Logf("%.3f of %+v; %.1f%% late", float64(timely)/float64(most), best, 100*float64(late)/float64(timely+late))
+					if float64(timely) < 0.95*float64(most) {
+						t.Errorf("%d answers in time, against %d", timely, most)
+					}
+					if late > (timely+late)/100 {
+						t.Errorf("%d of %d answers were late", late, timely+late)
+					}
+				})
+			}
+		}
+	}
+}
+
+func targeting(latency time.Duration, size int, batching string) string {
+	return fmt.Sprintf(`max_batch_size: %d dynamic_batching { %s } parameters { key: "neso.latency_target" value { string_value: "%v" } }`, size, batching, latency)
+}
