@@ -1,6 +1,7 @@
 """A published model, served as the hub left it, answers Triton's own client."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import tritonclient.grpc
 import tritonclient.http
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
+from tritonclient.utils import InferenceServerException
 
 from e2e import models
 
@@ -23,6 +25,13 @@ PARAPHRASES = [
     ("Heavy rain is expected tomorrow.", "The forecast says that a storm is coming."),
 ]
 SENTENCES = [sentence for pair in PARAPHRASES for sentence in pair]
+
+# The last bucket is past the 512 positions that the model has.
+PADDED = """
+max_batch_size: 16
+dynamic_batching { max_queue_delay_microseconds: 200000 }
+parameters { key: "neso.length_buckets" value { string_value: "10, 32, 600" } }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +64,21 @@ def tokenize():
 def server(serve_module, model_file, tmp_path_factory):
     # The version is the hub cache's own folder, whose files are links to blobs. There is no config.
     repository = tmp_path_factory.mktemp("models")
-    (repository / "minilm").mkdir()
-    (repository / "minilm" / "1").symlink_to(model_file.parent)
+    for name in "minilm", "padded":
+        (repository / name).mkdir()
+        (repository / name / "1").symlink_to(model_file.parent)
+    (repository / "padded" / "config.pbtxt").write_text(PADDED)
     return serve_module(repository)
 
 
-def infer(server, protocol, tokens):
+def infer(server, protocol, tokens, model="minilm"):
     triton = CLIENTS[protocol]
     inputs = [
         triton.InferInput(name, array.shape, "INT64").set_data_from_numpy(array)
         for name, array in tokens.items()
     ]
     with triton.InferenceServerClient(server.addresses[protocol]) as client:
-        return client.infer("minilm", inputs).as_numpy("last_hidden_state")
+        return client.infer(model, inputs).as_numpy("last_hidden_state")
 
 
 def test_config_is_completed_from_the_model_file(server):
@@ -112,3 +123,36 @@ def test_paraphrases_are_nearest_neighbours(server, protocol, tokenize, referenc
     similarity = np.inner(embeddings, embeddings)
     np.fill_diagonal(similarity, -1)
     assert similarity.argmax(axis=1).tolist() == [1, 0, 3, 2, 5, 4, 7, 6]
+
+
+def test_length_buckets_share_batches_and_change_no_answer(server, tokenize, reference):
+    requests = [tokenize([sentence]) for sentence in SENTENCES] + [tokenize(SENTENCES[2:5])]
+    lengths = {tokens["input_ids"].shape[1] for tokens in requests}
+    assert min(lengths) < 10 < max(lengths) < 32
+    before = server.metric("nv_inference_exec_count", model="padded")
+
+    with ThreadPoolExecutor(len(requests)) as pool:
+        answers = [
+            pool.submit(infer, server, protocol, tokens, "padded")
+            for protocol, tokens in zip(cycle(CLIENTS), requests)
+        ]
+
+    for tokens, answer in zip(requests, answers, strict=True):
+        expected = reference.run(None, tokens)[0]
+        np.testing.assert_allclose(answer.result(), expected, atol=1e-4, strict=True)
+    assert server.metric("nv_inference_exec_count", model="padded") - before < len(lengths)
+
+
+def test_text_too_long_for_the_model_fails_alone_in_its_bucket(server, tokenize, reference):
+    names = tokenize(SENTENCES[:1])
+    fits, too_long = ({name: np.ones((1, n), np.int64) for name in names} for n in (40, 513))
+
+    with ThreadPoolExecutor(2) as pool:
+        answer, refusal = (
+            pool.submit(infer, server, "grpc", tokens, "padded") for tokens in (fits, too_long)
+        )
+
+    expected = reference.run(None, fits)[0]
+    np.testing.assert_allclose(answer.result(), expected, atol=1e-4, strict=True)
+    with pytest.raises(InferenceServerException, match="513"):
+        refusal.result()

@@ -9,6 +9,7 @@ import (
 	"neso/internal/sched"
 	"neso/internal/sched/dynamic"
 	"neso/internal/sched/ensemble"
+	"neso/internal/sched/padding"
 	"neso/internal/sched/sequence"
 )
 
@@ -29,7 +30,7 @@ func (m *Manager) newScheduler(e *model, v *Version, members []*Offer) (sched.Sc
 			Config: v.Config, Dir: v.Dir, Instances: v.active, Gate: gate, Limiter: v.limiter(), Hold: v.hold, Log: v.log, Started: started,
 		})
 	default:
-		return dynamic.New(v.Config, v.active, gate, v.limiter()), nil
+		return dynamic.New(v.Config, padding.Wrap(v.Config, v.active), gate, v.limiter()), nil
 	}
 }
 

@@ -20,13 +20,15 @@ func (s *Scheduler) scanPast(now time.Duration) batcher.Scan {
 	passedRows := 0
 	for s.queue.len() > 0 && room > 0 && passedRows < passLimit*reach {
 		e := s.queue.first()
-		if len(s.scanned) > 0 && !s.matcher.Compatible(s.scanned[0].request, e.request) {
-			passed, passedRows = append(passed, e), passedRows+e.rows
-		} else if len(s.scanned) > 0 && e.rows > room {
+		joins := len(s.scanned) == 0 || s.matcher.Compatible(s.scanned[0].request, e.request)
+		if joins && len(s.scanned) > 0 && e.rows > room {
 			break
-		} else {
+		}
+		if joins {
 			s.scanned, s.scannedRows = append(s.scanned, e), append(s.scannedRows, e.rows)
 			room -= e.rows
+		} else {
+			passed, passedRows = append(passed, e), passedRows+e.rows
 		}
 		s.queue.lift()
 		oldest = min(oldest, e.arrived)
