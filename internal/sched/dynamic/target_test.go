@@ -1,11 +1,19 @@
 package dynamic
 
 import (
+	"context"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"pgregory.net/rapid"
+
+	"neso/internal/cpu"
 	"neso/internal/infer"
+	"neso/internal/pb"
+	"neso/internal/sched"
+	"neso/internal/tensor"
 )
 
 // measured returns the estimate of a model that takes 5 ms and 1 ms a row.
@@ -134,5 +142,54 @@ func TestFlushEndsATargetsDelay(t *testing.T) {
 		g.submit(plain("f")...)
 		g.Flush()
 		g.wantBatches("0s a", "30ms b", "60ms c", "105ms ef")
+	})
+}
+
+func TestTargetPassesOverOtherBuckets(t *testing.T) {
+	config := bucketed("") + `parameters { key: "neso.latency_target" value { string_value: "50ms" } }`
+	withRig(t, config, one(taking(ms)), func(g *rig) {
+		g.submit(ofLengths(1, 2, 5, 3, 8, 4, 6)...)
+		g.wantBatches("0s a", "1ms bdf", "2ms ceg")
+	})
+}
+
+func TestUnderATargetEveryAcceptedRequestEndsOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			cfg, latency := drawConfig(t), ms+drawMillis(t, "target", 20)
+			cfg.GetDynamicBatching().DefaultQueuePolicy.TimeoutAction = pb.ModelQueuePolicy_REJECT
+			cfg.Parameters = map[string]*pb.ModelParameter{"neso.latency_target": {StringValue: latency.String()}}
+			var instances []sched.Executor
+			for range rapid.IntRange(1, 3).Draw(t, "instances") {
+				instances = append(instances, checkedInstance(t, cfg, drawMillis(t, "takes", 9), false))
+			}
+			s := New(cfg, instances, cpu.NewBudget(2).NewShare(), nil)
+			defer s.Close()
+
+			var open atomic.Int64
+			for range rapid.IntRange(1, 100).Draw(t, "requests") {
+				time.Sleep(drawMillis(t, "gap", 2))
+				ctx, cancel := context.WithTimeout(context.Background(), rapid.SampledFrom([]time.Duration{time.Hour, time.Hour, ms}).Draw(t, "patience"))
+				t.Cleanup(cancel)
+				rows := rapid.IntRange(1, int(cfg.GetMaxBatchSize())).Draw(t, "rows")
+				r := &infer.Request{
+					Context: ctx, Rows: rows,
+					Inputs:   []tensor.Tensor{{Name: "x", Shape: tensor.Shape{int64(rows), rapid.Int64Range(1, 2).Draw(t, "width")}}},
+					Priority: rapid.Uint64Range(0, 4).Draw(t, "priority"),
+					Blocking: rapid.IntRange(0, 4).Draw(t, "blocking") == 4,
+				}
+				r.Sink = infer.SinkFunc(func(infer.Response) {
+					*r = infer.Request{} // the race detector sees any later use
+					open.Add(-1)
+				})
+				if s.Submit(r) == nil {
+					open.Add(1)
+				}
+			}
+			time.Sleep(100 * ms)
+			if open.Load() != 0 || s.Pending() != 0 {
+				t.Errorf("%d requests are unanswered, and %d queued", open.Load(), s.Pending())
+			}
+		})
 	})
 }
