@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from e2e.soak.caller import HANG_SECONDS
 
 _DEATH = re.compile(r'msg="(?:a worker died|a parked worker ended)" model=(\w+) .*?\bpid=(\d+)')
+_SET_ASIDE = re.compile(r'msg="set a snapshot aside[^"]*" model=(\w+)')
 _KILLED = "signal: killed"
-_UNAVAILABLE = "[503]", "[StatusCode.UNAVAILABLE]"
+_NO_RESTART = "fails to restart"
 
 # The server may hand a worker a batch until it has noticed the death.
 NOTICE_SECONDS = 5.0
@@ -43,18 +44,26 @@ class Ledger:
     def problems(self, log: str) -> list[str]:
         """Returns all that fails the soak, given the server's log."""
         owners = {int(pid): model for model, pid in _DEATH.findall(log)}
+        damaged = set(_SET_ASIDE.findall(log))
         return [
             *self.faults,
             *(f"{owners[pid]}: worker {pid} died unbidden" for pid in owners.keys() - self.kills),
-            *(f"{r.models[0]}: {r.message}" for r in self.refusals if not self._excused(r, owners)),
+            *(
+                f"{r.models[0]}: {r.message}"
+                for r in self.refusals
+                if not self._excused(r, owners, damaged)
+            ),
         ]
 
-    def _excused(self, refusal: Refusal, owners: dict[int, str]) -> bool:
-        if _KILLED not in refusal.message:
+    def _excused(self, refusal: Refusal, owners: dict[int, str], damaged: set[str]) -> bool:
+        # A known limit: a worker cannot restart from a damaged snapshot, so its model's requests
+        # fail until the model has been loaded again.
+        stranded = _NO_RESTART in refusal.message and not damaged.isdisjoint(refusal.models)
+        if _KILLED not in refusal.message and not stranded:
             return False
-        if "fails to restart" in refusal.message:  # stands until the next start has finished
+        if _NO_RESTART in refusal.message:  # stands until the next start has finished
             lasts: float = HANG_SECONDS
-        elif refusal.message.startswith(_UNAVAILABLE):
+        elif "failed to load" in refusal.message:
             lasts = NOTICE_SECONDS + RETRY_SECONDS
         else:
             lasts = NOTICE_SECONDS
