@@ -29,6 +29,8 @@ COMPILED = "data/aotinductor/"
 _ALIGNMENT = 64
 # The part of a zip's local header that has a fixed size, down to the lengths of the rest.
 _LOCAL_HEADER = struct.Struct("<26xHH")
+# zipfile raises RuntimeError for a record that claims encryption or an unknown compression.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, RuntimeError, UnicodeDecodeError)
 _SAVE_A_PROGRAM = "save the model as model.pt2, with torch.export.save(torch.export.export(...))"
 
 
@@ -116,7 +118,7 @@ def open_copy(model: Model, file: Path, read: Callable[[Path], T]) -> T:
             # This also catches a file that was overwritten while it was copied.
             try:
                 Archive(folder / _COPY).verify()
-            except (zipfile.BadZipFile, zlib.error, struct.error) as error:
+            except _DAMAGE as error:
                 raise _damaged(file, str(error)) from None
 
     return open_kept(model, _KEY, copy, lambda folder: read(folder / _COPY))
@@ -131,7 +133,7 @@ def kept_package(model: Model) -> Path:
                 for name, record in _records(archive).items():
                     record.filename = name  # extract keeps it within the folder
                     archive.extract(record, folder / _UNPACKED)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        except _DAMAGE as error:
             raise _damaged(model.file, str(error)) from None
 
     return model.kept(_KEY, unpack) / _UNPACKED
