@@ -50,6 +50,7 @@ E2E_WORKERS   ?= auto
 # Each tool's folder is named after its pins, so clones share it and a new pin installs afresh.
 VENV_KEY           := $(firstword $(shell { $(PYTHON) -VV; cat requirements/dev.txt; } 2>&1 | cksum))
 TRITON_KEY         := $(firstword $(shell { $(TRITON_PYTHON) -VV; cat requirements/triton.txt; } 2>&1 | cksum))
+MLSERVER_KEY       := $(firstword $(shell { $(TRITON_PYTHON) -VV; cat requirements/mlserver.txt; } 2>&1 | cksum))
 ANALYZERS_KEY      := $(firstword $(shell { $(PYTHON) -VV; cat requirements/analyzers.txt; echo $(SYSROOT_VERSION) $(LIBSTDCXX_VERSION); } 2>&1 | cksum))
 GO_TOOLS           := $(TOOLS)/$(shell go env GOVERSION | cut -d' ' -f1)
 VENV               := $(TOOLS)/python-$(VENV_KEY)
@@ -84,6 +85,7 @@ CHROMIUM           ?= $(firstword $(foreach name,$(BROWSERS),$(shell command -v 
 export ONNXRUNTIME_INCLUDE := $(HEADERS)
 export CUDA_INCLUDE        := $(CUDA_HEADERS)/nvidia/cu13/include
 export TRITON_ENV          := $(TOOLS)/triton-$(TRITON_KEY)
+export MLSERVER_ENV        := $(TOOLS)/mlserver-$(MLSERVER_KEY)
 export BENCH_OLLAMA        := $(TOOLS)/ollama-$(OLLAMA_VERSION)
 export BENCH_CACHE         := $(TOOLS)/bench
 export REDIS_SERVER        := $(if $(REDIS),$(REDIS_HOME)/bin/)redis-server
@@ -165,7 +167,7 @@ audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB
 		go mod download $$module; db=file://$$(go env GOMODCACHE)/$$module/data/osv; \
 	fi; set -x; CGO_ENABLED=0 $(GOVULNCHECK) -db "$$db" ./cmd/neso
 
-bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) ## Compare Neso with its peers; try ARGS=--help
+bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) $(MLSERVER_ENV)/.installed ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
 
 screenshot: runtime $(VENV)/.installed $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) ## Take docs/console.png from a server under load
@@ -181,9 +183,11 @@ generate: $(BUF) $(PROTOC_GEN_GO) $(PROTOC_GEN_GO_GRPC) ## Generate internal/pb 
 	PATH="$(dir $(PROTOC_GEN_GO)):$(dir $(PROTOC_GEN_GO_GRPC)):$$PATH" $(BUF) generate
 	go test ./client -run TestSchema -update
 
-pin: $(VENV)/.installed ## Update requirements/dev.txt and the runtimes' locks from their .in files; ARGS go to uv
-	$(PY) -m uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
-		--custom-compile-command 'make pin' requirements/dev.in -o requirements/dev.txt $(ARGS)
+pin: $(VENV)/.installed ## Update the locks in requirements/ and the runtimes' from their .in files; ARGS go to uv
+	set -e; for wanted in requirements/*.in; do \
+		$(PY) -m uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
+			--custom-compile-command 'make pin' $$wanted -o $${wanted%.in}.txt $(ARGS); \
+	done
 	$(PY) scripts/lock_environments.py $(ARGS)
 
 triton: $(TRITON) ## Install the real Triton that Neso is compared with, and print where
@@ -213,6 +217,13 @@ $(TRITON_ENV)/.installed:
 	$(TRITON_PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: --requirement requirements/triton.txt || \
 		{ echo "Triton did not install; its wheel needs glibc 2.35 or later" >&2; exit 1; }
+	touch $@
+
+# Like Triton, it needs Python 3.12 or earlier.
+$(MLSERVER_ENV)/.installed:
+	$(TRITON_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-deps --only-binary :all: --requirement requirements/mlserver.txt || \
+		{ echo "MLServer did not install; name Python 3.11 or 3.12 with TRITON_PYTHON=python3.N" >&2; exit 1; }
 	touch $@
 
 $(ANALYZERS)/.installed: | $(VENV)/.installed
