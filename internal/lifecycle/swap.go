@@ -1,12 +1,14 @@
 package lifecycle
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"slices"
 	"time"
 
+	"neso/internal/backend"
 	"neso/internal/infer"
 	"neso/internal/repository"
 )
@@ -116,12 +118,17 @@ func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key
 }
 
 func (m *Manager) openWithRetries(e *model, p *plan, number int64, k key, members []*Offer) (*Version, error) {
-	for retries := m.opts.LoadRetries; ; retries-- {
+	for retries, interruptions := m.opts.LoadRetries, backend.InterruptedRetries; ; {
 		if err := m.life.Err(); err != nil {
 			return nil, err
 		}
 		v, err := m.open(e, p, number, k, members)
-		if err == nil || retries <= 0 {
+		switch {
+		case interruptions > 0 && errors.Is(err, backend.ErrInterrupted):
+			interruptions--
+		case err != nil && retries > 0:
+			retries--
+		default:
 			return v, err
 		}
 		e.log.Warn("trying the load again", "version", number, "error", err)

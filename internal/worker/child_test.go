@@ -52,6 +52,10 @@ func newTestChild(l *Link) Child {
 				os.Exit(3)
 				return nil, nil
 			}),
+			"kill": Handle(func(context.Context, any) (any, error) {
+				_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+				select {}
+			}),
 			"spawn": Handle(func(context.Context, any) (any, error) {
 				sleeper := exec.Command("sleep", "600")
 				err := sleeper.Start()

@@ -38,8 +38,23 @@ func Command(command func() *exec.Cmd) Launcher {
 		if err := cmd.Start(); err != nil {
 			return 0, nil, err
 		}
-		return cmd.Process.Pid, cmd.Wait, nil
+		return cmd.Process.Pid, func() error {
+			err := cmd.Wait()
+			if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+				status, _ := exit.Sys().(syscall.WaitStatus)
+				return Ended(status.Signal(), err)
+			}
+			return err
+		}, nil
 	}
+}
+
+// Ended marks the death of a process as an interruption, if its signal is one that no fault raises.
+func Ended(signal syscall.Signal, death error) error {
+	if signal == unix.SIGKILL || signal == unix.SIGTERM {
+		return backend.Interrupted(death)
+	}
+	return death
 }
 
 // keptLines of a worker's output are repeated when it dies.

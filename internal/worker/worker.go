@@ -45,9 +45,10 @@ type Worker struct {
 	expendable atomic.Bool
 
 	mu      sync.Mutex
+	latest  *run          // the last that was current
 	current *run          // nil while there is none
 	failure error         // why the last restart failed, if it did
-	changed chan struct{} // closed, and replaced, with each change to those two
+	changed chan struct{} // closed, and replaced, with each change to the last two
 }
 
 // A run is the life of one process.
@@ -121,6 +122,10 @@ func (e *deathError) Error() string {
 	return fmt.Sprintf("model %s: %v; it is being restarted, and the server's log has its last output", infer.Quote(e.model), e.cause)
 }
 
+func (e *deathError) Is(target error) bool {
+	return target == backend.ErrInterrupted && errors.Is(e.cause, target)
+}
+
 // CauseOfDeath returns nil unless a call failed because its process ended.
 func CauseOfDeath(err error) error {
 	if death, ok := errors.AsType[*deathError](err); ok {
@@ -131,6 +136,8 @@ func CauseOfDeath(err error) error {
 
 // inquest makes sure that a process whose link has ended is dead, and says why.
 func (w *Worker) inquest(r *run, readErr error) error {
+	// First, so that no batch goes to it meanwhile, and whoever hears of its death finds it not ready.
+	w.replace(r, nil, nil)
 	var cause error
 	switch verdict := r.verdict.Load(); {
 	case verdict != nil:
@@ -146,8 +153,6 @@ func (w *Worker) inquest(r *run, readErr error) error {
 		}
 	}
 	r.process.kill()
-	// Before its requests fail, so that whoever hears of that finds it not ready.
-	w.replace(r, nil, nil)
 	if errors.Is(cause, errClosed) {
 		return cause
 	}
@@ -168,7 +173,7 @@ func (w *Worker) replace(old, next *run, failure error) {
 		if old != nil {
 			w.losses.Add(1)
 		}
-		w.current, w.failure = next, failure
+		w.latest, w.current, w.failure = cmp.Or(next, w.latest), next, failure
 		close(w.changed)
 		w.changed = make(chan struct{})
 	}
@@ -186,6 +191,7 @@ func (w *Worker) supervise(r *run, firstStart time.Duration) {
 		if r.hasAnswered() || r.now() > longestPause {
 			pause = 0
 		}
+		interruptions := 0
 		for r = nil; r == nil; pause = min(max(2*pause, firstPause), longestPause) {
 			select {
 			case <-time.After(pause):
@@ -195,6 +201,10 @@ func (w *Worker) supervise(r *run, firstStart time.Duration) {
 			var err error
 			if r, err = w.restart(firstStart); err == nil {
 				w.opts.Spec.Log.Info("a worker was restarted", "pid", r.process.pid)
+			} else if errors.Is(err, backend.ErrInterrupted) && interruptions < backend.InterruptedRetries {
+				interruptions++
+				w.opts.Spec.Log.Warn("a worker's restart was interrupted; trying again", "error", err)
+				continue // and requests wait on
 			} else if w.life.Err() == nil {
 				w.opts.Spec.Log.Error("a worker failed to restart", "error", err)
 			}
@@ -226,7 +236,7 @@ func (w *Worker) restart(firstStart time.Duration) (*run, error) {
 }
 
 // await returns the live run, waiting out a restart unless the last one failed.
-func (w *Worker) await() (*run, error) {
+func (w *Worker) await(ctx context.Context) (*run, error) {
 	for {
 		w.mu.Lock()
 		r, failure, changed := w.current, w.failure, w.changed
@@ -241,14 +251,22 @@ func (w *Worker) await() (*run, error) {
 		case <-changed:
 		case <-w.life.Done():
 			return nil, errClosed
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
+}
+
+// Await waits out a restart, as Execute does. It is not for a worker that is expendable.
+func (w *Worker) Await(ctx context.Context) error {
+	_, err := w.await(ctx)
+	return err
 }
 
 // Execute is backend.Instance's, for one of the instances in the process.
 func (w *Worker) Execute(instance int, b *infer.Batch) {
 	for {
-		r, err := w.await()
+		r, err := w.await(context.Background())
 		if err != nil {
 			b.Fail(err)
 			return
@@ -260,14 +278,11 @@ func (w *Worker) Execute(instance int, b *infer.Batch) {
 	}
 }
 
-// Call runs a method in the process. It does not wait for a restart.
+// Call runs a method in the process. It does not wait for a restart, but says how the last process ended.
 func (w *Worker) Call(ctx context.Context, method string, args, result any) error {
 	w.mu.Lock()
-	r := w.current
+	r := w.latest
 	w.mu.Unlock()
-	if r == nil {
-		return infer.Errorf(infer.Unavailable, "the worker of model %s is being restarted", infer.Quote(w.opts.Spec.Name))
-	}
 	return r.Call(ctx, method, args, result)
 }
 

@@ -185,6 +185,28 @@ func TestAWorkerThatCannotStartSaysWhyAndKeepsTrying(t *testing.T) {
 	}
 }
 
+func TestRequestsWaitOutAFewKilledRestarts(t *testing.T) {
+	var kills atomic.Int32
+	w, _ := start(t, func(opts *Options) {
+		setup := opts.Setup
+		opts.Setup = func(ctx context.Context, l *Link) error {
+			if kills.Add(-1) >= 0 {
+				return l.Call(ctx, "kill", nil, nil)
+			}
+			return setup(ctx, l)
+		}
+	})
+	kills.Store(backend.InterruptedRetries)
+	_ = ask(t, w, "crash")
+	if err := ask(t, w, "echo"); err != nil {
+		t.Error(err)
+	}
+
+	kills.Store(math.MaxInt32)
+	_ = ask(t, w, "crash")
+	wantText(t, ask(t, w, "echo"), "fails to restart", "signal: killed")
+}
+
 func TestCancellationReachesTheWorker(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

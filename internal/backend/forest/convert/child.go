@@ -11,6 +11,8 @@ import (
 	"os"
 	"runtime"
 	"time"
+
+	"neso/internal/backend"
 )
 
 // A verdict is the first line that the child writes. The forest follows, unless there is an error.
@@ -64,7 +66,7 @@ func Run(ctx context.Context, command []string, job Job, w io.Writer) error {
 	case failure != nil:
 		return failure
 	case death != nil && wasKilled(child.ProcessState):
-		return fmt.Errorf("%s: the process that read it was killed, perhaps for lack of memory; give the server more, or if the file is damaged, %s", job.File, saveAgain)
+		return backend.Interrupted(fmt.Errorf("%s: the process that read it was killed, perhaps for lack of memory; give the server more, or if the file is damaged, %s", job.File, saveAgain))
 	case death != nil:
 		return fmt.Errorf("%s: the process that read it crashed (%w), so the file is likely damaged; %s", job.File, death, saveAgain)
 	}

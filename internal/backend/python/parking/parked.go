@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"neso/internal/backend"
 	"neso/internal/worker"
 )
 
@@ -103,7 +104,7 @@ func (k *parked) launch(ctx context.Context, modules []string, files worker.File
 		var status uint32
 		if _, err := fmt.Fscanf(lines, "ended %d\n", &status); err != nil {
 			awaitOrphan(pid)
-			return errors.New("its status was lost with its parked process")
+			return backend.Interrupted(errors.New("its status was lost with its parked process"))
 		}
 		return exitError(status)
 	}, nil

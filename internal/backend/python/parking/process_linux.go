@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"neso/internal/worker"
 )
 
 const orphanPoll = 50 * time.Millisecond
@@ -33,7 +35,7 @@ func sendFiles(socket *os.File, files ...*os.File) error {
 func exitError(raw uint32) error {
 	switch status := unix.WaitStatus(raw); {
 	case status.Signaled():
-		return fmt.Errorf("signal: %v", status.Signal())
+		return worker.Ended(status.Signal(), fmt.Errorf("signal: %v", status.Signal()))
 	case status.ExitStatus() != 0:
 		return fmt.Errorf("exit status %d", status.ExitStatus())
 	default:
