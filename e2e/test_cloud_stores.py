@@ -140,9 +140,10 @@ def test_restarts_fetch_nothing_unchanged_even_in_an_outage(repository, neso):
         assert (answer(server, "pipeline"), downloaded(server)) == (2, 0)
         assert server.metric("neso_snapshot_hits_total") == 1
         assert server.metric("neso_store_up") == (not repository.store.relay.down)
+        repository.store.relay.down = False
+        soon(lambda s=server: s.metric("neso_store_up") == 1)  # though this mode never polls
         server.stop()
 
-    repository.store.relay.down = False
     repository.add("m", 2, value=7)
     server = repository.serve()
     assert (answer(server, "m"), downloaded(server)) == (7, SIZE)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -28,11 +29,20 @@ func (m *Manager) startStores(ctx context.Context) error {
 	return listings.Wait()
 }
 
+// recheckOutage spaces out the listings of a store that is down, in the modes that do not poll.
+const recheckOutage = 5 * time.Second
+
 // followStores lets the stores' downloads be pruned and, in the modes that follow a repository, polls them.
+// The other modes might never list one again, so they see an outage to its end.
 func (m *Manager) followStores() {
 	for _, store := range m.opts.Stores {
 		store.WhenIdle = func(name string, remove func()) { m.whenIdle(m.folderOf(store.Place(name)).id, remove) }
 		if m.opts.Mode != Poll && m.opts.Mode != OnDemand {
+			m.background(func() {
+				for m.pause(recheckOutage) {
+					store.Recheck(m.life)
+				}
+			})
 			continue
 		}
 		m.background(func() {

@@ -171,6 +171,16 @@ func (m *Mirror) Refresh(ctx context.Context) {
 	}
 }
 
+// Recheck lists the repository if the last listing failed, only to learn whether the outage is over.
+func (m *Mirror) Recheck(ctx context.Context) {
+	m.mu.Lock()
+	down := m.down != nil
+	m.mu.Unlock()
+	if down {
+		_, _ = m.list(ctx, "") // which records the outcome
+	}
+}
+
 // RefreshModel lists one model anew.
 func (m *Mirror) RefreshModel(ctx context.Context, name string) error {
 	l, err := m.list(ctx, name+"/")
