@@ -41,6 +41,22 @@ func NewMatcher(cfg *pb.ModelConfig) Matcher {
 // Bucketed reports whether the model has length buckets.
 func (m *Matcher) Bucketed() bool { return m.lengths != nil }
 
+// Buckets counts the values of Bucket.
+func (m *Matcher) Buckets() int {
+	if m.lengths == nil {
+		return 1
+	}
+	return m.lengths.Buckets() + 1
+}
+
+// Bucket numbers r's length bucket from 1, or returns 0 if it is in none.
+func (m *Matcher) Bucket(r *infer.Request) int {
+	if m.lengths == nil {
+		return 0
+	}
+	return m.lengths.Bucket(r)
+}
+
 // Compatible relies on the engine having put the inputs in one order.
 func (m *Matcher) Compatible(a, b *infer.Request) bool {
 	if m.always || m.Bucketed() && m.lengths.SameBucket(a, b) {

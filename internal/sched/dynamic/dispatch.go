@@ -15,6 +15,15 @@ type job struct {
 	count    int
 }
 
+// extend puts the requests of more after j's own.
+func (j *job) extend(more job) {
+	link := &j.first
+	for *link != nil {
+		link = &(*link).next
+	}
+	*link, j.count = more.first, j.count+more.count
+}
+
 // anyJob is the keep function of a goroutine that has nothing else to do.
 func anyJob() bool { return true }
 

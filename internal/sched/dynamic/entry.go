@@ -16,6 +16,7 @@ type entry struct {
 	sink    infer.Sink // the submitter's
 	admission
 	rows    int
+	bucket  int // of its length; set only under a latency target
 	arrived time.Duration
 
 	// Under the scheduler's lock.
@@ -31,13 +32,25 @@ type entry struct {
 	next     *entry // in the same batch
 	ticket   *batcher.Ticket
 	answered atomic.Bool
+	failed   atomic.Bool
 }
+
+// A rank is a stretch of the queue. Without timeouts that DELAY, it is in order of arrival.
+type rank struct {
+	level uint64
+	aside bool
+}
+
+func (e *entry) rank() rank { return rank{e.level, e.turn.minor&aside != 0} }
 
 // Send implements infer.Sink.
 func (e *entry) Send(response infer.Response) {
 	if response.Final && e.answered.Swap(true) {
 		response.Release()
 		return
+	}
+	if response.Err != nil {
+		e.failed.Store(true)
 	}
 	if response.Final && e.queuedIn != nil && e.request.Context.Err() != nil {
 		e.queuedIn.gaveUp(e)

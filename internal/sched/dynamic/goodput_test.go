@@ -61,9 +61,9 @@ func (s shape) capacity() (rate float64) {
 	return rate
 }
 
-// executions returns a source of the times that one instance takes.
+// executions returns a source of the times that one instance takes. The load's length seeds it.
 func (s shape) executions(instance int, length time.Duration) func(rows int, at time.Duration) time.Duration {
-	random, n := rand.New(rand.NewPCG(2, uint64(instance))), -1
+	random, n := rand.New(rand.NewPCG(uint64(length), uint64(instance))), -1
 	return func(rows int, at time.Duration) time.Duration {
 		n++
 		return time.Duration(s.time(float64(rows), n, float64(at)/float64(length)) * math.Exp(s.noise*random.NormFloat64()) * float64(ms))
@@ -71,8 +71,8 @@ func (s shape) executions(instance int, length time.Duration) func(rows int, at 
 }
 
 // arrivals come as a Poisson process of bursts. A burst has the given mean size, and lasts 2 ms.
-func arrivals(count int, rate float64, burst int) (times []time.Duration) {
-	random, at := rand.New(rand.NewPCG(1, uint64(burst))), time.Duration(0)
+func arrivals(seed uint64, count int, rate float64, burst int) (times []time.Duration) {
+	random, at := rand.New(rand.NewPCG(seed, uint64(burst))), time.Duration(0)
 	for len(times) < count {
 		at += time.Duration(random.ExpFloat64() * float64(burst) / rate * float64(time.Second))
 		for range 1 + random.IntN(2*burst-1) {
@@ -113,71 +113,12 @@ func replay(t *testing.T, config string, model shape, load []time.Duration) (tim
 				}
 			})
 			if err := s.Submit(&infer.Request{Context: context.Background(), Rows: 1, Sink: sink}); err != nil {
-				t.Fatal(err)
+				sink(infer.Response{Err: err})
 			}
 		}
 		unanswered.Wait()
 	})
 	return timely, late
-}
-
-type setting struct {
-	size           int
-	delay, timeout time.Duration
-}
-
-func (s setting) config() string {
-	return fmt.Sprintf("max_batch_size: %d dynamic_batching { max_queue_delay_microseconds: %d default_queue_policy { default_timeout_microseconds: %d } }",
-		s.size, s.delay.Microseconds(), s.timeout.Microseconds())
-}
-
-// timely works out what replay would count, fast enough to search a grid.
-func (s setting) timely(model shape, load []time.Duration) (count int) {
-	free := make([]time.Duration, model.instances)
-	var next []func(int, time.Duration) time.Duration
-	for i := range free {
-		next = append(next, model.executions(i, load[len(load)-1]))
-	}
-	for now := time.Duration(0); len(load) > 0; {
-		i := slices.Index(free, slices.Min(free))
-		ready := load[0] + s.delay
-		if len(load) >= s.size {
-			ready = min(ready, load[s.size-1])
-		}
-		start := max(now, ready, free[i])
-		if s.timeout > 0 && start >= load[0]+s.timeout {
-			load = load[1:]
-			continue
-		}
-		rows := 0
-		for rows < min(s.size, len(load)) && load[rows] <= start {
-			rows++
-		}
-		now, free[i] = start, start+next[i](rows, start)
-		for _, at := range load[:rows] {
-			if free[i]-at <= goal {
-				count++
-			}
-		}
-		load = load[rows:]
-	}
-	return count
-}
-
-// bestFixed searches sizes, delays and queue timeouts with hindsight.
-func bestFixed(model shape, load []time.Duration) (best setting, most int) {
-	for _, size := range []int{1, 2, 4, 8, 12, 16, 20, 24, 32} {
-		for _, delay := range []time.Duration{0, ms, 2 * ms, 5 * ms, 10 * ms, 19 * ms} {
-			for _, timeout := range []time.Duration{0, 5 * ms, 10 * ms, 15 * ms, 20 * ms, 25 * ms, 30 * ms, 35 * ms, 40 * ms, 45 * ms} {
-				if s := (setting{size, delay, timeout}); timeout == 0 || delay < timeout {
-					if count := s.timely(model, load); count > most {
-						best, most = s, count
-					}
-				}
-			}
-		}
-	}
-	return best, most
 }
 
 func TestTargetComesWithinFivePercentOfTheBestFixedSetting(t *testing.T) {
@@ -196,7 +137,7 @@ func TestTargetComesWithinFivePercentOfTheBestFixedSetting(t *testing.T) {
 					if burst > 1 && model.time(1, 1, 0) > 25 {
 						count *= 4 // over so few executions, luck alone puts the best setting 3% ahead
 					}
-					load := arrivals(count, share*model.capacity(), burst)
+					load := arrivals(1, count, share*model.capacity(), burst)
 					best, most := bestFixed(model, load)
 					if share == 1.2 && burst > 1 { // the search must agree with the scheduler
 						if got, _ := replay(t, best.config(), model, load); math.Abs(float64(got-most)) > 0.01*float64(most) {

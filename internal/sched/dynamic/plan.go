@@ -20,6 +20,8 @@ type outlook struct {
 	target  time.Duration
 	maxRows int
 
+	// taken stands for the more urgent requests that are in the batch already.
+	taken waiter
 	queue []waiter // those that could share a batch, oldest first; never empty
 	// more says that others like them follow, and closed that no new request could join.
 	more, closed bool
@@ -30,6 +32,7 @@ type outlook struct {
 }
 
 // A plan sheds the first requests and runs some that follow them, or else waits.
+// It is empty only if nothing should join those that are taken.
 type plan struct {
 	shed, run int
 	wait      time.Duration
@@ -57,11 +60,13 @@ func (o *outlook) slack(rows int) time.Duration {
 // limit keeps a batch within sight of the sizes that have been measured.
 func (o *outlook) limit() int { return min(o.maxRows, max(2*o.cost.largest, 8)) }
 
-// fit returns the largest batch that begins at queue[first] and can start after delay.
-func (o *outlook) fit(first int, delay time.Duration) (count, rows int) {
-	waited, limit := o.queue[first].waited+delay, o.limit()
+// fit returns how many from queue[first] on can join taken in a batch that starts
+// after delay, and the rows of them all.
+func (o *outlook) fit(taken waiter, first int, delay time.Duration) (count, rows int) {
+	waited, limit := max(taken.waited, o.queue[first].waited)+delay, o.limit()
+	rows = taken.rows
 	for _, w := range o.queue[first:] {
-		if count > 0 && rows+w.rows > limit || waited > o.slack(rows+w.rows) {
+		if rows > 0 && rows+w.rows > limit || waited > o.slack(rows+w.rows) {
 			break
 		}
 		count, rows = count+1, rows+w.rows
@@ -70,14 +75,14 @@ func (o *outlook) fit(first int, delay time.Duration) (count, rows int) {
 }
 
 func (o *outlook) decide() plan {
-	count, rows := o.fit(0, 0)
+	count, rows := o.fit(o.taken, 0, 0)
 	if count == len(o.queue) && !o.more {
 		if wait := o.delay(rows); wait > 0 {
 			return plan{wait: wait}
 		}
 		return plan{run: count}
 	}
-	if count > 0 && (rows >= o.limit() || o.clears(count, rows)) {
+	if rows > 0 && (rows >= o.limit() || o.clears(count, rows)) {
 		return plan{run: count}
 	}
 	return o.mostProductive()
@@ -86,7 +91,7 @@ func (o *outlook) decide() plan {
 // delay is how much longer a batch that holds the whole queue waits for company. In all
 // it waits no longer than the fixed cost of the execution that company would save.
 func (o *outlook) delay(rows int) time.Duration {
-	if !o.strained || o.closed || rows >= o.limit() {
+	if !o.strained || o.closed || o.taken.rows > 0 || rows >= o.limit() {
 		return 0
 	}
 	slack := o.slack(rows + 1)
@@ -98,7 +103,7 @@ func (o *outlook) clears(count, rows int) bool {
 	free := append(o.others, o.cost.mean(rows)) //nolint:gocritic // others is scratch
 	for next := count; next < len(o.queue); next += count {
 		soonest := slices.Index(free, slices.Min(free))
-		if count, rows = o.fit(next, free[soonest]); count == 0 {
+		if count, rows = o.fit(waiter{}, next, free[soonest]); count == 0 {
 			return false
 		}
 		free[soonest] += o.cost.mean(rows)
@@ -113,8 +118,8 @@ func (o *outlook) mostProductive() plan {
 	speed := func(rows int) float64 { return float64(rows) / float64(max(o.cost.mean(rows), 1)) }
 	best, last := 0, 0
 	for first := range o.queue {
-		count, rows := o.fit(first, 0)
-		if rows > best {
+		count, rows := o.fit(o.taken, first, 0)
+		if count > 0 && rows > best {
 			best, last = rows, first
 		}
 		if best >= o.limit() || count > 0 && first+count == len(o.queue) {
@@ -122,6 +127,8 @@ func (o *outlook) mostProductive() plan {
 		}
 	}
 	switch {
+	case best == 0 && o.taken.rows > 0:
+		return plan{}
 	case best == 0 && o.more:
 		return plan{shed: len(o.queue)}
 	case best == 0:
@@ -131,7 +138,7 @@ func (o *outlook) mostProductive() plan {
 		return plan{shed: last} // a better batch may lie beyond what was read
 	}
 	for first := 0; ; first++ {
-		if count, rows := o.fit(first, 0); count > 0 && speed(rows) >= nearBest*speed(best) {
+		if count, rows := o.fit(o.taken, first, 0); count > 0 && speed(rows) >= nearBest*speed(best) {
 			return plan{shed: first, run: count}
 		}
 	}

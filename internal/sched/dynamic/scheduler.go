@@ -84,7 +84,7 @@ func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate, limit
 		if s.batching != nil {
 			maxRows = max(int(cfg.GetMaxBatchSize()), 1)
 		}
-		s.target = newTarget(latency, maxRows, len(instances))
+		s.target = newTarget(latency, maxRows, len(instances), s.matcher.Buckets())
 	}
 	return s
 }
@@ -113,7 +113,8 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 		s.heldUntil = never
 	}
 	if s.target != nil {
-		s.target.admit(&e.admission)
+		e.bucket = s.matcher.Bucket(r)
+		s.target.admit(e)
 	}
 	r.Sink = e
 	e.arrived = s.now()

@@ -1,6 +1,7 @@
 package dynamic
 
 import (
+	"cmp"
 	"log/slog"
 	"time"
 )
@@ -15,16 +16,21 @@ const (
 	probeEvery = 16
 )
 
-// A target replaces the policy and the triage of a model that has neso.latency_target.
+// A target replaces the policy of a model that has neso.latency_target.
 // It is under the scheduler's lock.
 type target struct {
 	outlook
+	estimates     []estimate // by length bucket
 	instances     []instanceUse
 	strainedUntil time.Duration
 	flushed       bool
-	unreached     int // executions in a row that left the target out of reach
 	warned        bool
 	shed          []*entry // by takeTimely, for advance to hand on
+}
+
+type estimate struct {
+	cost
+	unreached int // executions in a row that left the target out of reach
 }
 
 type instanceUse struct {
@@ -32,18 +38,20 @@ type instanceUse struct {
 	warm   bool          // it has run once, which is often slow and so is not measured
 }
 
-func newTarget(latency time.Duration, maxRows, instances int) *target {
+func newTarget(latency time.Duration, maxRows, instances, buckets int) *target {
 	latency = min(latency, never/(4*strainMemory))
 	return &target{
 		outlook:   outlook{target: latency, maxRows: maxRows, others: make([]time.Duration, 0, instances)},
+		estimates: make([]estimate, buckets),
 		instances: make([]instanceUse, instances),
 	}
 }
 
 // admit shortens a request's timeout to when even a batch of one row would be late.
-func (t *target) admit(a *admission) {
-	if longest := max(t.slack(1), 1); a.timeout == 0 || longest < a.timeout {
-		a.timeout, a.sheds = longest, true
+func (t *target) admit(e *entry) {
+	t.cost = t.estimates[e.bucket].cost
+	if longest := max(t.slack(1), 1); e.timeout == 0 || longest < e.timeout {
+		e.timeout, e.sheds = longest, true
 	}
 }
 
@@ -57,47 +65,63 @@ func (t *target) strain(lost []*entry, now time.Duration) {
 }
 
 // takeTimely is takeBatch under a target. It may also empty the queue by shedding.
-func (s *Scheduler) takeTimely(instance int, now time.Duration) job {
+//
+// It plans for one rank at a time, so that no request is shed in favour of a less urgent
+// one. Lower ranks fill the room that is left: a trickle of urgent requests in batches
+// of their own would take all of a model's time.
+func (s *Scheduler) takeTimely(instance int, now time.Duration) (j job) {
 	t := s.target
+	s.heldUntil, t.taken = never, waiter{}
+	s.sortOut(now)
 	for s.queue.len() > 0 {
-		s.survey(instance, now)
-		p := t.decide()
-		if t.unreached%probeEvery == 1 && p.run > 1 {
-			p.run = 1
+		lead := cmp.Or(j.first, s.queue.first())
+		if s.survey(lead, instance, now); len(t.queue) == 0 {
+			break
+		}
+		p, last := t.decide(), s.scanned[0].rank()
+		probing := t.estimates[lead.bucket].unreached%probeEvery == 1
+		if probing {
+			p.run = min(p.run, 1)
 		}
 		for _, e := range s.scanned[:p.shed] {
 			s.queue.remove(e)
 			e.sheds = true
 			t.shed = append(t.shed, e)
 		}
-		j := s.takeScanned(p.shed, p.run)
-		if s.heldUntil = never; p.wait > 0 {
+		for _, w := range t.queue[p.shed:][:p.run] {
+			t.taken = waiter{rows: t.taken.rows + w.rows, waited: max(t.taken.waited, w.waited)}
+		}
+		j.extend(s.takeScanned(p.shed, p.run))
+		if p.wait > 0 {
 			s.heldUntil = now + p.wait
+		}
+		lowerNext := s.queue.len() > 0 && s.queue.first().rank() != last
+		if p.shed+p.run == 0 || p.run > 0 && (probing || !lowerNext) {
 			break
 		}
-		if p.run > 0 {
-			t.instances[instance].freeAt = now + t.cost.mean(j.rows())
-			return j
-		}
 	}
-	return job{}
+	if j.first != nil {
+		t.instances[instance].freeAt = now + t.cost.mean(t.taken.rows)
+	}
+	return j
 }
 
-// survey lifts requests into s.scanned, and brings the outlook up to date. It keeps to
-// one priority level, so that no request is shed in favour of a less urgent one.
-func (s *Scheduler) survey(instance int, now time.Duration) {
+// survey lifts into s.scanned the requests of the first rank that could share
+// a batch with lead, and brings the outlook up to date.
+func (s *Scheduler) survey(lead *entry, instance int, now time.Duration) {
 	t := s.target
 	s.scanned, t.queue, t.others = s.scanned[:0], t.queue[:0], t.others[:0]
+	t.cost = t.estimates[lead.bucket].cost
 	t.more, t.closed, t.strained = false, t.flushed, now < t.strainedUntil
 	var passed []*entry // of other length buckets
 	passes := 0
 	if s.matcher.Bucketed() && s.order == nil {
 		passes = 4 * surveyed * t.maxRows
 	}
-	for head, rows := s.queue.first(), 0; s.queue.len() > 0; s.queue.lift() {
+	for first, rows := s.queue.first().rank(), 0; s.queue.len() > 0; s.queue.lift() {
 		e := s.queue.first()
-		if e != head && (e.level != head.level || !s.matcher.Compatible(head.request, e.request)) {
-			if t.closed = true; e.level != head.level || len(passed) >= passes {
+		if e.rank() != first || e != lead && !s.matcher.Compatible(lead.request, e.request) {
+			if t.closed = true; e.rank() != first || len(passed) >= passes {
 				break
 			}
 			passed = append(passed, e)
@@ -119,26 +143,25 @@ func (s *Scheduler) survey(instance int, now time.Duration) {
 	}
 }
 
-func (j job) rows() (rows int) {
-	for e := j.first; e != nil; e = e.next {
-		rows += e.rows
-	}
-	return rows
-}
-
-// measure learns from an execution that has just returned.
+// measure learns from an execution that has just returned, unless all of it failed:
+// one that was refused or cancelled ends early, and says nothing of the next.
 func (s *Scheduler) measure(j job, took time.Duration) {
+	rows, failed := 0, true
+	for e := j.first; e != nil; e = e.next {
+		rows, failed = rows+e.rows, failed && e.failed.Load()
+	}
 	s.mu.Lock()
 	t := s.target
-	use := &t.instances[j.instance]
-	if use.warm {
-		t.cost.observe(j.rows(), took)
+	use, estimate := &t.instances[j.instance], &t.estimates[j.first.bucket]
+	if use.warm && !failed {
+		estimate.observe(rows, took)
+		t.cost = estimate.cost
+		if estimate.unreached++; t.reachable() {
+			estimate.unreached = 0
+		}
 	}
-	*use = instanceUse{warm: true}
-	if t.unreached++; t.reachable() {
-		t.unreached = 0
-	}
-	warn := !t.warned && t.unreached > changed
+	*use = instanceUse{warm: use.warm || !failed}
+	warn := !t.warned && estimate.unreached > changed
 	t.warned = t.warned || warn
 	s.mu.Unlock()
 	if warn {

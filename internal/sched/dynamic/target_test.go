@@ -88,7 +88,7 @@ func TestTargetKeepsQueuePolicies(t *testing.T) {
 }
 
 func TestTargetShedsLowerPrioritiesFirst(t *testing.T) {
-	withRig(t, targeting(50*ms, 2, "priority_levels: 2 default_priority_level: 2"), one(taking(30*ms)), func(g *rig) {
+	withRig(t, targeting(50*ms, 1, twoLevels), one(taking(30*ms)), func(g *rig) {
 		g.submit(plain("ab")...)
 		g.submit(infer.Request{ID: "U", Priority: 1})
 		g.wantResponses("30ms a ok", "50ms b unavailable", "60ms U ok")
@@ -96,8 +96,7 @@ func TestTargetShedsLowerPrioritiesFirst(t *testing.T) {
 }
 
 func TestRequestTooLargeForTheTargetRunsOnAnIdleInstance(t *testing.T) {
-	perRow := func(b *infer.Batch) { taking(time.Duration(b.Rows) * 10 * ms)(b) }
-	withRig(t, targeting(50*ms, 32, ""), one(perRow), func(g *rig) {
+	withRig(t, targeting(50*ms, 32, ""), one(perRow(10*ms)), func(g *rig) {
 		for _, rows := range []int{1, 1, 4, 1, 32, 32, 32} {
 			g.submit(infer.Request{Rows: rows})
 			time.Sleep(time.Second)
@@ -110,7 +109,7 @@ func TestRequestTooLargeForTheTargetRunsOnAnIdleInstance(t *testing.T) {
 
 func TestTargetBelowOneExecutionStillServes(t *testing.T) {
 	for _, model := range []shape{{"flat", 1, 0, linear(80, 0)}, {"linear", 2, 0.1, linear(70, 1)}} {
-		load := arrivals(1000, 100, 1)
+		load := arrivals(1, 1000, 100, 1)
 		if _, late := replay(t, targeting(goal, mostRows, ""), model, load); late < 900 {
 			t.Errorf("%s: answered %d of 1000", model.name, late)
 		}
@@ -124,7 +123,7 @@ func TestTargetIsMetAgainAfterASlowSpell(t *testing.T) {
 		}
 		return 5 + 2*rows
 	}}
-	load := arrivals(10000, 1000, 1)
+	load := arrivals(1, 10000, 1000, 1)
 	// The last seven seconds have room for about 2,800.
 	if timely, _ := replay(t, targeting(goal, mostRows, ""), model, load); timely < 2200 {
 		t.Errorf("answered %d in time", timely)

@@ -67,13 +67,14 @@ func TestGoodputSurvivesOverload(t *testing.T) {
 		rows     int // in a batch
 		load     int // times capacity
 	}{
-		"deadlines":                    {"", taking(work), withDeadline, 200 * ms, 1, 10},
-		"deadlines, stoppable":         {"", stoppable, withDeadline, 200 * ms, 1, 10},
-		"tight deadlines":              {"", taking(work), withDeadline, 2 * work, 1, 10},
-		"hang-ups":                     {"", taking(work), hangingUp, 200 * ms, 1, 10},
-		"hang-ups, stoppable":          {"", stoppable, hangingUp, 200 * ms, 1, 10},
-		"hang-ups, at twice the limit": {"", taking(work), hangingUp, 200 * ms, 1, 2},
-		"batches":                      {"max_batch_size: 4 dynamic_batching {}", taking(work), hangingUp, 200 * ms, 4, 10},
+		"deadlines":                      {"", taking(work), withDeadline, 200 * ms, 1, 10},
+		"deadlines, stoppable":           {"", stoppable, withDeadline, 200 * ms, 1, 10},
+		"tight deadlines":                {"", taking(work), withDeadline, 2 * work, 1, 10},
+		"hang-ups":                       {"", taking(work), hangingUp, 200 * ms, 1, 10},
+		"hang-ups, stoppable":            {"", stoppable, hangingUp, 200 * ms, 1, 10},
+		"hang-ups, at twice the limit":   {"", taking(work), hangingUp, 200 * ms, 1, 2},
+		"batches":                        {"max_batch_size: 4 dynamic_batching {}", taking(work), hangingUp, 200 * ms, 4, 10},
+		"a target beyond their patience": {targeting(time.Second, 4, ""), taking(work), withDeadline, 200 * ms, 4, 4},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, c.config, one(c.model), func(g *rig) {

@@ -43,12 +43,23 @@ func (l *Lengths) of(r *infer.Request) int64 {
 	return length
 }
 
+// Buckets counts them.
+func (l *Lengths) Buckets() int { return len(l.spec.Buckets) }
+
+// Bucket numbers r's bucket from 1, or returns 0 if r must run as it is.
+func (l *Lengths) Bucket(r *infer.Request) int {
+	length := l.of(r)
+	if length == 0 {
+		return 0
+	}
+	shorter, _ := slices.BinarySearch(l.spec.Buckets, length)
+	return shorter + 1
+}
+
 // SameBucket reports whether padding would give a and b the same shapes. Only their
 // lengths can differ, as no other dimension of such a model varies.
 func (l *Lengths) SameBucket(a, b *infer.Request) bool {
-	lengthA, lengthB := l.of(a), l.of(b)
-	bucketA, _ := slices.BinarySearch(l.spec.Buckets, lengthA)
-	bucketB, _ := slices.BinarySearch(l.spec.Buckets, lengthB)
-	return lengthA > 0 && lengthB > 0 && bucketA == bucketB &&
+	bucket := l.Bucket(a)
+	return bucket > 0 && bucket == l.Bucket(b) &&
 		slices.EqualFunc(a.Inputs, b.Inputs, func(x, y tensor.Tensor) bool { return x.Name == y.Name })
 }
