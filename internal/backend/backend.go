@@ -10,6 +10,7 @@ import (
 	"neso/internal/gpu"
 	"neso/internal/infer"
 	"neso/internal/llm"
+	"neso/internal/observe"
 	"neso/internal/pb"
 )
 
@@ -45,8 +46,16 @@ type Spec struct {
 	// Outdone, if set, says that a language model is sound, but that opening it again
 	// would give a better one. The server does so in a lull, with no gap in service.
 	Outdone func()
+	// SnapshotIntact, if set, is for a model that opens its snapshot's files again after
+	// OpenSnapshot. If they are damaged, it has the server reopen the version.
+	SnapshotIntact func(context.Context) bool
+	// SourceChanged comes with it, except in a worker. It reports whether the model's own
+	// files are no longer those that the snapshot stands for.
+	SourceChanged func() bool
 	// Report, if set, takes a language model's account of its work. It is quick.
 	Report func(llm.Report)
+	// ReportResponses, if set, takes any model's account of its latest responses. It is quick.
+	ReportResponses func(observe.Responses)
 }
 
 // A Catalog answers the questions that a client may ask about the server and its models.
@@ -85,6 +94,12 @@ type Parker interface {
 	Park(ctx context.Context) error
 	// Resume makes the model fit for new instances. After an error the next call is Close.
 	Resume(ctx context.Context) error
+}
+
+// A MemoryReporter is a model that says what it holds, for its statistics only.
+type MemoryReporter interface {
+	// ReportedMemory is quick, and may be called at any time.
+	ReportedMemory() []observe.MemoryUse
 }
 
 // Memory is what a model costs, in bytes.

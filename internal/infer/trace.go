@@ -1,5 +1,7 @@
 package infer
 
+import "time"
+
 // A Trace is a place in a sampled request's record: a client's call, or a request to
 // a model that others are made for.
 type Trace interface {
@@ -16,6 +18,8 @@ type Step interface {
 	// Join is called while all of b's requests are still alive, if the step's is the
 	// first of them that is traced.
 	Join(b *Batch)
+	// Note adds a moment that the model names. It is quick, and may overlap Respond.
+	Note(activity string, at time.Time)
 	Respond(response *Response)
 	End(r *Request, err error)
 }

@@ -3,7 +3,9 @@ package lifecycle
 import (
 	"slices"
 
+	"neso/internal/backend"
 	"neso/internal/llm"
+	"neso/internal/observe"
 )
 
 // report is the model's Spec.Report. What it does before it serves is not counted.
@@ -13,6 +15,26 @@ func (w *weights) report(r llm.Report) {
 	}
 	r.FirstTokens, r.Gaps = nil, nil
 	w.lastReport.Store(&r)
+}
+
+// reportResponses is its Spec.ReportResponses, and counts from the same moment.
+func (w *weights) reportResponses(responses observe.Responses) {
+	if stats := w.stats.Load(); stats != nil {
+		stats.RecordResponses(responses)
+	}
+}
+
+// reportedMemory is nothing while the offer sleeps.
+func (m *Manager) reportedMemory(offer *Offer) []observe.MemoryUse {
+	m.mu.RLock()
+	v := offer.loaded
+	m.mu.RUnlock()
+	if v != nil {
+		if reporter, ok := v.weights.Model.(backend.MemoryReporter); ok {
+			return reporter.ReportedMemory()
+		}
+	}
+	return nil
 }
 
 // lastReports has one for each of an offer's open models. One that drains may still

@@ -45,7 +45,7 @@ type weights struct {
 	sharers atomic.Int32
 	// unfit weights are on their way out, and are neither parked nor shared again.
 	unfit atomic.Bool
-	// For a language model: where its work is counted, and how it last stood.
+	// Where what it reports is counted and, for a language model, how it last stood.
 	stats      atomic.Pointer[observe.ModelStats]
 	lastReport atomic.Pointer[llm.Report]
 }
@@ -136,6 +136,9 @@ func (m *Manager) open(e *model, p *plan, number int64, k key, members []*Offer)
 	if config.GPUWishOf(v.Config) != config.NoGPU {
 		tracked.GPUMemory = func() map[int]int64 { return m.gpuMemory(offer) }
 	}
+	if _, reports := v.weights.Model.(backend.MemoryReporter); reports {
+		tracked.ReportedMemory = func() []observe.MemoryUse { return m.reportedMemory(offer) }
+	}
 	offer.Stats = m.opts.Metrics.Track(tracked)
 	v.log.Info("loaded", "took", took)
 	return v, nil
@@ -156,7 +159,7 @@ func (m *Manager) openWeights(e *model, p *plan, spec backend.Spec, k key, prior
 	w := &weights{}
 	w.sharers.Store(1)
 	spec.Host, spec.Catalog = modelHost{m.host, m, e}, m.catalog
-	spec.Report = w.report
+	spec.Report, spec.ReportResponses = w.report, w.reportResponses
 	spec.Unfit = func() {
 		w.unfit.Store(true)
 		m.background(func() { m.replace(e, w) })

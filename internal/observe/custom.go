@@ -43,14 +43,15 @@ type family struct {
 type Scope struct {
 	custom   *Custom
 	model    string
-	families map[string]*family // nil once closed
-	series   []*customSeries    // by the number that Metric returned
+	families map[string]*family    // nil once closed
+	series   map[int]*customSeries // by the number that Metric returned
 	numbers  map[*customSeries]int
+	next     int // no number is used twice
 }
 
 // NewScope returns a model's scope, which must be closed.
 func (c *Custom) NewScope(model string) *Scope {
-	return &Scope{custom: c, model: model, families: map[string]*family{}, numbers: map[*customSeries]int{}}
+	return &Scope{custom: c, model: model, families: map[string]*family{}, series: map[int]*customSeries{}, numbers: map[*customSeries]int{}}
 }
 
 var (
@@ -147,28 +148,60 @@ func (s *Scope) Metric(name string, labels map[string]string, buckets []float64)
 	}
 	number, held := s.numbers[series]
 	if !held {
-		number = len(s.series)
-		s.series, s.numbers[series] = append(s.series, series), number
+		number = s.next
+		s.next++
+		s.series[number], s.numbers[series] = series, number
 		series.scopes++
 	}
 	return number, nil
 }
 
-// Close drops the series and families that no other scope holds.
+// DeleteMetric lets go of a series, which is dropped unless another scope holds it.
+func (s *Scope) DeleteMetric(metric int) {
+	s.custom.mu.Lock()
+	defer s.custom.mu.Unlock()
+	if series := s.series[metric]; series != nil {
+		s.releaseSeries(series)
+	}
+}
+
+// DeleteFamily does the same for a family and its series.
+func (s *Scope) DeleteFamily(name string) {
+	s.custom.mu.Lock()
+	defer s.custom.mu.Unlock()
+	if f := s.families[name]; f != nil {
+		s.releaseFamily(f)
+	}
+}
+
+// Close does the same for all that the scope holds.
 func (s *Scope) Close() {
 	s.custom.mu.Lock()
 	defer s.custom.mu.Unlock()
-	for _, series := range s.series {
-		if series.scopes--; series.scopes == 0 {
-			delete(series.family.series, series.key)
+	for _, f := range s.families {
+		s.releaseFamily(f)
+	}
+	s.families = nil
+}
+
+func (s *Scope) releaseSeries(series *customSeries) {
+	delete(s.series, s.numbers[series])
+	delete(s.numbers, series)
+	if series.scopes--; series.scopes == 0 {
+		delete(series.family.series, series.key)
+	}
+}
+
+func (s *Scope) releaseFamily(f *family) {
+	for _, series := range f.series {
+		if _, held := s.numbers[series]; held {
+			s.releaseSeries(series)
 		}
 	}
-	for name, f := range s.families {
-		if f.scopes--; f.scopes == 0 {
-			delete(s.custom.families, name)
-		}
+	delete(s.families, f.name)
+	if f.scopes--; f.scopes == 0 {
+		delete(s.custom.families, f.name)
 	}
-	s.families, s.series, s.numbers = nil, nil, nil
 }
 
 // Describe promises nothing, because families come and go with models.

@@ -57,6 +57,31 @@ func TestCustomSeriesLastWhileAModelHasThem(t *testing.T) {
 	expect(true, "jobs -1")
 }
 
+func TestDeletingSparesOtherModelsSeries(t *testing.T) {
+	var c Custom
+	a, b := c.NewScope("a"), c.NewScope("b")
+	record(t, a, "jobs", Counter, nil, nil, "increment", 1)
+	record(t, b, "jobs", Counter, nil, nil, "increment", 2)
+	record(t, a, "jobs", Counter, map[string]string{"by": "a"}, nil, "increment", 5)
+	shared, err := b.Metric("jobs", nil, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	a.DeleteFamily("jobs")
+	if text := scrapeCustom(&c); !strings.Contains(text, "\njobs 3\n") || strings.Contains(text, `by="a"`) {
+		t.Errorf("want only the shared series, got:\n%s", text)
+	}
+	b.DeleteMetric(shared)
+	b.DeleteMetric(shared)
+	record(t, b, "jobs", Counter, nil, nil, "increment", 7)
+	if b.Update(shared, "increment", 1) == nil {
+		t.Error("a deleted series' number reaches its successor")
+	}
+	if text := scrapeCustom(&c); !strings.Contains(text, "\njobs 7\n") {
+		t.Errorf("want a series that starts afresh, got:\n%s", text)
+	}
+}
+
 func TestCustomMetricsThatWouldSpoilAScrapeAreRefused(t *testing.T) {
 	var c Custom
 	s := c.NewScope("first")

@@ -30,6 +30,8 @@ type Model struct {
 	LastReports func() []llm.Report
 	// GPUMemory, if set, returns the bytes on each card. Snapshot calls it likewise.
 	GPUMemory func() map[int]int64
+	// ReportedMemory, if set, returns the model's own account, and is called likewise.
+	ReportedMemory func() []MemoryUse
 }
 
 // ModelStats counts the requests of one loaded version.
@@ -44,6 +46,10 @@ type ModelStats struct {
 	totals        totals
 	lastInference time.Time
 	bySize        map[int]executions
+
+	// There may be thousands, and no request is to wait while they are read.
+	responsesMu sync.Mutex
+	responses   Responses
 }
 
 // executions sums the batches of one size.
@@ -163,6 +169,8 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 			CacheHit:      duration(t.cache.hits, t.cache.hitTime),
 			CacheMiss:     duration(t.cache.misses, t.cache.missTime),
 		},
+		MemoryUsage:   s.model.memoryUsage(),
+		ResponseStats: s.responseStats(),
 	}
 	if !last.IsZero() {
 		snapshot.LastInference = uint64(last.UnixMilli())
@@ -175,12 +183,6 @@ func (s *ModelStats) Snapshot() *pb.ModelStatistics {
 			ComputeInfer:  duration(e.count, e.phases.infer),
 			ComputeOutput: duration(e.count, e.phases.output),
 		})
-	}
-	if s.model.GPUMemory != nil {
-		held := s.model.GPUMemory()
-		for _, card := range slices.Sorted(maps.Keys(held)) {
-			snapshot.MemoryUsage = append(snapshot.MemoryUsage, &pb.MemoryUsage{Type: "GPU", Id: int64(card), ByteSize: uint64(held[card])})
-		}
 	}
 	return snapshot
 }

@@ -80,6 +80,30 @@ func TestSnapshot(t *testing.T) {
 	})
 }
 
+func TestAnEndlessStreamSharesItsLastPlace(t *testing.T) {
+	s, responses := new(Metrics).Track(Model{Name: "m"}), Responses{}
+	for place := range uint64(20_000) {
+		responses.Count(place, Succeeded, 2, 1)
+	}
+	s.RecordResponses(responses)
+	stats := s.Snapshot().GetResponseStats()
+	if last := stats["16383"].GetSuccess(); len(stats) != 16384 || last.GetCount() != 3617 || last.GetNs() != 3*3617 {
+		t.Errorf("got %d places, and %v in the last", len(stats), last)
+	}
+}
+
+func TestReportedMemoryComesBeforeMeasured(t *testing.T) {
+	s := new(Metrics).Track(Model{
+		Name:           "m",
+		GPUMemory:      func() map[int]int64 { return map[int]int64{0: 500, 1: 900} },
+		ReportedMemory: func() []MemoryUse { return []MemoryUse{{"GPU", 1, 30}, {"CPU", 0, 7}, {"GPU", 1, 40}} },
+	})
+	want := []*pb.MemoryUsage{{Type: "CPU", ByteSize: 7}, {Type: "GPU", ByteSize: 500}, {Type: "GPU", Id: 1, ByteSize: 70}}
+	if diff := cmp.Diff(want, s.Snapshot().GetMemoryUsage(), protocmp.Transform()); diff != "" {
+		t.Errorf("(-want +got):\n%s", diff)
+	}
+}
+
 func TestFailureReasons(t *testing.T) {
 	for _, c := range []struct {
 		err      error

@@ -68,7 +68,7 @@ func appendCall(out []byte, c *Call) []byte {
 			ID: s.id, ModelName: s.model, ModelVersion: &s.version, RequestID: s.requestID, ParentID: s.parentID,
 			BatchID: s.batch.id, BatchSize: s.batch.rows, Error: errorText(s.err),
 		})
-		addStamps(s.id, slices.Insert(s.stamps(), 2, s.compute...))
+		addStamps(s.id, slices.Insert(s.stamps(), 2, slices.Concat(s.compute, s.activities)...))
 		for i := range s.tensors {
 			t := &s.tensors[i]
 			add(entry{ID: s.id, Activity: t.activity, Tensor: &tensorEntry{t.Name, elementsOf(&t.Tensor), dimsOf(t.Shape), t.Type.String()}})

@@ -172,6 +172,7 @@ func (e *exporter) endStep(s *step) {
 			oteltrace.WithAttributes(attribute.Int64("neso.batch.id", int64(b.id)), attribute.Int("neso.batch.size", b.rows), attribute.Int("neso.batch.requests", b.requests)))
 		endSpan(compute, s.compute, nil)
 	}
+	e.addActivities(s)
 	if s.cacheHit {
 		s.span.SetAttributes(attribute.Bool("neso.cache.hit", true))
 	}

@@ -16,7 +16,7 @@ import (
 const maxTensorBytes = 64 << 20
 
 // A step implements infer.Step. Its request's own order guards it: Follow, Join,
-// Respond and End never overlap.
+// Respond and End never overlap, and Note overlaps only Respond.
 type step struct {
 	call             *Call
 	id, parentID     uint64
@@ -34,6 +34,8 @@ type step struct {
 	received, queued, ended time.Time
 	// compute has the start, the end of the inputs, the start of the outputs and the end.
 	compute []stamp
+	// activities are the model's own, in the order that it reported them.
+	activities []stamp
 }
 
 type batchRecord struct {

@@ -23,6 +23,9 @@ const (
 	frameForget
 	frameDeviceSegment
 	frameComputed
+	frameActivity
+
+	lastFrameKind = frameActivity
 )
 
 const (

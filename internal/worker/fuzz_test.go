@@ -35,7 +35,7 @@ func FuzzExtras(f *testing.F) {
 
 // Whatever a worker writes, its link reads to an error, and what was taken in can be ended.
 func FuzzFrames(f *testing.F) {
-	for kind := range frameComputed + 2 {
+	for kind := range lastFrameKind + 2 {
 		f.Add(appendNumbers(appendNumbers(nil, kind, 1, 1), kind, 1, 1<<32, 1, 0, 0))
 	}
 	for _, kind := range []frameKind{frameCall, frameReturn} {

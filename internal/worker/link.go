@@ -82,6 +82,8 @@ func (l *Link) handle(kind frameKind, body []byte) error {
 	switch kind {
 	case frameDone:
 		l.receiveDone(id)
+	case frameActivity:
+		l.receiveActivity(id, c)
 	case frameComputed:
 		l.receiveComputed(id, c)
 	case frameCancel, frameCredit:

@@ -115,7 +115,7 @@ func (s *socket) receive() (frameKind, []byte, error) {
 		return 0, nil, err
 	}
 	size, kind := int(le.Uint32(header)), frameKind(le.Uint32(header[4:]))
-	if size > maxFrameSize || kind < frameRequests || kind > frameComputed {
+	if size > maxFrameSize || kind < frameRequests || kind > lastFrameKind {
 		return 0, nil, errMalformed
 	}
 	_, _ = s.in.Discard(frameHeaderSize) // they are in the buffer

@@ -12,10 +12,12 @@ import (
 
 // The calls for custom metrics.
 const (
-	DefineFamily = "metric_family" // Family
-	DefineMetric = "metric"        // Metric; returns its number
-	UpdateMetric = "metric_update" // Update
-	ReadMetric   = "metric_value"  // Update, of which only Metric counts; returns the value
+	DefineFamily = "metric_family"        // Family
+	DefineMetric = "metric"               // Metric; returns its number
+	UpdateMetric = "metric_update"        // Update
+	ReadMetric   = "metric_value"         // Update, of which only Metric counts; returns the value
+	DeleteMetric = "metric_delete"        // its number
+	DeleteFamily = "metric_family_delete" // its name
 )
 
 // A Family is the metrics of one name.
@@ -54,6 +56,8 @@ func Metrics(scope *observe.Scope, log *slog.Logger) worker.Methods {
 			}
 			return nil, err
 		}),
-		ReadMetric: worker.Handle(func(_ context.Context, u Update) (any, error) { return scope.Value(u.Metric) }),
+		ReadMetric:   worker.Handle(func(_ context.Context, u Update) (any, error) { return scope.Value(u.Metric) }),
+		DeleteMetric: worker.Handle(func(_ context.Context, metric int) (any, error) { scope.DeleteMetric(metric); return nil, nil }),
+		DeleteFamily: worker.Handle(func(_ context.Context, name string) (any, error) { scope.DeleteFamily(name); return nil, nil }),
 	}
 }
