@@ -126,7 +126,7 @@ func checksum(kind, encoded string) string {
 // serverFrom reads a variable's HOST:PORT or URL.
 func serverFrom(variable, value string) (string, error) {
 	rest, protocol := cutProtocol(strings.TrimRight(value, "/"))
-	if host, _, _ := strings.Cut(rest, "/"); !validHost.MatchString(host) || strings.ContainsAny(rest, "?#% ") {
+	if host, _, _ := strings.Cut(rest, "/"); !validHost().MatchString(host) || strings.ContainsAny(rest, "?#% ") {
 		return "", fmt.Errorf("%s is not of the form [https://]HOST[:PORT][/PATH]", variable)
 	}
 	if protocol == "" {

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -27,6 +26,7 @@ import (
 	"gocloud.dev/blob/s3blob"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 // searchAgainAfter spaces out the searches for credentials, which take seconds to find none.
@@ -126,11 +126,11 @@ func (*s3Service) describe(item *blob.ListObject) Object {
 }
 
 // checksumETag matches the MD5 of an object, or that of its parts' MD5s with their number.
-var checksumETag = regexp.MustCompile(`^[0-9a-f]{32}(?:-([1-9]\d{0,4}))?$`)
+var checksumETag = lazy.Regexp(`^[0-9a-f]{32}(?:-([1-9]\d{0,4}))?$`)
 
 func (s *s3Service) verify(ctx context.Context, o Object, contents io.ReaderAt) error {
 	want := strings.Trim(o.Version, `"`)
-	match := checksumETag.FindStringSubmatch(want)
+	match := checksumETag().FindStringSubmatch(want)
 	if match == nil {
 		return nil
 	}

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strings"
+
+	"neso/internal/lazy"
 )
 
 // The schemes, as Triton spells them.
@@ -18,9 +19,9 @@ const (
 )
 
 var (
-	validBucket  = regexp.MustCompile(`^[A-Za-z0-9$][A-Za-z0-9._-]*$`)
-	validAccount = regexp.MustCompile(`^[a-z0-9]+(\.[a-z0-9.-]+)?$`)
-	validHost    = regexp.MustCompile(`^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?$`)
+	validBucket  = lazy.Regexp(`^[A-Za-z0-9$][A-Za-z0-9._-]*$`)
+	validAccount = lazy.Regexp(`^[a-z0-9]+(\.[a-z0-9.-]+)?$`)
+	validHost    = lazy.Regexp(`^([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:\d{1,5})?$`)
 
 	forms = map[string]string{
 		S3:    "s3://BUCKET/PATH or s3://[https://]HOST:PORT/BUCKET/PATH",
@@ -63,15 +64,15 @@ func Parse(url string) (Location, error) {
 	switch {
 	case scheme == Azure:
 		l.Account = shift()
-		valid = valid && validAccount.MatchString(l.Account)
+		valid = valid && validAccount().MatchString(l.Account)
 	case scheme == S3 && len(parts) > 0 && (protocol != "" || strings.Contains(parts[0], ":")):
 		host := shift()
-		l.Endpoint, valid = cmp.Or(protocol, "http://")+host, validHost.MatchString(host)
+		l.Endpoint, valid = cmp.Or(protocol, "http://")+host, validHost().MatchString(host)
 	}
 	if l.Bucket = shift(); len(parts) > 0 {
 		l.Prefix = strings.Join(parts, "/") + "/"
 	}
-	if !valid || !validBucket.MatchString(l.Bucket) || !fs.ValidPath(l.Prefix+"x") {
+	if !valid || !validBucket().MatchString(l.Bucket) || !fs.ValidPath(l.Prefix+"x") {
 		return Location{}, fmt.Errorf("a model repository's URL is not of the form %s", forms[scheme])
 	}
 	return l, nil
@@ -89,7 +90,7 @@ func cutProtocol(text string) (rest, protocol string) {
 // String is the shortest URL of the location.
 func (l Location) String() string {
 	url := l.Scheme + "://"
-	if host, plain := strings.CutPrefix(l.Endpoint, "http://"); plain && validHost.FindStringSubmatch(host)[2] != "" {
+	if host, plain := strings.CutPrefix(l.Endpoint, "http://"); plain && validHost().FindStringSubmatch(host)[2] != "" {
 		url += host + "/"
 	} else if first := l.Endpoint + l.Account; first != "" {
 		url += first + "/"

@@ -8,9 +8,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"regexp"
 	"slices"
 	"strings"
+
+	"neso/internal/lazy"
 )
 
 const chatHelp = `/clear            Forget the conversation
@@ -21,7 +22,7 @@ const chatHelp = `/clear            Forget the conversation
 Ctrl-C stops an answer. Alt-Enter begins a new line. A space before a / sends it as text.`
 
 // slashCommand does not match a path or a comment, with which a message may begin.
-var slashCommand = regexp.MustCompile(`(?s)^/([a-z]+|\?)(?:\s+(.*))?$`)
+var slashCommand = lazy.Regexp(`(?s)^/([a-z]+|\?)(?:\s+(.*))?$`)
 
 // interact takes turns with the user until they leave.
 func (c *conversation) interact(ctx context.Context) error {
@@ -75,7 +76,7 @@ func untilInterrupt(ctx context.Context, interrupts <-chan os.Signal) (context.C
 
 // takeTurn returns io.EOF if the user wants to leave.
 func (c *conversation) takeTurn(ctx context.Context, line string) error {
-	command := slashCommand.FindStringSubmatch(line)
+	command := slashCommand().FindStringSubmatch(line)
 	if command == nil {
 		if strings.TrimSpace(line) == "" {
 			return nil

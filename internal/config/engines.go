@@ -4,10 +4,10 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
+	"neso/internal/lazy"
 	"neso/internal/repository"
 )
 
@@ -21,8 +21,8 @@ const (
 const maxArgumentsSize = 1 << 20
 
 var (
-	jsonModelKey = regexp.MustCompile(`^\s*\{\s*"model"\s*:\s*"`)
-	yamlModelKey = regexp.MustCompile(`(?m)^["']?model["']? *: *[^\s#{\[]`)
+	jsonModelKey = lazy.Regexp(`^\s*\{\s*"model"\s*:\s*"`)
+	yamlModelKey = lazy.Regexp(`(?m)^["']?model["']? *: *[^\s#{\[]`)
 )
 
 // recognizeEngine comes after every other way to tell a backend. Other frameworks use the
@@ -33,7 +33,7 @@ func (d *Draft) recognizeEngine(versions []int64) bool {
 			d.cfg.Backend, d.cfg.DefaultModelFilename = vLLMBackend, vLLMFile
 			return true
 		}
-		if yamlModelKey.Match(d.readArguments(version, tensorRTLLMFile)) {
+		if yamlModelKey().Match(d.readArguments(version, tensorRTLLMFile)) {
 			d.cfg.Backend, d.cfg.DefaultModelFilename = tensorRTLLMBackend, tensorRTLLMFile
 			return true
 		}
@@ -45,7 +45,7 @@ func (d *Draft) recognizeEngine(versions []int64) bool {
 func namesModelInJSON(data []byte) bool {
 	var arguments map[string]any
 	if json.Unmarshal(data, &arguments) != nil {
-		return jsonModelKey.Match(data)
+		return jsonModelKey().Match(data)
 	}
 	_, ok := arguments["model"].(string)
 	return ok

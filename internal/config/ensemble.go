@@ -73,7 +73,7 @@ func (d *Draft) checkStep(s step) error {
 func (c *completion) completeEnsemble() error {
 	idle := func(isSet bool, path string) {
 		if isSet {
-			c.warnf(path, "%s has no effect on an ensemble; set it on the members", subscript.ReplaceAllString(path, ""))
+			c.warnf(path, "%s has no effect on an ensemble; set it on the members", subscript().ReplaceAllString(path, ""))
 		}
 	}
 	cfg := c.cfg

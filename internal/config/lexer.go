@@ -1,7 +1,6 @@
 package config
 
 import (
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -9,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 type tokenKind uint8
@@ -43,9 +43,9 @@ const curlyQuotes = "“”„‘’«»"
 
 var (
 	// A sign belongs to a word only in a number's exponent.
-	wordPattern        = regexp.MustCompile(`^(?:[0-9.]+[eE][+-]\w*|[\w.]+)`)
-	placeholderPattern = regexp.MustCompile(`^(?:\$\{[^}\n]*\}|\$\w+|\{\{[ .\w|-]+\}\}|\{%[^\n]*%\})`)
-	escapePattern      = regexp.MustCompile(`^\\(?:[abfnrtv\\?'"]|[0-7]{1,3}|[xX][[:xdigit:]]{1,2}|u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|u[[:xdigit:]]{4}|U00[01][[:xdigit:]]{5})`)
+	wordPattern        = lazy.Regexp(`^(?:[0-9.]+[eE][+-]\w*|[\w.]+)`)
+	placeholderPattern = lazy.Regexp(`^(?:\$\{[^}\n]*\}|\$\w+|\{\{[ .\w|-]+\}\}|\{%[^\n]*%\})`)
+	escapePattern      = lazy.Regexp(`^\\(?:[abfnrtv\\?'"]|[0-7]{1,3}|[xX][[:xdigit:]]{1,2}|u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}|u[[:xdigit:]]{4}|U00[01][[:xdigit:]]{5})`)
 )
 
 // scan returns the first token at or after an offset.
@@ -55,10 +55,10 @@ func (s *source) scan(offset int) (token, error) {
 	if rest == "" {
 		return token{span: span{offset, offset}}, nil
 	}
-	if word := wordPattern.FindString(rest); word != "" {
+	if word := wordPattern().FindString(rest); word != "" {
 		return token{span{offset, offset + len(word)}, wordToken, word}, nil
 	}
-	if placeholder := placeholderPattern.FindString(rest); placeholder != "" {
+	if placeholder := placeholderPattern().FindString(rest); placeholder != "" {
 		return token{}, s.errorAt(offset, "%s is a template's placeholder; fill in its value", infer.Quote(placeholder))
 	}
 	r, size := utf8.DecodeRuneInString(rest)
@@ -108,7 +108,7 @@ func (s *source) scanString(start int) (token, error) {
 		case s.text[start]:
 			return token{span{start, i + 1}, stringToken, string(value)}, nil
 		case '\\':
-			escape := escapePattern.FindString(s.text[i:])
+			escape := escapePattern().FindString(s.text[i:])
 			if escape == "" {
 				return token{}, s.fixAt(span{i, i + 1}, `\\`, "a backslash in a string must be doubled")
 			}

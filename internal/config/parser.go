@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -10,6 +9,7 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 	"neso/internal/pb"
 )
 
@@ -27,11 +27,11 @@ type parser struct {
 	err error
 }
 
-var jsonStart = regexp.MustCompile(`^\s*\{\s*["}]`)
+var jsonStart = lazy.Regexp(`^\s*\{\s*["}]`)
 
 // parseText parses s.text and fills in s.places.
 func parseText(s *source) (*pb.ModelConfig, error) {
-	if jsonStart.MatchString(s.text) {
+	if jsonStart().MatchString(s.text) {
 		return nil, s.errorAt(strings.IndexByte(s.text, '{'), `this is JSON, and a .pbtxt file is in protobuf text format; drop the outer braces and the quotes around field names and enum values, as in: input { name: "x" data_type: TYPE_FP32 }`)
 	}
 	cfg := &pb.ModelConfig{}

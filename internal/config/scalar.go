@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -12,14 +11,15 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 // A badValue says why a field cannot take a value, and what was meant, if known.
 type badValue struct{ cause, fix string }
 
 var (
-	integerPattern = regexp.MustCompile(`^-?(?:0[xX][[:xdigit:]]+|0[0-7]*|[1-9][0-9]*)$`)
-	floatPattern   = regexp.MustCompile(`(?i)^(-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?)f?$`)
+	integerPattern = lazy.Regexp(`^-?(?:0[xX][[:xdigit:]]+|0[0-7]*|[1-9][0-9]*)$`)
+	floatPattern   = lazy.Regexp(`(?i)^(-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?)f?$`)
 )
 
 // parseScalar converts a value's text, without its quotes, to a field's type.
@@ -72,7 +72,7 @@ func expectation(fd protoreflect.FieldDescriptor) string {
 
 // parseInteger returns an invalid value if text is no integer of the kind.
 func parseInteger(kind protoreflect.Kind, text string) protoreflect.Value {
-	if !integerPattern.MatchString(text) {
+	if !integerPattern().MatchString(text) {
 		return protoreflect.Value{}
 	}
 	signed, signedErr := strconv.ParseInt(text, 0, 64)
@@ -125,7 +125,7 @@ func parseFloat(kind protoreflect.Kind, text string) protoreflect.Value {
 	case word == "nan":
 		text = word
 	case word == "inf" || word == "infinity":
-	case floatPattern.MatchString(text):
+	case floatPattern().MatchString(text):
 		text = strings.TrimRight(text, "fF")
 	default:
 		return protoreflect.Value{}

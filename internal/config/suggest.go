@@ -2,13 +2,13 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 	"neso/internal/pb"
 	"neso/internal/spelling"
 )
@@ -28,14 +28,14 @@ var enumSynonyms = map[string]string{
 	"INT": "INT32", "LONG": "INT64", "BOOLEAN": "BOOL", "CUDA": "GPU",
 }
 
-var subscript = regexp.MustCompile(`\[[^\]]*\]`)
+var subscript = lazy.Regexp(`\[[^\]]*\]`)
 
 // unknownField explains a name that the message at path lacks. fix is the name
 // to write in its place, if there is one.
 func unknownField(md protoreflect.MessageDescriptor, path, name string) (cause, fix string) {
 	cause = "unknown field " + infer.Quote(name)
 	if path != "" {
-		cause += " in " + printable(subscript.ReplaceAllString(path, ""))
+		cause += " in " + printable(subscript().ReplaceAllString(path, ""))
 	}
 	var names []string
 	for i := range md.Fields().Len() {
@@ -56,7 +56,7 @@ func unknownField(md protoreflect.MessageDescriptor, path, name string) (cause, 
 		return cause + "; it belongs at the top level, so move it or close the block before it", ""
 	case len(homes) > 0:
 		// The nearest home is one within the block that the field is in.
-		within := subscript.ReplaceAllString(path, "")
+		within := subscript().ReplaceAllString(path, "")
 		i := slices.IndexFunc(homes, func(home string) bool { return strings.HasPrefix(home, within) })
 		blocks := strings.Split(homes[max(i, 0)], ".")
 		return fmt.Sprintf("%s; it belongs in: %s { %s ...%s", cause, strings.Join(blocks, " { "), name, strings.Repeat(" }", len(blocks))), ""

@@ -4,20 +4,20 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
-var notInLabelName = regexp.MustCompile(`\W`)
+var notInLabelName = lazy.Regexp(`\W`)
 
 // checkMetricTags checks that each tag can be a Prometheus label. A tag gets the
 // prefix "_", and names that begin with "__" are reserved.
 func (c *completion) checkMetricTags() error {
 	for _, key := range slices.Sorted(maps.Keys(c.cfg.GetMetricTags())) {
-		if valid := cmp.Or(strings.TrimLeft(notInLabelName.ReplaceAllString(key, "_"), "_"), "tag"); valid != key {
+		if valid := cmp.Or(strings.TrimLeft(notInLabelName().ReplaceAllString(key, "_"), "_"), "tag"); valid != key {
 			return c.fixf(index("metric_tags", key)+".key", fmt.Sprintf("key: %q", valid), "metric tag %s may hold only letters, digits and, after the first, '_'", infer.Quote(key))
 		}
 	}

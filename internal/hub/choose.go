@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"neso/internal/backend/llamacpp/gguf"
 	"neso/internal/infer"
+	"neso/internal/lazy"
 	"neso/internal/snapshot"
 )
 
@@ -36,9 +36,9 @@ type candidate struct {
 var preferredQuantisations = []string{"Q4_K_M", "Q4_K_S", "Q4_0", "Q5_K_M", "Q6_K", "Q8_0"}
 
 var (
-	partSuffix = regexp.MustCompile(`-\d{5}-of-\d{5}$`)
+	partSuffix = lazy.Regexp(`-\d{5}-of-\d{5}$`)
 	// companion matches GGUF files that go with a model and are not one.
-	companion = regexp.MustCompile(`(?i)(^|[._-])mmproj([._-]|$)|(^|[._-])imatrix(_[a-z]+)?\.gguf$`)
+	companion = lazy.Regexp(`(?i)(^|[._-])mmproj([._-]|$)|(^|[._-])imatrix(_[a-z]+)?\.gguf$`)
 )
 
 // candidates lists the models among files, by path.
@@ -58,7 +58,7 @@ func candidates(files map[string]file) (all []candidate) {
 			}
 		case format(path.Ext(base)) == formatONNX:
 			all = append(all, candidate{formatONNX, name, files[name].Size})
-		case format(path.Ext(base)) == formatGGUF && !companion.MatchString(base):
+		case format(path.Ext(base)) == formatGGUF && !companion().MatchString(base):
 			if parts := gguf.Parts(name); parts[0] == name {
 				model := candidate{format: formatGGUF, path: name}
 				for _, part := range parts {
@@ -97,7 +97,7 @@ func narrow(all []candidate, choice string) []candidate {
 
 // isQuantised reports whether the name ends with tag as a word, so that Q4_0 is not Q4_0_4_4.
 func (c candidate) isQuantised(tag string) bool {
-	stem := partSuffix.ReplaceAllString(strings.TrimSuffix(path.Base(c.path), string(c.format)), "")
+	stem := partSuffix().ReplaceAllString(strings.TrimSuffix(path.Base(c.path), string(c.format)), "")
 	before, ok := strings.CutSuffix(strings.ToLower(stem), strings.ToLower(tag))
 	return ok && c.format != formatCheckpoint && (before == "" || strings.ContainsAny(before[len(before)-1:], "._-"))
 }

@@ -13,10 +13,10 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 const (
@@ -27,9 +27,9 @@ const (
 )
 
 var (
-	sha1Pattern   = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	sha256Pattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
-	nextPage      = regexp.MustCompile(`<([^>]+)>\s*;\s*rel="?next"?`)
+	sha1Pattern   = lazy.Regexp(`^[0-9a-f]{40}$`)
+	sha256Pattern = lazy.Regexp(`^[0-9a-f]{64}$`)
+	nextPage      = lazy.Regexp(`<([^>]+)>\s*;\s*rel="?next"?`)
 )
 
 // A commit is one state of a repository, so its files agree however long a pull takes.
@@ -69,7 +69,7 @@ func (c *Client) resolve(ctx context.Context, source Source, say func(string)) (
 	if _, err := c.getJSON(ctx, api+"/revision/"+url.PathEscape(source.Revision), &info, say); err != nil {
 		return nil, err
 	}
-	if !sha1Pattern.MatchString(info.SHA) {
+	if !sha1Pattern().MatchString(info.SHA) {
 		return nil, errors.New("the hub names no commit for it; check HF_ENDPOINT, and that the repository is not empty")
 	}
 	found := &commit{client: c, repository: source.Repository, id: info.SHA, files: map[string]file{}}
@@ -114,7 +114,7 @@ func (c *Client) getJSON(ctx context.Context, address string, into any, say func
 			if json.Unmarshal(body, into) != nil {
 				return fmt.Errorf("%s does not answer as a hub does; check HF_ENDPOINT and any proxy", c.endpoint.Host)
 			}
-			if link := nextPage.FindStringSubmatch(strings.Join(response.Header.Values("Link"), ",")); link != nil {
+			if link := nextPage().FindStringSubmatch(strings.Join(response.Header.Values("Link"), ",")); link != nil {
 				page, err := response.Request.URL.Parse(link[1])
 				if err != nil {
 					return errors.New("the hub's link to the next page of files is not valid")
@@ -132,7 +132,7 @@ func (c *Client) getJSON(ctx context.Context, address string, into any, say func
 // checkDigest fails for a file whose download could not be verified.
 func (c *commit) checkDigest(f file) error {
 	switch {
-	case sha256Pattern.MatchString(f.SHA256), sha1Pattern.MatchString(f.GitBlob):
+	case sha256Pattern().MatchString(f.SHA256), sha1Pattern().MatchString(f.GitBlob):
 		return nil
 	case strings.HasPrefix(f.SHA256, "*"):
 		// The hub masks checksums from those who may not have the files.

@@ -10,12 +10,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 const (
@@ -149,7 +149,7 @@ func (c *Client) quote(response *http.Response) string {
 	return status + ": " + infer.Quote(words)
 }
 
-var rateLimitReset = regexp.MustCompile(`\bt=(\d+)`)
+var rateLimitReset = lazy.Regexp(`\bt=(\d+)`)
 
 func askedPause(header http.Header) time.Duration {
 	text := header.Get("Retry-After")
@@ -158,7 +158,7 @@ func askedPause(header http.Header) time.Duration {
 	}
 	// RateLimit comes with every answer, and means a pause only when none remain.
 	if limit := header.Get("RateLimit"); text == "" && strings.Contains(limit, "r=0") {
-		if match := rateLimitReset.FindStringSubmatch(limit); match != nil {
+		if match := rateLimitReset().FindStringSubmatch(limit); match != nil {
 			text = match[1]
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"net/http"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +16,7 @@ import (
 	"neso/internal/backend/llamacpp/gguf"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/infer"
+	"neso/internal/lazy"
 	"neso/internal/repository"
 )
 
@@ -41,7 +41,7 @@ type plan struct {
 	writesText bool
 }
 
-var generativeClass = regexp.MustCompile(`(ForCausalLM|LMHeadModel)"`)
+var generativeClass = lazy.Regexp(`(ForCausalLM|LMHeadModel)"`)
 
 // An unfit is the reason why a candidate cannot be served.
 type unfit struct{ error }
@@ -123,7 +123,7 @@ func (c *commit) addCheckpoint(ctx context.Context, p *plan, say func(string)) e
 	if err != nil {
 		return err
 	}
-	p.writesText = generativeClass.Match(config)
+	p.writesText = generativeClass().Match(config)
 	if err := convert.CheckConfig(config); err != nil {
 		return unfit{err}
 	}

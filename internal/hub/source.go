@@ -3,10 +3,10 @@ package hub
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 const (
@@ -25,16 +25,16 @@ type Source struct {
 
 // A revision ends at the first slash, except for the hub's own refs. Any other
 // slash in it is written %2F, as in the hub's addresses.
-var sourcePattern = regexp.MustCompile(`^` + scheme + `(\w[\w.-]*/\w[\w.-]*)(?:@(refs/(?:pr|convert)/[^/:]+|[^/:]+))?(?:[/:](.*))?$`)
+var sourcePattern = lazy.Regexp(`^` + scheme + `(\w[\w.-]*/\w[\w.-]*)(?:@(refs/(?:pr|convert)/[^/:]+|[^/:]+))?(?:[/:](.*))?$`)
 
-var pagePattern = regexp.MustCompile(`^(?:https://(?:huggingface|hf)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/(?:blob|tree|resolve)/([^?]+))?`)
+var pagePattern = lazy.Regexp(`^(?:https://(?:huggingface|hf)\.co/)?(\w[\w.-]*/\w[\w.-]*)(?:/(?:blob|tree|resolve)/([^?]+))?`)
 
 // ParseSource reads hf://OWNER/REPO[@REVISION][/CHOICE].
 func ParseSource(text string) (Source, error) {
-	parts := sourcePattern.FindStringSubmatch(text)
+	parts := sourcePattern().FindStringSubmatch(text)
 	if parts == nil {
 		fix := "write " + scheme + "OWNER/REPO[@REVISION][/FILE]"
-		if page := pagePattern.FindStringSubmatch(text); page != nil {
+		if page := pagePattern().FindStringSubmatch(text); page != nil {
 			fix = "write " + infer.Quote(strings.TrimSuffix(scheme+page[1]+"@"+page[2], "@"))
 		}
 		return Source{}, fmt.Errorf("%s does not name a model on the hub; %s", infer.Quote(text), fix)

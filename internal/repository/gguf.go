@@ -1,11 +1,11 @@
 package repository
 
-import "regexp"
+import "neso/internal/lazy"
 
 // GGUFFile is a language model's default name within its version folder.
 const GGUFFile = "model.gguf"
 
-var ggufPart = regexp.MustCompile(`^model-\d{5}-of-\d{5}\.gguf$`)
+var ggufPart = lazy.Regexp(`^model-\d{5}-of-\d{5}\.gguf$`)
 
 // IsGGUFPart reports whether name is one of the files that GGUFFile has been split into.
-func IsGGUFPart(name string) bool { return ggufPart.MatchString(name) }
+func IsGGUFPart(name string) bool { return ggufPart().MatchString(name) }

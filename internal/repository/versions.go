@@ -4,15 +4,15 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 // nearVersion matches what people name a version folder: 1, 01, v1, version_1, 1.0.
-var nearVersion = regexp.MustCompile(`(?i)^\s*(?:v|ver|version)?[ _-]?0*(\d{1,18})(?:\.\d+)*\s*$`)
+var nearVersion = lazy.Regexp(`(?i)^\s*(?:v|ver|version)?[ _-]?0*(\d{1,18})(?:\.\d+)*\s*$`)
 
 // Versions lists a model's version folders in ascending order. It fails if there
 // is none, and then says how to lay out what it found.
@@ -49,7 +49,7 @@ func parseVersion(name string) (int64, bool) {
 
 func looksLikeVersion(e entry) bool {
 	_, ok := parseVersion(e.name)
-	return (e.isDir || e.broken != nil) && (ok || nearVersion.MatchString(e.name))
+	return (e.isDir || e.broken != nil) && (ok || nearVersion().MatchString(e.name))
 }
 
 // whyNoVersion returns the reason to give for an entry that is no version, or ""
@@ -67,7 +67,7 @@ func whyNoVersion(e entry) string {
 		return ""
 	}
 	const rule = "a version folder is named by a plain number"
-	if match := nearVersion.FindStringSubmatch(e.name); match != nil {
+	if match := nearVersion().FindStringSubmatch(e.name); match != nil {
 		return rule + "; rename it to '" + match[1] + "'"
 	}
 	return rule + ", such as '1'"

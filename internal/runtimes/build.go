@@ -8,13 +8,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"neso/internal/cpu"
+	"neso/internal/lazy"
 )
 
 // mostJobs bounds a build's memory, as one compiler can take a gigabyte.
@@ -144,7 +144,7 @@ func (s slot) collect(project, built fs.FS, dir string) error {
 
 const ninjaStatus = "[%f/%t] "
 
-var statusLine = regexp.MustCompile(`^\[(\d+)/([1-9]\d*)\] `)
+var statusLine = lazy.Regexp(`^\[(\d+)/([1-9]\d*)\] `)
 
 // A buildLog sorts ninja's output into how far it is, and the rest.
 type buildLog struct {
@@ -160,7 +160,7 @@ func (l *buildLog) Write(output []byte) (int, error) {
 		if end == 0 {
 			return len(output), nil
 		}
-		if status := statusLine.FindSubmatch(l.unfinished[:end]); status != nil {
+		if status := statusLine().FindSubmatch(l.unfinished[:end]); status != nil {
 			done, _ := strconv.ParseInt(string(status[1]), 10, 64)
 			total, _ := strconv.ParseInt(string(status[2]), 10, 64)
 			l.percent.Store(100 * done / total)

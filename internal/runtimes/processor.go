@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
+
+	"neso/internal/lazy"
 )
 
 // hostProcessor is the key of builds made for this processor, or empty if it is unknown.
@@ -19,7 +20,7 @@ var hostProcessor = sync.OnceValue(func() string {
 
 // x86Instructions picks the flags that a compiler can make use of. The others come and
 // go with kernels and microcode, and would cost a build each time.
-var x86Instructions = regexp.MustCompile(`^(pni|ss+e|avx|amx|apx|fma|f16c|xop|bmi|tbm|abm|adx|popcnt|movbe|cx16|lahf|3dnow|gfni|sha|v?aes|v?pclmul)`)
+var x86Instructions = lazy.Regexp(`^(pni|ss+e|avx|amx|apx|fma|f16c|xop|bmi|tbm|abm|adx|popcnt|movbe|cx16|lahf|3dnow|gfni|sha|v?aes|v?pclmul)`)
 
 // processorKey differs between processors that may not run each other's native builds.
 // It needs the model, as Linux leaves out some instruction sets that compilers detect,
@@ -34,7 +35,7 @@ func processorKey(cpuinfo string) string {
 		case "flags", "Features":
 			for word := range strings.FieldsSeq(value) {
 				if _, seen := traits[word]; !seen {
-					traits[word] = name == "Features" || x86Instructions.MatchString(word)
+					traits[word] = name == "Features" || x86Instructions().MatchString(word)
 					known = known || traits[word]
 				}
 			}

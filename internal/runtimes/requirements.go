@@ -7,17 +7,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
+
+	"neso/internal/lazy"
 )
 
 var (
 	// plainText drops byte-order marks, and reads the UTF-16 that PowerShell writes as far as it is ASCII.
 	plainText = strings.NewReplacer("\ufeff", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "")
-	comment   = regexp.MustCompile(`(^|\s)#.*`)
-	inclusion = regexp.MustCompile(`^(?:-[rc]|--requirement|--constraint)[\s=]*(.+)`)
+	comment   = lazy.Regexp(`(^|\s)#.*`)
+	inclusion = lazy.Regexp(`^(?:-[rc]|--requirement|--constraint)[\s=]*(.+)`)
 	// localSource matches a wheel, a project or a folder of wheels, given by its path.
-	localSource = regexp.MustCompile(`^(?:(?:-[ef]|--editable|--find-links)[\s=]*(?:file:(?://)?)?([^\s;\[]+)|(?:\S+\s*@\s*)?file:(?://)?([^\s;\[]+)|([^\s;\[]*(?:/[^\s;\[]*|\.whl|\.tar\.gz|\.zip)|\.+)(?:[\s;\[]|$))`)
+	localSource = lazy.Regexp(`^(?:(?:-[ef]|--editable|--find-links)[\s=]*(?:file:(?://)?)?([^\s;\[]+)|(?:\S+\s*@\s*)?file:(?://)?([^\s;\[]+)|([^\s;\[]*(?:/[^\s;\[]*|\.whl|\.tar\.gz|\.zip)|\.+)(?:[\s;\[]|$))`)
 )
 
 // requirementsKey stands for a requirements file and the local files that it names,
@@ -37,10 +38,10 @@ func requirementsKey(path string) (string, error) {
 		}
 		fmt.Fprintf(hash, "%q\n", content)
 		for line := range strings.Lines(plainText.Replace(string(content))) {
-			line = strings.TrimSpace(comment.ReplaceAllString(line, ""))
-			if match := inclusion.FindStringSubmatch(line); match != nil {
+			line = strings.TrimSpace(comment().ReplaceAllString(line, ""))
+			if match := inclusion().FindStringSubmatch(line); match != nil {
 				_ = add(beside(file, match[1])) // pip fetches a URL, and reports a missing file
-			} else if match := localSource.FindStringSubmatch(line); match != nil {
+			} else if match := localSource().FindStringSubmatch(line); match != nil {
 				source := beside(path, match[1]+match[2]+match[3])
 				describeTree(hash, source)
 				if strings.HasPrefix(line, "-e") || strings.HasPrefix(line, "--editable") {

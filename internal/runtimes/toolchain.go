@@ -8,12 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 // A tool is a program that a build needs. The machine's own is used if it is recent
@@ -126,10 +126,10 @@ func (s slot) find(ctx context.Context, t tool, staging string, p progress) (str
 	return filepath.Join(dir, t.program), nil
 }
 
-var versionPattern = regexp.MustCompile(`(\d+)\.(\d+)`)
+var versionPattern = lazy.Regexp(`(\d+)\.(\d+)`)
 
 func (t tool) recentEnough(said string) bool {
-	found := versionPattern.FindStringSubmatch(said)
+	found := versionPattern().FindStringSubmatch(said)
 	if found == nil {
 		return false
 	}

@@ -2,11 +2,10 @@ package onnx
 
 import (
 	"errors"
-	"regexp"
 	"strings"
-	"sync"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 	"neso/internal/memory"
 	"neso/internal/native/ort"
 )
@@ -15,20 +14,15 @@ var (
 	// noise matches what tells a user nothing in the runtime's messages: a source
 	// path with a C++ signature, a source file with a function, the model's path,
 	// and the place of a CUDA call.
-	noise = lazyRegexp(`(?:/[\w.+-]+)+\.(?:cc|cpp|h):\d+ [^(\n]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? ?` +
+	noise = lazy.Regexp(`(?:/[\w.+-]+)+\.(?:cc|cpp|h):\d+ [^(\n]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? ?` +
 		`|\w+\.(?:cc|cpp|h):\d+ \S+ |^Load model from .* failed:` +
 		`| ; GPU=-?\d+ ; hostname=\S* ; file=\S+ ; line=\d+ ; expr=[^;\n]*;`)
 	// aboutInputs matches how kernels complain of the shapes or indices that they
 	// were given, which most of them report as a general failure.
-	aboutInputs = lazyRegexp(`(?i)broadcast|shape|dimension|mismatch|out of (?:data )?(?:bounds|range)`)
+	aboutInputs = lazy.Regexp(`(?i)broadcast|shape|dimension|mismatch|out of (?:data )?(?:bounds|range)`)
 	// aboutMemory matches an arena that cannot grow or is at gpu_mem_limit, C++, CUDA, and cuBLAS or cuDNN.
-	aboutMemory = lazyRegexp(`Failed to allocate memory|is smaller than requested bytes|bad_alloc|out of memory|_STATUS_ALLOC_FAILED`)
+	aboutMemory = lazy.Regexp(`Failed to allocate memory|is smaller than requested bytes|bad_alloc|out of memory|_STATUS_ALLOC_FAILED`)
 )
-
-// lazyRegexp keeps compiling out of the server's start.
-func lazyRegexp(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
 
 // tidy makes one readable line of a message from the runtime.
 func tidy(err error) error {

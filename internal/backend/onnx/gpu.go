@@ -12,6 +12,7 @@ import (
 	"neso/internal/backend/isolated"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/gpu"
+	"neso/internal/lazy"
 	"neso/internal/native/libc"
 	"neso/internal/native/ort"
 )
@@ -193,4 +194,4 @@ func providerError(env *ort.Env, err error) error {
 	return fmt.Errorf("ONNX Runtime %s cannot start a %w: %w; %s", env.Version, ort.ErrProvider, tidy(err), advice)
 }
 
-var lacksProvider = lazyRegexp(`not enabled in this build|Failed to load (shared )?library`)
+var lacksProvider = lazy.Regexp(`not enabled in this build|Failed to load (shared )?library`)

@@ -5,10 +5,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"regexp"
 	"sync"
 
 	"neso/internal/config"
+	"neso/internal/lazy"
 	"neso/internal/repository"
 	"neso/internal/worker"
 )
@@ -25,13 +25,13 @@ type completion struct {
 }
 
 var (
-	plainClass     = regexp.MustCompile(`(?m)^class\s+TritonPythonModel\s*(\(\s*(object)?\s*\))?\s*:`)
-	classDecorator = regexp.MustCompile(`(?m)^@`)
+	plainClass     = lazy.Regexp(`(?m)^class\s+TritonPythonModel\s*(\(\s*(object)?\s*\))?\s*:`)
+	classDecorator = lazy.Regexp(`(?m)^@`)
 )
 
 // mayComplete is false only for a class that is written out in full, without the method.
 func mayComplete(source []byte) bool {
-	return bytes.Contains(source, []byte("auto_complete_config")) || !plainClass.Match(source) || classDecorator.Match(source)
+	return bytes.Contains(source, []byte("auto_complete_config")) || !plainClass().Match(source) || classDecorator().Match(source)
 }
 
 // complete returns the configuration as the model amends it, or nothing. As on Triton

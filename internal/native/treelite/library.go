@@ -9,12 +9,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
 	"golang.org/x/sys/unix"
+
+	"neso/internal/lazy"
 )
 
 // versionPrefix is that of the releases whose fields the binding knows.
@@ -138,12 +139,12 @@ func (l *Library) check(status int32) error {
 	}
 }
 
-var origin = regexp.MustCompile(`^\[[\d:]+\] \S+:\d+: (Check failed: .*?: )?`)
+var origin = lazy.Regexp(`^\[[\d:]+\] \S+:\d+: (Check failed: .*?: )?`)
 
 // tidy drops the time, the place in Treelite's source and the excerpt of the file.
 func tidy(message string) string {
 	line, _, _ := strings.Cut(message, "\n")
-	if rest := origin.ReplaceAllString(line, ""); rest != "" {
+	if rest := origin().ReplaceAllString(line, ""); rest != "" {
 		return rest
 	}
 	return "its content is inconsistent"

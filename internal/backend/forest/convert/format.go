@@ -6,9 +6,9 @@ import (
 	"errors"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 
+	"neso/internal/lazy"
 	"neso/internal/native/treelite"
 )
 
@@ -18,7 +18,7 @@ const headSize = 512
 // byteOrderMark is what an editor on Windows may put before a text.
 const byteOrderMark = "\xef\xbb\xbf"
 
-var lightGBMHead = regexp.MustCompile(`^tree[ \t]*\r?\n`)
+var lightGBMHead = lazy.Regexp(`^tree[ \t]*\r?\n`)
 
 // Sniff tells a file's format by its first bytes, since XGBoost has written three under one name.
 func Sniff(path string) (treelite.Format, error) {
@@ -50,7 +50,7 @@ func formatOf(content []byte) (treelite.Format, error) {
 			return "", errors.New("it is LightGBM's JSON dump, which is not a model file; write model.txt with the booster's save_model")
 		}
 		return treelite.XGBoostJSON, nil
-	case lightGBMHead.Match(head):
+	case lightGBMHead().Match(head):
 		return treelite.LightGBM, nil
 	case len(head) > 4 && head[0] >= 3 && head[0] < 16 && string(head[1:4]) == "\x00\x00\x00":
 		return treelite.Checkpoint, nil // its major version

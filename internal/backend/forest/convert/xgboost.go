@@ -3,9 +3,9 @@ package convert
 import (
 	"bytes"
 	"encoding/binary"
-	"regexp"
 	"slices"
 
+	"neso/internal/lazy"
 	"neso/internal/native/treelite"
 )
 
@@ -13,8 +13,8 @@ const codesNote = "it was trained on a data frame's categories, whose names are 
 	"send each as its position among the categories that its column had in training"
 
 var (
-	jsonEncoder    = regexp.MustCompile(`"cats"\s*:\s*\{\s*"enc"`)
-	jsonCategories = regexp.MustCompile(`"values"\s*:\s*\[\s*[-\d]`)
+	jsonEncoder    = lazy.Regexp(`"cats"\s*:\s*\{\s*"enc"`)
+	jsonCategories = lazy.Regexp(`"values"\s*:\s*\[\s*[-\d]`)
 )
 
 // hideEncoder renames the table by which XGBoost 3.1 and later recode a data frame's categories.
@@ -27,12 +27,12 @@ func hideEncoder(content []byte, format treelite.Format) ([]byte, mending) {
 	var hasCategories bool
 	if format == treelite.XGBoostJSON {
 		from, to = []byte(`"`+name+`"`), []byte(`"`+ignored+`"`)
-		found := jsonEncoder.FindIndex(content)
+		found := jsonEncoder().FindIndex(content)
 		if found == nil {
 			return content, mending{}
 		}
 		at = found[0]
-		hasCategories = jsonCategories.Match(content[at:])
+		hasCategories = jsonCategories().Match(content[at:])
 	} else {
 		from, to = ubjsonKey(name), ubjsonKey(ignored)
 		if at = bytes.Index(content, slices.Concat(from, []byte("{"), ubjsonKey("enc"))); at < 0 {

@@ -7,16 +7,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
+
+	"neso/internal/lazy"
 )
 
-var partName = regexp.MustCompile(`(?s)^(.*)-(\d{5})-of-(\d{5})\.gguf$`)
+var partName = lazy.Regexp(`(?s)^(.*)-(\d{5})-of-(\d{5})\.gguf$`)
 
 // Parts lists the files of the model that path belongs to, by its name alone: all of a set
 // such as model-00001-of-00003.gguf, in order, or else just path.
 func Parts(path string) []string {
-	match := partName.FindStringSubmatch(path)
+	match := partName().FindStringSubmatch(path)
 	if match == nil {
 		return []string{path}
 	}

@@ -15,13 +15,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 	"neso/internal/repository"
 	"neso/internal/runtimes"
 )
@@ -191,12 +191,12 @@ func extractEntry(root *os.Root, entry *tar.Header, content io.Reader) error {
 }
 
 // interpreterLink matches the links by which a virtualenv reaches the machine's Python.
-var interpreterLink = regexp.MustCompile(`^([^/]+/)?bin/(python|𝜋thon)[0-9.]*t?$`)
+var interpreterLink = lazy.Regexp(`^([^/]+/)?bin/(python|𝜋thon)[0-9.]*t?$`)
 
 // checkLinks runs last, as where a link leads depends on the other links.
 func checkLinks(root *os.Root, links []string) error {
 	for _, name := range links {
-		if _, err := root.Stat(name); err != nil && !errors.Is(err, fs.ErrNotExist) && !interpreterLink.MatchString(name) {
+		if _, err := root.Stat(name); err != nil && !errors.Is(err, fs.ErrNotExist) && !interpreterLink().MatchString(name) {
 			return fmt.Errorf("entry %s: it links outside the archive's folder; pack the file itself", infer.Quote(name))
 		}
 	}

@@ -24,7 +24,7 @@ func FuzzExtract(f *testing.F) {
 		inside, _ := filepath.EvalSymlinks(sandbox.Dir)
 		_ = filepath.WalkDir(inside, func(path string, _ fs.DirEntry, _ error) error {
 			target, err := filepath.EvalSymlinks(path)
-			if err == nil && !strings.HasPrefix(target+"/", inside+"/") && !interpreterLink.MatchString(path[len(inside)+1:]) {
+			if err == nil && !strings.HasPrefix(target+"/", inside+"/") && !interpreterLink().MatchString(path[len(inside)+1:]) {
 				t.Errorf("%s leads to %s", path, target)
 			}
 			return nil
