@@ -40,7 +40,13 @@ func (s *Scheduler) settle(keep func() bool) job {
 // and sets the alarm. The first job for which keep reports true is left for the
 // caller to run; a nil keep takes none. The lock must be held.
 func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expired []*entry) {
-	expired = s.queue.expire(now)
+	// A target's delay ends just short of shedding, and a shed request prolongs the delays.
+	// So what was held back is judged as of then, however late the alarm is.
+	due := now
+	if s.target != nil {
+		due = min(now, s.heldUntil)
+	}
+	expired = s.queue.expire(due)
 	inLine := false
 	for len(s.idle) > 0 && s.queue.len() > 0 && !s.stillHeld(now) {
 		if !s.gate.TryEnter(s.onRoom) {
@@ -55,7 +61,7 @@ func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expir
 				break
 			}
 		}
-		j := s.takeBatch(s.idle[at], now)
+		j := s.takeBatch(s.idle[at], due)
 		if j.first == nil {
 			s.gate.Leave()
 			break

@@ -68,3 +68,33 @@ func TestFailedExecutionsAreNotTimed(t *testing.T) {
 		g.wantResponses("20ms b unavailable", "30ms a ok")
 	})
 }
+
+// strain has a request shed by a model that takes 30 ms of its 50, so that the next one waits for company.
+func (g *rig) strain() {
+	g.teach(plain("aa")...)
+	g.submit(plain("aa")...)
+	time.Sleep(30 * ms)
+	g.teach(plain("a")...)
+}
+
+func TestTargetsDelayEndsBeforeATimeout(t *testing.T) {
+	policy := "default_queue_policy { default_timeout_microseconds: 25000 allow_timeout_override: true }"
+	withRig(t, targeting(50*ms, 8, policy), one(taking(30*ms)), func(g *rig) {
+		g.strain()
+		g.submit(infer.Request{ID: "a", Timeout: 5 * ms})
+		g.wantResponses("34.999999ms a ok")
+	})
+}
+
+func TestLateAlarmShedsNothingThatAnIdleInstanceWasKeptFor(t *testing.T) {
+	withRig(t, targeting(50*ms, 8, ""), one(taking(30*ms)), func(g *rig) {
+		g.strain()
+		g.submit(plain("ab")...)
+		g.Scheduler.mu.Lock()
+		g.alarm.Stop()
+		g.Scheduler.mu.Unlock()
+		time.Sleep(21 * ms)
+		g.onAlarm()
+		g.wantBatches("21ms ab")
+	})
+}

@@ -29,6 +29,8 @@ type outlook struct {
 	others []time.Duration
 	// strained says that requests were shed lately, so that capacity is worth a delay.
 	strained bool
+	// expiry is the time until the first timeout in the queue.
+	expiry time.Duration
 }
 
 // A plan sheds the first requests and runs some that follow them, or else waits.
@@ -95,7 +97,8 @@ func (o *outlook) delay(rows int) time.Duration {
 		return 0
 	}
 	slack := o.slack(rows + 1)
-	return min(o.cost.mean(0), slack-slack/16) - o.queue[0].waited // an alarm may be late
+	wait := min(o.cost.mean(0), slack-slack/16) - o.queue[0].waited // an alarm may be late
+	return min(wait, o.expiry-1)
 }
 
 // clears reports whether the rest of the queue is answered in time after a first batch.

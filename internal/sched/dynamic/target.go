@@ -113,6 +113,7 @@ func (s *Scheduler) survey(lead *entry, instance int, now time.Duration) {
 	s.scanned, t.queue, t.others = s.scanned[:0], t.queue[:0], t.others[:0]
 	t.cost = t.estimates[lead.bucket].cost
 	t.more, t.closed, t.strained = false, t.flushed, now < t.strainedUntil
+	t.expiry = s.queue.nextExpiry() - now
 	var passed []*entry // of other length buckets
 	passes := 0
 	if s.matcher.Bucketed() && s.order == nil {

@@ -44,7 +44,7 @@ func TestPlan(t *testing.T) {
 		"unless another instance can take them": {outlook{queue: slices.Concat(waiting(1, 40*ms+half), waiting(50, 10*ms)), others: []time.Duration{0}}, plan{run: 4}},
 		"a stale stretch is shed unread":        {outlook{queue: waiting(128, 49*ms), more: true}, plan{shed: 128}},
 	} {
-		c.cost, c.target, c.maxRows = measured(), 50*ms, 32
+		c.cost, c.target, c.maxRows, c.expiry = measured(), 50*ms, 32, never
 		got := c.decide()
 		if got.wait = got.wait.Round(half); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
