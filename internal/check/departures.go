@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"neso/internal/backend/python/environment"
@@ -14,6 +13,7 @@ import (
 	"neso/internal/infer"
 	"neso/internal/lifecycle"
 	"neso/internal/pb"
+	"neso/internal/repository"
 	"neso/internal/server"
 )
 
@@ -222,7 +222,7 @@ func (r *review) environment(dir string, versions []int64, ignoresRequirements b
 	}
 	folders := []string{dir}
 	for _, version := range versions {
-		folders = append(folders, filepath.Join(dir, strconv.FormatInt(version, 10)))
+		folders = append(folders, repository.VersionDir(dir, version))
 	}
 	var found string
 	for _, folder := range folders {

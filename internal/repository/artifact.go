@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"neso/internal/infer"
@@ -15,19 +14,10 @@ import (
 
 const lfsPointerPrefix = "version https://git-lfs.github.com/spec/"
 
-var modelExtensions = []string{".onnx", ".plan", ".savedmodel", ".graphdef", ".pt", ".pt2", ".gguf", ".safetensors"}
-
-// isModelFile reports whether a name says that it holds a model. Python and XML
-// files are too common to count under any name but the default.
-func isModelFile(name string) bool {
-	return !isHousekeeping(name) &&
-		(name == "model.py" || name == "model.xml" || slices.Contains(modelExtensions, strings.ToLower(filepath.Ext(name))))
-}
-
 // CheckArtifact reports why a model's file or folder cannot be what it should,
 // in better words than a runtime would find.
 func CheckArtifact(path string) error {
-	size, err := check(path)
+	size, err := sizeIfUsable(path)
 	if _, linkErr := os.Lstat(path); errors.Is(linkErr, fs.ErrNotExist) {
 		return infer.Errorf(infer.InvalidArgument, "%s does not exist%s", infer.Quote(path), missingFileFix(path))
 	}
@@ -40,7 +30,7 @@ func CheckArtifact(path string) error {
 // ReadFile returns the contents of a regular file of at most limit bytes, and
 // refuses what CheckArtifact refuses, except that the file may be empty.
 func ReadFile(path string, limit int64) ([]byte, error) {
-	size, err := check(path)
+	size, err := sizeIfUsable(path)
 	switch {
 	case err != nil:
 		return nil, err
@@ -58,8 +48,8 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 
 const sizeOfFolder = -1
 
-// check returns the size of a file that is readable and no stand-in.
-func check(path string) (size int64, err error) {
+// sizeIfUsable fails unless path is a folder, or a file that is readable and no Git LFS pointer.
+func sizeIfUsable(path string) (size int64, err error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
@@ -83,10 +73,6 @@ func check(path string) (size int64, err error) {
 		return 0, infer.Errorf(infer.InvalidArgument, "%s is a Git LFS pointer, not the file itself; run 'git lfs install' and 'git lfs pull' in its repository", infer.Quote(path))
 	}
 	return info.Size(), nil
-}
-
-func unreadable(path string, err error) error {
-	return infer.Errorf(infer.InvalidArgument, "%s %s", infer.Quote(path), whyUnreadable(path, err))
 }
 
 // missingFileFix looks beside a missing file for what was meant.

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-
-	"neso/internal/infer"
 )
 
 // pullPrefix hides a download from scans and stamps. Unlike an upload's folder, it
@@ -16,8 +14,8 @@ const pullPrefix = ".neso-pull-"
 // PullStaging says where a model's next version is gathered: out of sight, and on the
 // file system of the model's folder. The layout within is the caller's.
 func PullStaging(model Model) (string, error) {
-	if isHousekeeping(model.Name) {
-		return "", infer.Errorf(infer.InvalidArgument, "a folder named %s would be skipped as a tool's leftover; choose another name", infer.Quote(model.Name))
+	if err := checkVisible(model.Name); err != nil {
+		return "", err
 	}
 	sum := sha256.Sum256([]byte(model.Name))
 	name := fmt.Sprintf("%s%x", pullPrefix, sum[:8])

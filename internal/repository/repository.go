@@ -3,24 +3,17 @@
 package repository
 
 import (
-	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"neso/internal/infer"
 )
 
 // ConfigFile is the name of a model's default configuration.
 const ConfigFile = "config.pbtxt"
-
-// maxNameLength is the longest name that a folder can have.
-const maxNameLength = 255
 
 // A Model is a folder that holds a model, or was evidently meant to.
 type Model struct {
@@ -66,6 +59,11 @@ func Find(root, name string) (Model, bool) {
 // Place says where a model of that name lies in a repository, or would.
 func Place(root, name string) Model {
 	return Model{Name: name, Dir: filepath.Join(root, name), Repository: root}
+}
+
+// VersionDir is the folder of one of a model's versions.
+func VersionDir(modelDir string, version int64) string {
+	return filepath.Join(modelDir, strconv.FormatInt(version, 10))
 }
 
 // isModelItself reports whether all that looks like a model in a repository is
@@ -115,85 +113,4 @@ func whyNoModel(e entry) string {
 		}
 	}
 	return "it holds no " + ConfigFile + ", version folder or model file"
-}
-
-func isConfig(name string) bool {
-	return strings.HasPrefix(strings.ToLower(name), ConfigFile)
-}
-
-// isHousekeeping reports whether a name is one that tools leave about. Some of
-// these hold whole copies of a model, so their contents prove nothing.
-func isHousekeeping(name string) bool {
-	switch name {
-	case "lost+found", "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information",
-		".git", ".svn", ".hg", ".dvc", ".cache", ".ipynb_checkpoints", ".snapshot", ".snapshots", ".zfs",
-		".DS_Store", "Thumbs.db", "desktop.ini":
-		return true
-	}
-	// Kubernetes keeps a volume's contents in "..data" and "..TIMESTAMP".
-	for _, prefix := range []string{"..", "._", ".#", ".Trash", "PaxHeaders", stagingPrefix, pullPrefix} {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	return strings.HasSuffix(name, "~")
-}
-
-// CheckName refuses a model name that could not be a folder of a repository.
-func CheckName(model string) error {
-	var cause string
-	switch {
-	case strings.TrimSpace(model) == "":
-		cause = "it is blank"
-	case model == "." || model == ".." || strings.Contains(model, "/"):
-		cause = "it is a path; give the name of a folder in the repository"
-	case len(model) > maxNameLength:
-		cause = fmt.Sprintf("it is longer than %d bytes", maxNameLength)
-	case !utf8.ValidString(model) || strings.ContainsFunc(model, unicode.IsControl):
-		cause = "it is not printable UTF-8 text"
-	default:
-		return nil
-	}
-	return infer.Errorf(infer.InvalidArgument, "invalid model name %s: %s", infer.Quote(model), cause)
-}
-
-// An entry is an item of a folder, seen through any symbolic link.
-type entry struct {
-	name, path string
-	isDir      bool
-	broken     error // why the link cannot be followed
-}
-
-func list(dir string) ([]entry, error) {
-	items, err := os.ReadDir(dir)
-	if err != nil {
-		return nil, err
-	}
-	entries := make([]entry, len(items))
-	for i, item := range items {
-		e := entry{name: item.Name(), path: filepath.Join(dir, item.Name()), isDir: item.IsDir()}
-		if item.Type()&fs.ModeSymlink != 0 {
-			var info fs.FileInfo
-			if info, e.broken = os.Stat(e.path); e.broken == nil {
-				e.isDir = info.IsDir()
-			}
-		}
-		entries[i] = e
-	}
-	return entries, nil
-}
-
-// whyUnreadable turns the error from opening path into the rest of a sentence
-// about it.
-func whyUnreadable(path string, err error) string {
-	if errors.Is(err, fs.ErrNotExist) {
-		if target, err := os.Readlink(path); err == nil {
-			return "is a symbolic link to " + infer.Quote(target) + ", which does not exist; mount or copy the target too"
-		}
-		return "does not exist"
-	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
-	}
-	return "cannot be read: " + err.Error()
 }

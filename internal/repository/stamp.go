@@ -47,13 +47,13 @@ func looksStaged(e entry) bool {
 
 // StampOwnFiles covers a version's folder alone.
 func StampOwnFiles(modelDir string, version int64) Stamp {
-	return stamp(filepath.Join(modelDir, strconv.FormatInt(version, 10)), true, everything)
+	return stamp(VersionDir(modelDir, version), true, everything)
 }
 
 // StampEdition is StampOwnFiles by sizes and modification times only, so that a
 // change of owner or mode, or a move to another disk, is not a new edition.
 func StampEdition(modelDir string, version int64) Stamp {
-	return stamp(filepath.Join(modelDir, strconv.FormatInt(version, 10)), false, everything)
+	return stamp(VersionDir(modelDir, version), false, everything)
 }
 
 func everything(entry) bool { return true }

@@ -48,7 +48,7 @@ func (p *Parcel) AddModel(dir string) error {
 			}
 		}
 	}
-	return p.Add(ArchiveVersionDir, versionDir(Model{Dir: dir}, slices.Max(versions)))
+	return p.Add(ArchiveVersionDir, VersionDir(dir, slices.Max(versions)))
 }
 
 // Add gives a name in the archive to a file, or to a folder and all that it holds.
@@ -56,7 +56,7 @@ func (p *Parcel) AddModel(dir string) error {
 func (p *Parcel) Add(name, source string) error { return p.add(name, source, nil) }
 
 func (p *Parcel) add(name, source string, above []fs.FileInfo) error {
-	size, err := check(source)
+	size, err := sizeIfUsable(source)
 	if err != nil {
 		return err
 	}

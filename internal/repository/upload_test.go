@@ -167,7 +167,7 @@ func TestUploadReplacesNothing(t *testing.T) {
 }
 
 func TestNoVersionAboveTheHighest(t *testing.T) {
-	lay(t, filepath.Join(versionDir(Place("r", "m"), math.MaxInt64), "model.onnx"))
+	lay(t, filepath.Join(VersionDir("r/m", math.MaxInt64), "model.onnx"))
 	upload, err := Receive("r", "m", archiveOf(t, "version/model.onnx = x"))
 	mustSucceed(t, err)
 	_, err = upload.Commit(infer.Latest)

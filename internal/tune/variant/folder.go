@@ -21,7 +21,7 @@ func (f Format) hasOwnFile() bool { return f != OpenVINO && f != TensorRT && f !
 
 // build fills dir with the model in a format.
 func (m *Maker) build(ctx context.Context, format Format, base source, dir string) error {
-	versionDir := filepath.Join(dir, strconv.FormatInt(base.version, 10))
+	versionDir := repository.VersionDir(dir, base.version)
 	if err := os.MkdirAll(versionDir, 0o755); err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (m *Maker) fileName(format Format, version int64) string {
 		stem += "." + string(format)
 	}
 	isFree := func(name string) bool {
-		return !exists(filepath.Join(m.original.Dir, strconv.FormatInt(version, 10), name))
+		return !exists(filepath.Join(repository.VersionDir(m.original.Dir, version), name))
 	}
 	name := stem + ".onnx"
 	for n := 2; !isFree(name) || !isFree(name+".data"); n++ {

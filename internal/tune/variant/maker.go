@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 
 	"neso/internal/config"
 	"neso/internal/pb"
@@ -154,7 +153,7 @@ type source struct {
 	written, served *pb.ModelConfig
 }
 
-func (s source) versionDir() string { return filepath.Join(s.dir, strconv.FormatInt(s.version, 10)) }
+func (s source) versionDir() string { return repository.VersionDir(s.dir, s.version) }
 
 func (s source) file() string {
 	return filepath.Join(s.versionDir(), s.served.GetDefaultModelFilename())
