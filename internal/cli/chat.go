@@ -95,23 +95,3 @@ func (c *conversation) answerInput(ctx context.Context, in io.Reader) error {
 		return c.ask(ctx, message)
 	}
 }
-
-var errInterrupted = errors.New("interrupted")
-
-// unlessDone abandons read when ctx ends, as nothing can interrupt a read of the
-// standard input. The process is then about to exit.
-func unlessDone[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = read()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return none, errInterrupted
-	}
-}

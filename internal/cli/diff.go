@@ -2,19 +2,16 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"neso/internal/diff"
 	"neso/internal/infer"
 	"neso/internal/perf/kserve"
-	"neso/internal/perf/output"
 )
 
 const diffName = "diff"
@@ -57,7 +54,7 @@ and 2 if something could not be compared.`,
 			err = s.run(cmd.Context(), cmd.OutOrStdout())
 		}
 		if err != nil && !errors.Is(err, errReported) {
-			return errors.New(strings.Join(printableLines(err.Error()), "\n"))
+			return printableError(err)
 		}
 		return err
 	}
@@ -97,20 +94,14 @@ func (s *diffSettings) run(ctx context.Context, stdout io.Writer) error {
 	var replays []diff.Replay
 	var files reportFiles
 	defer files.close()
-	save := func(w io.Writer, _ *output.Run) error { return diff.WriteRecording(w, replays) }
+	save := func(w io.Writer) error { return diff.WriteRecording(w, replays) }
 	if err := files.open("--save", s.savePath, slices.Concat(s.recordings, s.options.Inputs.Data), save); err != nil {
 		return err
 	}
-	var sides diff.Sides
-	for i, side := range s.sides {
-		options := side.clientOptions()
-		options.Timeout = s.timeout
-		client, err := kserve.Dial(options)
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		sides[i] = diff.Side{Server: client, Model: side.model, Version: side.version}
+	sides, hangUp, err := s.dial()
+	defer hangUp()
+	if err != nil {
+		return err
 	}
 	servers, err := sides.Identify(ctx)
 	if err != nil {
@@ -141,21 +132,40 @@ func (s *diffSettings) run(ctx context.Context, stdout io.Writer) error {
 		fmt.Fprintf(text, "\n%s\n", diff.Summary(report.Models))
 	}
 	if len(replays) > 0 {
-		if failed := files.write(nil); failed != nil {
+		if failed := files.write(); failed != nil {
 			err = errors.Join(err, fmt.Errorf("--save: %w", failed))
 		} else {
 			fmt.Fprintf(text, "To send the requests that did not agree again: --requests %s\n", infer.Quote(s.savePath))
 		}
 	}
 	if s.json {
-		encoder := json.NewEncoder(stdout)
-		encoder.SetIndent("", "  ")
-		err = errors.Join(err, encoder.Encode(report))
+		err = errors.Join(err, indentedJSON(stdout).Encode(report))
 	}
 	if err != nil {
 		return err
 	}
 	return diffOutcome(report.Models)
+}
+
+// dial connects to both sides. hangUp must follow, even after an error.
+func (s *diffSettings) dial() (sides diff.Sides, hangUp func(), _ error) {
+	var closers []func() error
+	hangUp = func() {
+		for _, closer := range closers {
+			_ = closer() // the process is about to end
+		}
+	}
+	for i, side := range s.sides {
+		options := side.clientOptions()
+		options.Timeout = s.timeout
+		client, err := kserve.Dial(options)
+		if err != nil {
+			return sides, hangUp, err
+		}
+		closers = append(closers, client.Close)
+		sides[i] = diff.Side{Server: client, Model: side.model, Version: side.version}
+	}
+	return sides, hangUp, nil
 }
 
 func diffOutcome(results []diff.Result) (err error) {

@@ -45,7 +45,7 @@ NAME:=JSON or NAME@FILE, where the file - is standard input. Types and shapes co
 			err = s.run(cmd.Context(), args[1:], cmd.InOrStdin(), os.Stdout)
 		}
 		if err != nil {
-			return errors.New(strings.Join(printableLines(s.explain(cmd.Context(), err)), "\n"))
+			return errors.New(printable(s.explain(cmd.Context(), err)))
 		}
 		return nil
 	}
@@ -160,87 +160,4 @@ func (s *inferSettings) explain(ctx context.Context, err error) string {
 	default:
 		return err.Error()
 	}
-}
-
-// An interruptible reader gives up at a signal, which does not end a read from a terminal.
-type interruptible struct {
-	ctx  context.Context
-	next io.Reader
-}
-
-func (r interruptible) Read(p []byte) (int, error) {
-	var n int
-	buffer, done := make([]byte, min(len(p), 64<<10)), make(chan error, 1)
-	go func() {
-		var err error
-		n, err = r.next.Read(buffer)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return copy(p, buffer[:n]), err
-	case <-r.ctx.Done():
-		return 0, r.ctx.Err()
-	}
-}
-
-// An inferOutput prints responses as they come, and keeps those that are to be saved.
-type inferOutput struct {
-	settings *inferSettings
-	to       io.Writer
-	terminal bool
-	numbered bool // each saved name has its response's number
-	count    int
-	saved    []client.Tensor
-	midLine  bool
-	escaper  tensorio.Escaper
-}
-
-func (o *inferOutput) add(r *client.Response) (err error) {
-	if o.settings.savePath != "" {
-		for _, t := range r.Outputs {
-			if o.numbered {
-				t.Name += fmt.Sprint(".", o.count)
-			}
-			o.saved = append(o.saved, t)
-		}
-	}
-	o.count++
-	var text string
-	switch {
-	case o.settings.json:
-		if text, err = tensorio.JSON(r); err != nil {
-			return err
-		}
-	case !o.settings.raw:
-		text = tensorio.Text(r)
-	case len(r.Outputs) > 0:
-		text = tensorio.Raw(r.Outputs[0])
-	}
-	if o.terminal {
-		text = o.escaper.Next(text)
-	}
-	if text != "" {
-		o.midLine = !strings.HasSuffix(text, "\n")
-	}
-	_, err = io.WriteString(o.to, text)
-	return err
-}
-
-// finish saves what has come, even if the call then failed, and adds any error to that failure.
-func (o *inferOutput) finish(failure error) error {
-	if rest := o.escaper.Rest(); o.terminal && (o.midLine || rest != "") {
-		fmt.Fprintln(o.to, rest)
-	}
-	if o.settings.savePath == "" || o.count == 0 && failure != nil {
-		return failure
-	}
-	content, err := tensorio.NPZ(o.saved)
-	if err == nil {
-		err = os.WriteFile(o.settings.savePath, content, 0o644)
-	}
-	if err != nil {
-		return errors.Join(failure, fmt.Errorf("--save: %w", err))
-	}
-	return failure
 }

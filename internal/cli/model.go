@@ -65,20 +65,9 @@ func drivesServer(cmd *cobra.Command, run func(*remote, []string) error) *cobra.
 		if err == nil {
 			err = run(r, args)
 		}
-		if err != nil {
-			return errors.New(strings.Join(printableLines(err.Error()), "\n"))
-		}
-		return nil
+		return printableError(err)
 	}
 	return cmd
-}
-
-func printableLines(text string) []string {
-	lines := strings.Split(strings.TrimRight(text, "\r\n"), "\n")
-	for i, line := range lines {
-		lines[i] = infer.Printable(strings.TrimSuffix(line, "\r"))
-	}
-	return lines
 }
 
 func modelListCommand() *cobra.Command {
@@ -185,8 +174,6 @@ func writeServing(out io.Writer, serving modelRow, asJSON bool) error {
 	_, err := fmt.Fprintln(out, infer.Printable(serving.Name+" version "+serving.Version+" is serving"))
 	return err
 }
-
-func jsonFlag(cmd *cobra.Command) *bool { return cmd.Flags().Bool("json", false, "print JSON") }
 
 // A versionValue is a flag's version number, or empty if none was given.
 type versionValue string

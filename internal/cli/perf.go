@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -42,10 +41,7 @@ speaks KServe v2 or the OpenAI API. It takes the flags of Triton's perf_analyzer
 		if err == nil {
 			err = s.run(cmd.Context(), cmd.OutOrStdout(), os.Stderr)
 		}
-		if err != nil {
-			return errors.New(strings.Join(printableLines(err.Error()), "\n"))
-		}
-		return nil
+		return printableError(err)
 	}
 	return cmd
 }
@@ -54,11 +50,12 @@ speaks KServe v2 or the OpenAI API. It takes the flags of Triton's perf_analyzer
 func (s *perfSettings) run(ctx context.Context, stdout io.Writer, stderr *os.File) error {
 	var files reportFiles
 	defer files.close()
+	var run *output.Run
 	read := append([]string{s.llm.promptFile}, s.inputData...)
-	if err := files.open("-f", s.csvPath, read, output.WriteCSV); err != nil {
+	if err := files.open("-f", s.csvPath, read, func(w io.Writer) error { return output.WriteCSV(w, run) }); err != nil {
 		return err
 	}
-	if err := files.open("--html", s.htmlPath, read, output.WriteHTML); err != nil {
+	if err := files.open("--html", s.htmlPath, read, func(w io.Writer) error { return output.WriteHTML(w, run) }); err != nil {
 		return err
 	}
 	target, err := s.openTarget(ctx)
@@ -73,7 +70,7 @@ func (s *perfSettings) run(ctx context.Context, stdout io.Writer, stderr *os.Fil
 		fmt.Fprintf(stderr, "neso: %s has no effect: %s\n", w.source, w.reason)
 	}
 
-	run := s.newRun(target)
+	run = s.newRun(target)
 	text := output.Text{Out: stdout, Run: run, Verbose: s.verbose}
 	if s.json {
 		text.Out = io.Discard
@@ -99,7 +96,7 @@ func (s *perfSettings) run(ctx context.Context, stdout io.Writer, stderr *os.Fil
 
 	// The files come first, as a reader that has left the pipe ends the process.
 	if len(run.Results) > 0 {
-		err = errors.Join(err, files.write(run))
+		err = errors.Join(err, files.write())
 	}
 	if s.json {
 		return errors.Join(err, output.WriteDoubts(stderr, run), output.WriteJSON(stdout, run))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -162,12 +163,13 @@ func TestReportFilesLoseNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 	var files reportFiles
+	render := func(w io.Writer) error { return output.WriteJSON(w, &output.Run{}) }
 	for _, c := range []struct {
 		path   string
 		inputs []string
 		ok     bool
 	}{{link, []string{old}, false}, {fresh, nil, true}, {fresh, nil, false}, {dir, nil, false}} {
-		if err := files.open("-f", c.path, c.inputs, output.WriteJSON); (err == nil) != c.ok {
+		if err := files.open("-f", c.path, c.inputs, render); (err == nil) != c.ok {
 			t.Errorf("opening %s beside %v: %v", c.path, c.inputs, err)
 		}
 	}
@@ -180,10 +182,10 @@ func TestReportFilesLoseNothing(t *testing.T) {
 	}
 
 	files = nil
-	if err := files.open("-f", old, nil, output.WriteJSON); err != nil {
+	if err := files.open("-f", old, nil, render); err != nil {
 		t.Fatal(err)
 	}
-	if err := files.write(&output.Run{}); err != nil {
+	if err := files.write(); err != nil {
 		t.Fatal(err)
 	}
 	files.close()

@@ -56,7 +56,7 @@ pull resumes. HF_TOKEN, HF_ENDPOINT and HTTPS_PROXY apply.`,
 		result, err := client.Pull(cmd.Context(), source, root, *name, cmd.ErrOrStderr())
 		switch {
 		case err != nil:
-			return errors.New(strings.Join(printableLines(err.Error()), "\n"))
+			return printableError(err)
 		case *asJSON:
 			return json.NewEncoder(cmd.OutOrStdout()).Encode(result)
 		}

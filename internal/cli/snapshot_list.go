@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -102,9 +101,7 @@ func (c *storeCommand) printJSON(entries []listed) error {
 			rows[i].Problem = e.Problem.Error()
 		}
 	}
-	out := json.NewEncoder(c.OutOrStdout())
-	out.SetIndent("", "  ")
-	return out.Encode(rows)
+	return indentedJSON(c.OutOrStdout()).Encode(rows)
 }
 
 func (c *storeCommand) verify() error {

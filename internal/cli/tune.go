@@ -84,10 +84,8 @@ func (s *tuneSettings) conclude(out io.Writer, run *result.Run, failure error) e
 		failure = errors.New("no config came through the final measurement; " + report + " has the errors")
 	case failure == nil && run.Outcome == result.Impossible:
 		failure = errors.New("the budget cannot be met by any config that was tried; " + report + " has the nearest")
-	case failure == nil:
-		return nil
 	}
-	return errors.New(strings.Join(printableLines(failure.Error()), "\n"))
+	return printableError(failure)
 }
 
 func (s *tuneSettings) summarize(out io.Writer, run *result.Run) {
@@ -117,5 +115,5 @@ func (s *tuneSettings) summarize(out io.Writer, run *result.Run) {
 }
 
 func sayLines(out io.Writer, text string) {
-	fmt.Fprintln(out, strings.Join(printableLines(text), "\n"))
+	fmt.Fprintln(out, printable(text))
 }

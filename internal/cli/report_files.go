@@ -7,16 +7,14 @@ import (
 	"io"
 	"io/fs"
 	"os"
-
-	"neso/internal/perf/output"
 )
 
-// A reportFile is opened before measuring, so that a bad path costs no time. What it held stays
+// A reportFile is opened before a run, so that a bad path costs no time. What it held stays
 // until there is something to replace it with.
 type reportFile struct {
 	*os.File
 	info   fs.FileInfo
-	render func(io.Writer, *output.Run) error
+	render func(io.Writer) error
 	// unused says that the file was made here, and is still empty.
 	unused bool
 }
@@ -24,7 +22,7 @@ type reportFile struct {
 type reportFiles []*reportFile
 
 // open adds the file at path, if there is one. It may be none of the inputs.
-func (files *reportFiles) open(flag, path string, inputs []string, render func(io.Writer, *output.Run) error) error {
+func (files *reportFiles) open(flag, path string, inputs []string, render func(io.Writer) error) error {
 	if path == "" {
 		return nil
 	}
@@ -49,16 +47,16 @@ func (files *reportFiles) open(flag, path string, inputs []string, render func(i
 }
 
 // write tries every file, whichever fails.
-func (files reportFiles) write(run *output.Run) (err error) {
+func (files reportFiles) write() (err error) {
 	for _, f := range files {
-		err = errors.Join(err, f.write(run))
+		err = errors.Join(err, f.write())
 	}
 	return err
 }
 
-func (f *reportFile) write(run *output.Run) error {
+func (f *reportFile) write() error {
 	var content bytes.Buffer
-	if err := f.render(&content, run); err != nil {
+	if err := f.render(&content); err != nil {
 		return err
 	}
 	if f.info.Mode().IsRegular() {
