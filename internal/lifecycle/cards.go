@@ -24,43 +24,6 @@ func takesDeviceInputs(cfg *pb.ModelConfig, description config.Description) bool
 // TakesDeviceInputs reports whether a request's inputs may be on any card.
 func (o *Offer) TakesDeviceInputs() bool { return o.traits.TakesDeviceInputs }
 
-// placementOf is equal for two configurations, as written, that ask the same of cards.
-func placementOf(cfg *pb.ModelConfig) string {
-	var listed [][]int32
-	for _, group := range cfg.GetInstanceGroup() {
-		if group.GetKind() != pb.ModelInstanceGroup_KIND_CPU {
-			listed = append(listed, group.GetGpus())
-		}
-	}
-	if len(cfg.GetInstanceGroup()) == 0 {
-		listed = [][]int32{nil}
-	}
-	return fmt.Sprint(config.GPUWishOf(cfg), listed)
-}
-
-// sharesWeights reports whether one open model can serve both keys. A backend chooses its
-// runtime, and a language model its cards, as it opens.
-func (k key) sharesWeights(other key) bool {
-	return k.weights == other.weights && (k.placement == other.placement || !gpu.Present())
-}
-
-// gpuMemory is what the processes of an offer's instances hold, by card.
-func (m *Manager) gpuMemory(offer *Offer) map[int]int64 {
-	m.mu.RLock()
-	v := offer.loaded
-	m.mu.RUnlock()
-	if v == nil {
-		return nil
-	}
-	var pids []int
-	for _, instance := range v.Instances {
-		if remote, ok := instance.(backend.Remote); ok {
-			pids = append(pids, remote.Pid())
-		}
-	}
-	return gpu.MemoryOf(pids)
-}
-
 // A seated instance gets the inputs that are on other cards copied to its own, or to the
 // host if it has none. Only the scheduler's choice of instance tells which those are.
 type seated struct {

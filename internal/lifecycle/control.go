@@ -3,8 +3,6 @@ package lifecycle
 import (
 	"context"
 	"errors"
-	"io"
-	"maps"
 	"slices"
 
 	"neso/internal/infer"
@@ -17,7 +15,7 @@ func (m *Manager) Load(ctx context.Context, name string, override infer.Override
 	if err := m.checkExplicit(); err != nil {
 		return err
 	}
-	asked := request{config: override.Config, scratch: len(override.Files) > 0}
+	asked := terms{config: override.Config, scratch: len(override.Files) > 0}
 	if asked.scratch {
 		return m.loadFiles(ctx, name, asked, override.Files)
 	}
@@ -26,13 +24,13 @@ func (m *Manager) Load(ctx context.Context, name string, override infer.Override
 	}
 	folders, err := m.locate(name)
 	for _, f := range folders {
-		err = errors.Join(err, m.change(ctx, f.id, func(e *model) error { return e.report(m.load(e, f, asked)) }))
+		err = errors.Join(err, m.change(ctx, f.id, func(e *model) error { return e.logFailure(m.load(e, f, asked)) }))
 	}
 	return err
 }
 
 // loadFiles writes a load call's files outside the repositories, and loads them.
-func (m *Manager) loadFiles(ctx context.Context, name string, asked request, files map[string][]byte) error {
+func (m *Manager) loadFiles(ctx context.Context, name string, asked terms, files map[string][]byte) error {
 	if asked.config == "" {
 		return infer.Errorf(infer.InvalidArgument, "model %s: a load with files also needs the parameter 'config'; '{}' has it completed from the files", infer.Quote(name))
 	}
@@ -45,7 +43,7 @@ func (m *Manager) loadFiles(ctx context.Context, name string, asked request, fil
 		return err
 	}
 	f := folder{Model: source, id: home.id}
-	err = m.change(ctx, f.id, func(e *model) error { return e.report(m.load(e, f, asked)) })
+	err = m.change(ctx, f.id, func(e *model) error { return e.logFailure(m.load(e, f, asked)) })
 	if err != nil {
 		removeScratch(f)
 	}
@@ -136,126 +134,9 @@ func (m *Manager) unload(e *model) (asleep <-chan struct{}) {
 	return drained
 }
 
-// Rollback serves an earlier version as the latest, and changes no file. With
-// infer.Latest it picks the highest below the one that serves. It holds until the
-// next Load, or until a new version arrives.
-func (m *Manager) Rollback(ctx context.Context, name string, version int64) (int64, error) {
-	if err := m.checkControl(); err != nil {
-		return 0, err
-	}
-	m.mu.RLock()
-	known, err := m.modelNamed("", name)
-	m.mu.RUnlock()
-	if err != nil {
-		return 0, err
-	}
-	err = m.change(ctx, known.id, func(e *model) (err error) {
-		if e.plan == nil {
-			return infer.Errorf(infer.InvalidArgument, "model %s is not loaded, so there is nothing to roll back; load it first", e.id)
-		}
-		onDisk, err := e.plan.folder.versions()
-		if err != nil {
-			return err
-		}
-		if version, err = rollbackTarget(e.id, onDisk, e.offers[len(e.offers)-1].Number, version); err != nil {
-			return err
-		}
-		asked := e.plan.request
-		asked.rollback = newRollback(version, e.plan.folder, onDisk)
-		return e.report(m.load(e, e.plan.folder, asked))
-	})
-	return version, err
-}
-
-func rollbackTarget(model id, onDisk []int64, serving, asked int64) (int64, error) {
-	if asked != infer.Latest {
-		if !slices.Contains(onDisk, asked) {
-			return 0, infer.Errorf(infer.NotFound, "model %s has no version %d; its folder has %v", model, asked, onDisk)
-		}
-		return asked, nil
-	}
-	below, _ := slices.BinarySearch(onDisk, serving)
-	if below == 0 {
-		return 0, infer.Errorf(infer.InvalidArgument, "model %s has no version below %d to roll back to; its folder has %v", model, serving, onDisk)
-	}
-	return onDisk[below-1], nil
-}
-
-// Push adds a version to a repository from a tar archive, and loads it. With
-// infer.Latest it takes the next number. If the model does not load, the
-// repository is left as it was.
-func (m *Manager) Push(ctx context.Context, name string, version int64, archive io.Reader) (int64, error) {
-	if err := m.checkControl(); err != nil {
-		return 0, err
-	}
-	f, err := m.home(name)
-	if err != nil {
-		return 0, err
-	}
-	if f.store != nil {
-		return 0, infer.Errorf(infer.Unsupported, "model %s: its repository is %s, and Neso does not write to cloud stores; upload the version there",
-			infer.Quote(name), f.Repository)
-	}
-	if err := repository.CheckFree(f.Model, version); err != nil {
-		return 0, err
-	}
-	upload, err := repository.Receive(f.Repository, name, archive)
-	if err != nil {
-		return 0, err
-	}
-	defer upload.Discard()
-	err = m.change(ctx, f.id, func(e *model) (err error) {
-		if version, err = upload.Commit(version); err != nil {
-			return err
-		}
-		m.mu.RLock()
-		notes := maps.Clone(e.notes)
-		m.mu.RUnlock()
-		if err := m.loadPushed(e, f, version); err != nil {
-			// The version is gone again, so the index has only earlier failures to report.
-			maps.DeleteFunc(notes, func(_ int64, note Status) bool { return !note.Failed })
-			m.mu.Lock()
-			e.clearFailures()
-			maps.Copy(e.notes, notes)
-			m.mu.Unlock()
-			return errors.Join(e.report(err), upload.Revert())
-		}
-		return nil
-	})
-	return version, err
-}
-
-func (m *Manager) loadPushed(e *model, f folder, version int64) error {
-	p, err := m.replan(e, f, request{config: e.standing().config})
-	if err != nil {
-		return err
-	}
-	if !slices.Contains(p.wanted, version) {
-		return infer.Errorf(infer.InvalidArgument, "the version_policy of model %s would serve %v and not version %d; change it, or push another number",
-			e.id, p.wanted, version)
-	}
-	return m.apply(e, p)
-}
-
-// home returns a model's folder or, if it has none, where it would go.
-func (m *Manager) home(name string) (folder, error) {
-	folders, err := m.locate(name)
-	switch {
-	case len(folders) > 1:
-		return folder{}, errAmbiguous(name, len(folders))
-	case len(folders) == 1:
-		return folders[0], folders[0].conflict
-	case infer.CodeOf(err) == infer.NotFound && len(m.opts.Repositories) > 0:
-		firstLocal := slices.IndexFunc(m.opts.Repositories, func(root string) bool { return m.opts.Stores[root] == nil })
-		return m.folderOf(repository.Place(m.opts.Repositories[max(firstLocal, 0)], name)), nil
-	default:
-		return folder{}, err
-	}
-}
-
-// report logs a load's failure. One that says nothing of its kind is the model's
-// fault, and not the server's.
-func (e *model) report(err error) error {
+// logFailure passes on a load's outcome. A failure that says nothing of its kind is
+// the model's fault, and not the server's.
+func (e *model) logFailure(err error) error {
 	if err == nil {
 		return nil
 	}

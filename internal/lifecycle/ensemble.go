@@ -14,17 +14,19 @@ import (
 	"neso/internal/sched/ensemble"
 )
 
-// noBackend opens an ensemble, which has no weights and no instances.
-type noBackend struct{}
+// ensembleBackend opens an ensemble, which has no weights and no instances.
+type ensembleBackend struct{}
 
-func (noBackend) Open(context.Context, backend.Spec) (backend.Model, error) { return noBackend{}, nil }
-func (noBackend) Size(backend.Spec) (int64, error)                          { return 0, nil }
-func (noBackend) Describe() config.Description                              { return config.Description{} }
+func (ensembleBackend) Open(context.Context, backend.Spec) (backend.Model, error) {
+	return ensembleBackend{}, nil
+}
+func (ensembleBackend) Size(backend.Spec) (int64, error) { return 0, nil }
+func (ensembleBackend) Describe() config.Description     { return config.Description{} }
 
-func (noBackend) Memory() backend.Memory { return backend.Memory{} }
-func (noBackend) Close() error           { return nil }
+func (ensembleBackend) Memory() backend.Memory { return backend.Memory{} }
+func (ensembleBackend) Close() error           { return nil }
 
-func (noBackend) NewInstance(context.Context, backend.InstanceSpec) (backend.Instance, error) {
+func (ensembleBackend) NewInstance(context.Context, backend.InstanceSpec) (backend.Instance, error) {
 	return nil, errors.New("an ensemble has no instances; remove its instance_group")
 }
 
@@ -34,6 +36,10 @@ func (p *plan) steps() []*pb.ModelEnsembling_Step {
 		return nil
 	}
 	return p.draft.Config().GetEnsembleScheduling().GetStep()
+}
+
+func (p *plan) hasMember(name string) bool {
+	return slices.ContainsFunc(p.steps(), func(step *pb.ModelEnsembling_Step) bool { return step.GetModelName() == name })
 }
 
 // requireMembers loads an ensemble's members if need be, fits the plan to them, and
@@ -132,9 +138,9 @@ func (m *Manager) loadMember(outer *model, f folder) error {
 	return m.change(m.life, f.id, func(e *model) error {
 		switch {
 		case e.plan == nil:
-			return m.load(e, f, request{implied: true})
+			return m.load(e, f, terms{implied: true})
 		case m.opts.Mode == Explicit:
-			return m.load(e, e.plan.folder, e.plan.request)
+			return m.load(e, e.plan.folder, e.plan.terms)
 		default:
 			return nil
 		}
@@ -157,81 +163,4 @@ func inheritLabels(labels map[string][]string, cfg *pb.ModelConfig, members []*O
 			}
 		}
 	}
-}
-
-// locateFrom prefers a folder in the asker's own namespace.
-func (m *Manager) locateFrom(namespace, name string) (folder, error) {
-	if f, attached, err := m.attachedFolder(namespace, name); attached {
-		return f, err
-	}
-	folders, err := m.locate(name)
-	if err != nil {
-		return folder{}, err
-	}
-	if at := slices.IndexFunc(folders, func(f folder) bool { return f.id.namespace == namespace }); at >= 0 {
-		return folders[at], nil
-	}
-	if len(folders) > 1 {
-		return folder{}, errAmbiguous(name, len(folders))
-	}
-	return folders[0], nil
-}
-
-// The rest needs the manager's lock. An ensemble that is on offer but has never
-// loaded may be part of a circle.
-
-// named returns the known models that an ensemble's steps name.
-func (m *Manager) named(e *model) (known []*model) {
-	for _, step := range e.plan.steps() {
-		if member, err := m.modelNamed(e.id.namespace, step.GetModelName()); err == nil {
-			known = append(known, member)
-		}
-	}
-	return known
-}
-
-// members is named without those that lead back to e, so that a recursion over it ends.
-func (m *Manager) members(e *model) []*model {
-	return slices.DeleteFunc(m.named(e), func(member *model) bool { return m.contains(member, e) })
-}
-
-// contains reports whether inner is outer, which may be nil, or a member of it at any depth.
-func (m *Manager) contains(outer, inner *model) bool {
-	if outer == nil {
-		return false
-	}
-	found := []*model{outer}
-	for i := 0; i < len(found); i++ {
-		for _, member := range m.named(found[i]) {
-			if !slices.Contains(found, member) {
-				found = append(found, member)
-			}
-		}
-	}
-	return slices.Contains(found, inner)
-}
-
-// missingMember names a member that cannot answer, or returns "". An ensemble
-// stays loaded without one, so that it serves again when the member does.
-func (m *Manager) missingMember(e *model) string {
-	for _, step := range e.plan.steps() {
-		member, _, err := m.findOffer(e.id.namespace, step.GetModelName(), step.GetModelVersion())
-		if err != nil || member.stuck || m.contains(member, e) || m.missingMember(member) != "" {
-			return step.GetModelName()
-		}
-	}
-	return ""
-}
-
-// orphans picks the models that were loaded only for an ensemble, and that no
-// loaded ensemble has now.
-func (m *Manager) orphans(candidates []*model) []*model {
-	return slices.DeleteFunc(candidates, func(candidate *model) bool {
-		for e := range m.all() {
-			if slices.Contains(m.members(e), candidate) {
-				return true
-			}
-		}
-		return candidate.plan == nil || !candidate.plan.request.implied
-	})
 }

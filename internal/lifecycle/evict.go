@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"neso/internal/sched"
 )
 
 // minBloat is the least working memory that is worth reopening a pinned model for.
@@ -63,7 +65,7 @@ func (m *Manager) residents() (all []resident, total int64) {
 			atLoad += v.size.Load()
 			r.size += v.weights.Memory().Total()
 			r.busy = r.busy || v.busy()
-			if sequences, ok := v.Scheduler.(interface{ Live() bool }); ok && sequences.Live() {
+			if sequences, ok := v.Scheduler.(sched.Unevictable); ok && sequences.Live() {
 				r.held = true
 			}
 		}

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -134,3 +135,70 @@ func (i id) String() string {
 	}
 	return fmt.Sprintf("%s in %s", infer.Quote(i.name), infer.Quote(i.namespace))
 }
+
+// home returns a model's folder or, if it has none, where it would go.
+func (m *Manager) home(name string) (folder, error) {
+	folders, err := m.locate(name)
+	switch {
+	case len(folders) > 1:
+		return folder{}, errAmbiguous(name, len(folders))
+	case len(folders) == 1:
+		return folders[0], folders[0].conflict
+	case infer.CodeOf(err) == infer.NotFound && len(m.opts.Repositories) > 0:
+		firstLocal := slices.IndexFunc(m.opts.Repositories, func(root string) bool { return m.opts.Stores[root] == nil })
+		return m.folderOf(repository.Place(m.opts.Repositories[max(firstLocal, 0)], name)), nil
+	default:
+		return folder{}, err
+	}
+}
+
+// locateFrom prefers a folder in the asker's own namespace.
+func (m *Manager) locateFrom(namespace, name string) (folder, error) {
+	if f, attached, err := m.attachedFolder(namespace, name); attached {
+		return f, err
+	}
+	folders, err := m.locate(name)
+	if err != nil {
+		return folder{}, err
+	}
+	if at := slices.IndexFunc(folders, func(f folder) bool { return f.id.namespace == namespace }); at >= 0 {
+		return folders[at], nil
+	}
+	if len(folders) > 1 {
+		return folder{}, errAmbiguous(name, len(folders))
+	}
+	return folders[0], nil
+}
+
+// stamp changes when the model does.
+func (f folder) stamp() repository.Stamp {
+	if f.store != nil {
+		return f.store.Stamp(f.Name)
+	}
+	return repository.StampModel(f.Dir)
+}
+
+func (f folder) edition(version int64) repository.Stamp {
+	if f.store != nil {
+		return f.store.Edition(f.Name, version)
+	}
+	return repository.StampEdition(f.Dir, version)
+}
+
+func (f folder) versions() ([]int64, error) {
+	if f.store != nil {
+		return f.store.Versions(f.Name), nil
+	}
+	versions, _, err := repository.Versions(f.Dir)
+	return versions, err
+}
+
+// origin is where the user keeps the model.
+func (f folder) origin() string {
+	if f.store != nil {
+		return f.Repository + "/" + f.Name
+	}
+	return f.Dir
+}
+
+func removeScratch(f folder) { _ = os.RemoveAll(f.Repository) }

@@ -70,6 +70,3 @@ func (m *Manager) LanguageModels() ([]llm.Listing, error) {
 	})
 	return listings, nil
 }
-
-// Retain adds a use to a version that the caller holds, for one more Release.
-func (v *Version) Retain() { v.holders.Add(1) }

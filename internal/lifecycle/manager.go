@@ -4,12 +4,14 @@
 // Every change to a model is one operation: read a plan from its folder, open
 // what the plan wants beside what is serving, and swap. The modes differ only in
 // what sets that off: the start, a file event, a call, or a request.
+//
+// A model has an [Offer] for each version that clients may ask for, and an offer has a
+// [Version] while it is in memory. A request gets one from [Manager.Acquire], in lookup.go.
+// A load begins in swap.go, with a plan from plan.go, and opens versions in open.go.
 package lifecycle
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -17,73 +19,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"neso/internal/backend"
-	"neso/internal/cache"
-	"neso/internal/config"
-	"neso/internal/cpu"
 	"neso/internal/infer"
-	"neso/internal/mirror"
-	"neso/internal/observe"
-	"neso/internal/pb"
 	"neso/internal/repository"
-	"neso/internal/sched/limiter"
 )
-
-// A Mode says what decides which models are loaded.
-type Mode string
-
-// The modes. The empty one is None.
-const (
-	None     Mode = "none"      // all, once, at the start
-	Poll     Mode = "poll"      // all, following the repositories' files
-	Explicit Mode = "explicit"  // those that calls ask for
-	OnDemand Mode = "on-demand" // those that requests ask for, within a budget
-)
-
-// AllModels stands for every model in Options.StartWith.
-const AllModels = "*"
-
-// Options configure a Manager.
-type Options struct {
-	Repositories []string
-	// Stores has those of Repositories that are URLs.
-	Stores map[string]*mirror.Mirror
-	// Namespacing lets repositories have models of the same name.
-	Namespacing bool
-	// Backends is by the name that configurations use.
-	Backends map[string]backend.Backend
-	// OtherBackend, if set, is asked first. It returns nil to leave a model to Backends.
-	OtherBackend func(cfg *pb.ModelConfig, modelDir string) backend.Backend
-	// NoBackend, if set, words the error for a model that neither has a backend for.
-	NoBackend func(cfg *pb.ModelConfig, modelDir string) error
-	Config    config.Options
-	// Threads bounds the executions that run at once.
-	Threads *cpu.Budget
-	// Limiter is the rate limiter, or nil if it is off.
-	Limiter *limiter.Limiter
-	// Cache is nil unless the server has a response cache.
-	Cache *cache.Cache
-	// ConfigName prefers configs/NAME.pbtxt to config.pbtxt.
-	ConfigName string
-	// LoadThreads models load at once, and each gets LoadRetries further tries.
-	LoadThreads, LoadRetries int
-
-	Mode Mode
-	// StartWith names the models to load at the start, in Explicit and OnDemand.
-	StartWith []string
-	// PollInterval is the time between scans in Poll, for changes that raise no event,
-	// and between listings of Stores in Poll and OnDemand.
-	PollInterval time.Duration
-	// In OnDemand, models sleep to keep within MemoryBudget bytes, and after
-	// IdleTimeout without a request, unless they are Pinned. Zero is no limit.
-	MemoryBudget int64
-	IdleTimeout  time.Duration
-	Pinned       []string
-	// MaxParked bounds the sleeping versions that keep something so as to wake sooner.
-	MaxParked int
-
-	Metrics *observe.Metrics
-	Log     *slog.Logger
-}
 
 // A Host is the layer above, through which models and warm-ups send their requests.
 type Host interface {
@@ -164,9 +102,9 @@ func (m *Manager) Start(ctx context.Context) error {
 		return err
 	}
 
-	var watcher *poller
+	var polling *poller
 	if m.opts.Mode == Poll {
-		watcher = m.newPoller(found) // first, so that no change during the loads is missed
+		polling = m.newPoller(found) // first, so that no change during the loads is missed
 	}
 	m.followStores()
 	var loads errgroup.Group
@@ -180,8 +118,8 @@ func (m *Manager) Start(ctx context.Context) error {
 		}
 	}
 	err = loads.Wait()
-	if watcher != nil {
-		m.background(watcher.run)
+	if polling != nil {
+		m.background(polling.run)
 	}
 	if m.opts.Mode == OnDemand && (m.opts.IdleTimeout > 0 || m.opts.MemoryBudget > 0) {
 		m.background(m.sweep)
@@ -207,9 +145,9 @@ func (m *Manager) startModel(f folder) {
 	}
 	_ = m.change(m.life, f.id, func(e *model) error {
 		if m.opts.Mode != OnDemand || named {
-			return m.load(e, f, request{})
+			return m.load(e, f, terms{})
 		}
-		return m.offer(e, f)
+		return m.offerAsleep(e, f)
 	})
 }
 
@@ -222,85 +160,18 @@ func (m *Manager) background(task func()) {
 	}
 }
 
-// Flush stops every model from holding requests back for fuller batches.
-func (m *Manager) Flush() {
-	var schedulers []func()
-	m.mu.RLock()
-	for e := range m.all() {
-		for v := range e.versions() {
-			schedulers = append(schedulers, v.Scheduler.Flush)
-		}
-	}
-	m.mu.RUnlock()
-	for _, flush := range schedulers {
-		flush()
-	}
-}
-
-// Close refuses further requests, waits for those accepted, and unloads every
-// model. If ctx ends first, what is still running is left to the process's exit.
-func (m *Manager) Close(ctx context.Context) error {
-	m.mu.Lock()
-	m.closed = true
-	m.mu.Unlock()
-	m.Flush()
-
-	drained := make(chan struct{})
-	go func() {
-		for !m.sealIfQuiet() {
-			time.Sleep(recheckRoom)
-		}
-		m.endLife()
-		m.tasks.Wait()
-		m.mu.Lock()
-		for e := range m.all() {
-			m.withdraw(e)
-		}
-		m.mu.Unlock()
-		m.tasks.Wait()
-		close(drained)
-	}()
-	select {
-	case <-drained:
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("requests were still running: %w", ctx.Err())
-	}
-}
-
-// sealIfQuiet waits for all models together, since any may yet call any other.
-func (m *Manager) sealIfQuiet() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for e := range m.all() {
-		if e.waiters > 0 || len(e.draining) > 0 || slices.ContainsFunc(slices.Collect(e.versions()), (*Version).busy) {
-			return false
-		}
-	}
-	m.sealed = true
-	return true
-}
-
-func errClosed(name string) error {
-	return infer.Errorf(infer.Unavailable, "Server exiting: model %s takes no more requests; retry on another server", infer.Quote(name))
-}
-
 func (m *Manager) logSkipped(skipped []repository.Skipped) {
 	for _, entry := range skipped {
 		m.opts.Log.Info("skipped", "path", entry.Path, "reason", entry.Reason)
 	}
 }
 
-// A semaphore admits its waiters in order.
-type semaphore chan struct{}
-
-func (s semaphore) acquire(ctx context.Context) error {
+// pause reports false if the manager has closed meanwhile.
+func (m *Manager) pause(d time.Duration) bool {
 	select {
-	case s <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
+	case <-time.After(d):
+		return true
+	case <-m.life.Done():
+		return false
 	}
 }
-
-func (s semaphore) release() { <-s }

@@ -15,8 +15,8 @@ import (
 	"neso/internal/signature"
 )
 
-// A model is all that the manager knows of one id. It is awake if its offers are
-// loaded, asleep if they are not, and neither if it has none.
+// A model is the manager's entry for one id, and so is called e throughout. It is awake
+// if its offers are loaded, asleep if they are not, and neither if it has none.
 type model struct {
 	id       id
 	log      *slog.Logger
@@ -40,13 +40,13 @@ type model struct {
 	waiters  int              // requests that wait for the wake; they get to run before an eviction
 	draining []*Version       // out of the offers, and finishing what they have; oldest first
 	awaits   []*model         // those whose loads this one's load waits for
-	urgers   int
-	urgent   chan struct{} // closed while there are urgers
+	urgers   int              // callers that hold memory while they wait for it; see urge
+	urgent   chan struct{}    // closed while there are urgers
 
 	// Under the turn.
 	lastFailure failure
 	digests     repository.Digests
-	// proven is the last plan that loaded. Its request outlasts a folder that goes
+	// proven is the last plan that loaded. Its terms outlast a folder that goes
 	// missing for a while, and a wake falls back on it.
 	proven *plan
 }
@@ -74,12 +74,12 @@ type Offer struct {
 
 func (e *model) awake() bool { return len(e.offers) > 0 && e.offers[0].loaded != nil }
 
-// standing returns what callers have asked for that still applies to the model's folder.
-func (e *model) standing() request {
-	if e.proven == nil || e.proven.request.scratch {
-		return request{}
+// standing returns the terms that still apply to the model's folder.
+func (e *model) standing() terms {
+	if e.proven == nil || e.proven.terms.scratch {
+		return terms{}
 	}
-	return e.proven.request
+	return e.proven.terms
 }
 
 func (e *model) offerOf(number int64) *Offer {

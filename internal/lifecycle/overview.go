@@ -65,6 +65,3 @@ func (m *Manager) Usage() Usage {
 	parked, _ := m.parkedByName()
 	return Usage{m.memoryByName(), parked}
 }
-
-// Asleep reports whether the version is offered, and has to wake before it answers.
-func (s Status) Asleep() bool { return s.State == Ready && s.Reason == reasonAsleep }

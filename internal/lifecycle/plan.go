@@ -4,12 +4,8 @@ import (
 	"crypto/sha256"
 	"log/slog"
 	"maps"
-	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-
-	"google.golang.org/protobuf/proto"
 
 	"neso/internal/backend"
 	"neso/internal/config"
@@ -18,9 +14,9 @@ import (
 	"neso/internal/repository"
 )
 
-// A request is what a caller adds to a model's folder. It stays in force, through
-// polls and wakes, until another replaces it.
-type request struct {
+// The terms of a load are what its caller adds to the model's folder. They stay in force,
+// through polls and wakes, until others replace them.
+type terms struct {
 	config string // JSON that stands for config.pbtxt
 	// scratch is set if the folder is our own, written from a load call's files.
 	scratch  bool
@@ -29,17 +25,10 @@ type request struct {
 	implied bool
 }
 
-// A rollback hides the versions above one, until a new one arrives.
-type rollback struct {
-	to int64
-	// known has the versions on disk at the time, with the editions of those that are hidden.
-	known map[int64]repository.Stamp
-}
-
 // A plan is what a model should have loaded.
 type plan struct {
 	folder  folder
-	request request
+	terms   terms
 	draft   *config.Draft
 	backend backend.Backend
 	onDisk  []int64 // ascending
@@ -51,17 +40,12 @@ type plan struct {
 }
 
 // readPlan reads a model's folder, but none of its weights.
-func readPlan(opts *Options, f folder, asked request) (*plan, error) {
+func readPlan(opts *Options, f folder, asked terms) (*plan, error) {
 	if f.conflict != nil {
 		return nil, f.conflict
 	}
-	p := &plan{folder: f, request: asked}
-	var err error
-	if asked.config != "" {
-		p.draft, err = config.FromJSON(f.Dir, asked.config)
-	} else {
-		p.draft, err = config.Load(f.Dir, opts.ConfigName)
-	}
+	p := &plan{folder: f, terms: asked}
+	err := p.readDraft(opts, f.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -84,20 +68,40 @@ func readPlan(opts *Options, f folder, asked request) (*plan, error) {
 		return nil, infer.Errorf(infer.Unsupported, "this server has no backend %s, only %s; convert the model, or take it out of the repository",
 			infer.Quote(cfg.GetBackend()), strings.Join(slices.Sorted(maps.Keys(opts.Backends)), ", "))
 	}
-	if !asked.rollback.holds(f, p.onDisk) {
-		p.request.rollback = nil
-	}
-	if p.wanted, err = wantedVersions(cfg.GetVersionPolicy(), p.onDisk, p.request.rollback); err != nil {
+	if err := p.chooseVersions(); err != nil {
 		return nil, err
 	}
-	p.pinned = slices.Contains(opts.Pinned, f.Name) || config.OwnSettings(cfg).Pin
+	p.pinned = p.isPinned(opts)
 	p.opening, p.whole = digests(cfg)
 	return p, nil
 }
 
+// readDraft reads the configuration in dir, unless the terms have one.
+func (p *plan) readDraft(opts *Options, dir string) (err error) {
+	if p.terms.config != "" {
+		p.draft, err = config.FromJSON(dir, p.terms.config)
+	} else {
+		p.draft, err = config.Load(dir, opts.ConfigName)
+	}
+	return err
+}
+
+// chooseVersions picks wanted from onDisk, and drops a rollback that a new version has ended.
+func (p *plan) chooseVersions() (err error) {
+	if !p.terms.rollback.holds(p.folder, p.onDisk) {
+		p.terms.rollback = nil
+	}
+	p.wanted, err = wantedVersions(p.draft.Config().GetVersionPolicy(), p.onDisk, p.terms.rollback)
+	return err
+}
+
+func (p *plan) isPinned(opts *Options) bool {
+	return slices.Contains(opts.Pinned, p.folder.Name) || config.OwnSettings(p.draft.Config()).Pin
+}
+
 func (o *Options) backendFor(cfg *pb.ModelConfig, modelDir string) backend.Backend {
 	if cfg.GetEnsembleScheduling() != nil {
-		return noBackend{}
+		return ensembleBackend{}
 	}
 	if o.OtherBackend != nil {
 		if other := o.OtherBackend(cfg, modelDir); other != nil {
@@ -107,72 +111,8 @@ func (o *Options) backendFor(cfg *pb.ModelConfig, modelDir string) backend.Backe
 	return o.Backends[cfg.GetBackend()]
 }
 
-func newRollback(to int64, f folder, onDisk []int64) *rollback {
-	r := &rollback{to: to, known: map[int64]repository.Stamp{}}
-	for _, version := range onDisk {
-		r.known[version] = r.edition(f, version)
-	}
-	return r
-}
-
-func (r *rollback) edition(f folder, version int64) (edition repository.Stamp) {
-	if version > r.to {
-		edition = f.edition(version)
-	}
-	return edition
-}
-
-// holds reports whether no version is new. One that was replaced under its old number is.
-func (r *rollback) holds(f folder, onDisk []int64) bool {
-	return r != nil && slices.Contains(onDisk, r.to) && !slices.ContainsFunc(onDisk, func(version int64) bool {
-		edition, known := r.known[version]
-		return !known || edition != r.edition(f, version)
-	})
-}
-
-// wantedVersions applies a policy as if no version above a rollback's existed.
-// That one is wanted whatever the policy says.
-func wantedVersions(policy *pb.ModelVersionPolicy, onDisk []int64, held *rollback) ([]int64, error) {
-	if held == nil {
-		return config.WantedVersions(policy, onDisk)
-	}
-	wanted, _ := config.WantedVersions(policy, onDisk[:slices.Index(onDisk, held.to)+1]) // it may select none
-	return slices.Compact(append(wanted, held.to)), nil
-}
-
-func digests(cfg *pb.ModelConfig) (opening, whole [sha256.Size]byte) {
-	cfg = proto.CloneOf(cfg)
-	digest := func() [sha256.Size]byte {
-		encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(cfg) // the parser admits only what encodes
-		return sha256.Sum256(encoded)
-	}
-	cfg.VersionPolicy = nil
-	whole = digest()
-	cfg.InstanceGroup = nil
-	return digest(), whole
-}
-
-// A key is equal for two loads of a version that would give the same result.
-type key struct {
-	weights   weightsKey
-	config    [sha256.Size]byte
-	placement string
-}
-
-// A weightsKey is equal for two loads that can share a backend's model.
-type weightsKey struct {
-	dir    string
-	files  repository.Stamp
-	config [sha256.Size]byte
-}
-
-// keyOf looks at the files as they are now.
-func (p *plan) keyOf(version int64) key {
-	return key{weightsKey{p.folder.Dir, repository.StampVersion(p.folder.Dir, version), p.opening}, p.whole, placementOf(p.draft.Config())}
-}
-
 func (p *plan) versionDir(version int64) string {
-	return filepath.Join(p.folder.Dir, strconv.FormatInt(version, 10))
+	return repository.VersionDir(p.folder.Dir, version)
 }
 
 func (p *plan) spec(version int64, log *slog.Logger) backend.Spec {
@@ -181,34 +121,4 @@ func (p *plan) spec(version int64, log *slog.Logger) backend.Spec {
 		Dir: p.folder.Dir, VersionDir: p.versionDir(version),
 		Config: p.draft.Config(), Log: log.With("version", version),
 	}
-}
-
-// A Wanted is a version that a server would load, or why a model has none.
-type Wanted struct {
-	Spec    backend.Spec // with only its Name set, if Err is
-	Backend backend.Backend
-	Err     error
-}
-
-// Survey lists the versions that a server with these options would load, by name
-// and then number, and loads none.
-func Survey(opts Options) ([]Wanted, error) {
-	found, _, err := (&Manager{opts: opts}).scan()
-	if err != nil {
-		return nil, err
-	}
-	var all []Wanted
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		for _, f := range found[name] {
-			p, err := readPlan(&opts, f, request{})
-			if err != nil {
-				all = append(all, Wanted{Spec: backend.Spec{Name: name}, Err: err})
-				continue
-			}
-			for _, version := range p.wanted {
-				all = append(all, Wanted{Spec: p.spec(version, opts.Log.With("model", name)), Backend: p.backend})
-			}
-		}
-	}
-	return all, nil
 }

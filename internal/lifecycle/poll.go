@@ -3,14 +3,12 @@ package lifecycle
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
 
-	"neso/internal/pb"
 	"neso/internal/repository"
 )
 
@@ -107,20 +105,7 @@ func (p *poller) scan() (unsettled bool) {
 		p.m.opts.Log.Warn("cannot poll, so the loaded models stay as they are", "error", err)
 		return false
 	}
-	for _, root := range p.m.opts.Repositories {
-		p.watch(root) // a link to it may lead elsewhere by now
-	}
-	for _, entry := range skipped {
-		p.watch(entry.Path) // an empty folder may be about to become a model
-	}
-	present := map[id]folder{}
-	for _, folders := range found {
-		for _, f := range folders {
-			if present[f.id] = f; p.tracked[f.id] == nil {
-				p.tracked[f.id] = &tracked{}
-			}
-		}
-	}
+	present := p.notice(found, skipped)
 	for model, t := range p.tracked {
 		var now sighting
 		f, exists := present[model]
@@ -149,6 +134,25 @@ func (p *poller) scan() (unsettled bool) {
 		}
 	}
 	return unsettled
+}
+
+// notice watches and tracks what a scan has come upon, and returns the folders by id.
+func (p *poller) notice(found map[string][]folder, skipped []repository.Skipped) map[id]folder {
+	for _, root := range p.m.opts.Repositories {
+		p.watch(root) // a link to it may lead elsewhere by now
+	}
+	for _, entry := range skipped {
+		p.watch(entry.Path) // an empty folder may be about to become a model
+	}
+	present := map[id]folder{}
+	for _, folders := range found {
+		for _, f := range folders {
+			if present[f.id] = f; p.tracked[f.id] == nil {
+				p.tracked[f.id] = &tracked{}
+			}
+		}
+	}
+	return present
 }
 
 // look watches a folder before stamping it, so that no change falls between.
@@ -185,7 +189,7 @@ func (m *Manager) follow(which id) {
 		// It may have waited for a push, which has since been reverted.
 		f, err := m.relocate(which)
 		if err == nil {
-			loaded = e.report(m.load(e, f, e.standing())) == nil
+			loaded = e.logFailure(m.load(e, f, e.standing())) == nil
 			return nil
 		}
 		m.mu.Lock()
@@ -213,8 +217,7 @@ func (m *Manager) retryEnsembles(member string) {
 		if err != nil {
 			continue
 		}
-		if p, err := readPlan(&m.opts, f, request{}); err == nil &&
-			slices.ContainsFunc(p.steps(), func(step *pb.ModelEnsembling_Step) bool { return step.GetModelName() == member }) {
+		if p, err := readPlan(&m.opts, f, terms{}); err == nil && p.hasMember(member) {
 			m.follow(which)
 		}
 	}

@@ -1,11 +1,6 @@
 package lifecycle
 
-import (
-	"slices"
-
-	"neso/internal/infer"
-	"neso/internal/pb"
-)
+import "neso/internal/infer"
 
 // A loaded ensemble has its members' tensors, labels and traits built in. This file
 // opens it afresh when they change. It reads no plan, and loads and wakes no member.
@@ -14,7 +9,7 @@ import (
 // lock, held by a task.
 func (m *Manager) refitUsers(member *model) {
 	for e := range m.all() {
-		if e.awake() && slices.ContainsFunc(e.plan.steps(), func(step *pb.ModelEnsembling_Step) bool { return step.GetModelName() == member.id.name }) {
+		if e.awake() && e.plan.hasMember(member.id.name) {
 			m.refitSoon(e)
 		}
 	}
@@ -65,17 +60,4 @@ func (m *Manager) refit(e *model) error {
 		}
 	}
 	return err
-}
-
-// offeredMembers returns the offer that each step names now, or nil if one is missing
-// or has never been loaded. It needs the manager's lock.
-func (m *Manager) offeredMembers(e *model) (members []*Offer) {
-	for _, step := range e.plan.steps() {
-		member, offer, err := m.findOffer(e.id.namespace, step.GetModelName(), step.GetModelVersion())
-		if err != nil || offer.Config == nil || m.contains(member, e) {
-			return nil
-		}
-		members = append(members, offer)
-	}
-	return members
 }

@@ -2,29 +2,11 @@ package lifecycle
 
 import (
 	"context"
-	"maps"
-	"slices"
 
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/repository"
 )
-
-// List returns the models that a server with these options would find, by name, and
-// what it would pass over. It fails where Start would.
-func List(opts Options) (models []repository.Model, skipped []repository.Skipped, err error) {
-	m := &Manager{opts: opts}
-	found, skipped, err := m.scan()
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, name := range slices.Sorted(maps.Keys(found)) {
-		for _, f := range found[name] {
-			models = append(models, f.Model)
-		}
-	}
-	return models, skipped, m.checkNamed(found)
-}
 
 // A Rehearsal is how one model's load went.
 type Rehearsal struct {
@@ -51,10 +33,10 @@ func (m *Manager) Rehearse(ctx context.Context, source repository.Model) (r Rehe
 			return err
 		}
 		var p *plan
-		if err = m.load(e, f, request{}); err == nil {
+		if err = m.load(e, f, terms{}); err == nil {
 			p = e.plan
 		} else {
-			p, _ = readPlan(&m.opts, f, request{}) // the load has met any error in it
+			p, _ = readPlan(&m.opts, f, terms{}) // the load has met any error in it
 		}
 		if p != nil {
 			r.Draft, r.Wanted, r.Skipped = p.draft, p.wanted, p.skipped

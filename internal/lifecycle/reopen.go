@@ -67,13 +67,3 @@ func (m *Manager) openBeside(e *model, old *Version) bool {
 	m.swap(e, e.plan, opened)
 	return true
 }
-
-// pause reports false if the manager has closed meanwhile.
-func (m *Manager) pause(d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-m.life.Done():
-		return false
-	}
-}

@@ -1,8 +1,6 @@
 package lifecycle
 
 import (
-	"path/filepath"
-	"strconv"
 	"time"
 
 	"neso/internal/repository"
@@ -52,7 +50,7 @@ func (m *Manager) awaitWriter(v *Version) {
 	for {
 		if now := repository.StampVersion(v.Dir, v.Number); now != last {
 			last, changed = now, time.Now()
-		} else if time.Since(changed) > writerPatience || !repository.BeingWritten(filepath.Join(v.Dir, strconv.FormatInt(v.Number, 10))) {
+		} else if time.Since(changed) > writerPatience || !repository.BeingWritten(repository.VersionDir(v.Dir, v.Number)) {
 			return
 		}
 		if !m.pause(recheckWriter) {
@@ -75,7 +73,7 @@ func (m *Manager) awaitRepair(e *model, p *plan, tried repository.Stamp) {
 			}
 			if now := repository.StampModel(p.folder.Dir); now != tried && !repository.BeingWritten(p.folder.Dir) {
 				tried = now
-				return e.report(m.apply(e, p))
+				return e.logFailure(m.apply(e, p))
 			}
 			return nil
 		})

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"neso/internal/backend"
 	"neso/internal/infer"
+	"neso/internal/sched"
 )
 
 // State is a version's place in its life, as the repository index spells it.
@@ -89,7 +91,7 @@ func (e *model) statuses(missingMember string) (rows []Status) {
 	}
 	for _, offer := range e.offers {
 		row := Status{Name: e.id.name, Version: offer.Number, State: Ready}
-		switch held := e.plan.request.rollback; {
+		switch held := e.plan.terms.rollback; {
 		case missingMember != "":
 			row.State, row.Reason = Unavailable, "its member "+infer.Quote(missingMember)+" is not loaded"
 		case offer.loaded == nil:
@@ -132,3 +134,28 @@ func sortStatuses(rows []Status) []Status {
 	})
 	return rows
 }
+
+// inService asks those of a version's instances, and of an ensemble's members, that can tell.
+func (m *Manager) inService(ctx context.Context, e *model, number int64) bool {
+	m.mu.RLock()
+	offer, err := e.find(number)
+	var v *Version
+	if err == nil && offer.loaded != nil {
+		v = offer.loaded
+		v.holders.Add(1)
+		defer v.letGo() // not Release: a probe is no use, and must not put off a sleep
+	}
+	members := m.members(e)
+	m.mu.RUnlock()
+
+	if v != nil && slices.ContainsFunc(v.active, func(instance sched.Executor) bool {
+		prober, ok := instance.(backend.Prober)
+		return ok && !prober.Ready(ctx)
+	}) {
+		return false
+	}
+	return !slices.ContainsFunc(members, func(member *model) bool { return !m.inService(ctx, member, infer.Latest) })
+}
+
+// Asleep reports whether the version is offered, and has to wake before it answers.
+func (s Status) Asleep() bool { return s.State == Ready && s.Reason == reasonAsleep }

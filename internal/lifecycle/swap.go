@@ -1,14 +1,11 @@
 package lifecycle
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
-	"neso/internal/backend"
 	"neso/internal/infer"
 	"neso/internal/repository"
 )
@@ -16,7 +13,7 @@ import (
 // Everything in this file that takes a model runs in that model's turn.
 
 // load makes a model serve what its folder asks for now.
-func (m *Manager) load(e *model, f folder, asked request) error {
+func (m *Manager) load(e *model, f folder, asked terms) error {
 	p, err := m.replan(e, f, asked)
 	if err != nil {
 		return err
@@ -26,7 +23,7 @@ func (m *Manager) load(e *model, f folder, asked request) error {
 }
 
 // replan reads a model's folder afresh, and forgets that a wake from it failed.
-func (m *Manager) replan(e *model, f folder, asked request) (*plan, error) {
+func (m *Manager) replan(e *model, f folder, asked terms) (*plan, error) {
 	e.lastFailure = failure{}
 	if m.opts.Mode == OnDemand {
 		files := f.stamp()
@@ -36,7 +33,7 @@ func (m *Manager) replan(e *model, f folder, asked request) (*plan, error) {
 	}
 	p, err := m.fetchPlan(e, f, asked)
 	if err != nil {
-		return nil, m.failed(e, infer.Latest, err)
+		return nil, m.noteFailure(e, infer.Latest, err)
 	}
 	return p, nil
 }
@@ -46,7 +43,7 @@ func (m *Manager) replan(e *model, f folder, asked request) (*plan, error) {
 func (m *Manager) apply(e *model, p *plan) error {
 	members, err := m.requireMembers(e, p)
 	if err != nil {
-		return m.failed(e, infer.Latest, err)
+		return m.noteFailure(e, infer.Latest, err)
 	}
 	keys := map[int64]key{}
 	for _, number := range p.wanted {
@@ -56,7 +53,7 @@ func (m *Manager) apply(e *model, p *plan) error {
 	// reloads could each wait for the other's memory.
 	reserved, err := m.reserve(e, p, keys)
 	if err != nil {
-		return m.failed(e, infer.Latest, err)
+		return m.noteFailure(e, infer.Latest, err)
 	}
 	m.mu.Lock()
 	e.changing = true
@@ -85,54 +82,9 @@ func (m *Manager) apply(e *model, p *plan) error {
 	}
 	m.mu.Unlock()
 	if err != nil {
-		return m.failed(e, culprit, err)
+		return m.noteFailure(e, culprit, err)
 	}
 	return nil
-}
-
-// openAll opens all of the versions or none. With an error, it says which failed.
-func (m *Manager) openAll(e *model, p *plan, numbers []int64, keys map[int64]key, members []*Offer) (opened []*Version, culprit int64, err error) {
-	leave, err := m.enter(m.loadSlots, e)
-	if err != nil {
-		return nil, infer.Latest, err
-	}
-	defer leave()
-	var size int64
-	for _, number := range numbers {
-		var v *Version
-		if v, err = m.openWithRetries(e, p, number, keys[number], members); err == nil {
-			opened, size = append(opened, v), size+v.size.Load()
-			err = m.checkFits(size, 0)
-		}
-		if err != nil {
-			for _, v := range opened {
-				v.drain(neverPark)
-				if v.Offer != e.offerOf(v.Number) {
-					v.Stats.Close()
-				}
-			}
-			return nil, number, err
-		}
-	}
-	return opened, 0, nil
-}
-
-func (m *Manager) openWithRetries(e *model, p *plan, number int64, k key, members []*Offer) (*Version, error) {
-	for retries, interruptions := m.opts.LoadRetries, backend.InterruptedRetries; ; {
-		if err := m.life.Err(); err != nil {
-			return nil, err
-		}
-		v, err := m.open(e, p, number, k, members)
-		switch {
-		case interruptions > 0 && errors.Is(err, backend.ErrInterrupted):
-			interruptions--
-		case err != nil && retries > 0:
-			retries--
-		default:
-			return v, err
-		}
-		e.log.Warn("trying the load again", "version", number, "error", err)
-	}
 }
 
 // swap is the instant at which requests turn to a plan's versions. The manager's
@@ -189,7 +141,7 @@ func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 				offer.Stats.Close()
 			}
 		}
-		if old.request.scratch && (p == nil || p.folder.Dir != old.folder.Dir) {
+		if old.terms.scratch && (p == nil || p.folder.Dir != old.folder.Dir) {
 			removeScratch(old.folder)
 		}
 		m.mu.Lock()
@@ -227,8 +179,8 @@ func (m *Manager) takeOut(e *model, offers []*Offer) (drain func()) {
 	}
 }
 
-// failed records why a version, or with infer.Latest a whole model, did not load.
-func (m *Manager) failed(e *model, version int64, cause error) error {
+// noteFailure puts in the index why a version, or with infer.Latest a whole model, did not load.
+func (m *Manager) noteFailure(e *model, version int64, cause error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	e.clearFailures()
@@ -244,5 +196,3 @@ func (m *Manager) failed(e *model, version int64, cause error) error {
 	e.notes[version] = Status{Name: e.id.name, Version: version, State: Unavailable, Reason: reason, Failed: true}
 	return fmt.Errorf("failed to load %s: %w", what, cause)
 }
-
-func removeScratch(f folder) { _ = os.RemoveAll(f.Repository) }

@@ -138,7 +138,7 @@ func (m *Manager) wake(e *model, w *waking) error {
 // wakeFromFolder loads what the model's folder holds now, or else what it served
 // before, so that a broken or half-copied new version leaves the old in service.
 func (m *Manager) wakeFromFolder(e *model) error {
-	if e.plan != nil && e.plan.request.scratch {
+	if e.plan != nil && e.plan.terms.scratch {
 		return m.apply(e, e.plan)
 	}
 	f, err := m.relocate(e.id)
@@ -153,7 +153,7 @@ func (m *Manager) wakeFromFolder(e *model) error {
 	if last.err == nil || time.Since(last.at) > retryFailureAfter || last.files != f.stamp() {
 		p, err := m.replan(e, f, e.standing())
 		if err == nil && p.beingWritten(e) {
-			return m.fallBack(e, p, m.failed(e, infer.Latest, errors.New("its files are still being written; retry when the copy has ended")))
+			return m.fallBack(e, p, m.noteFailure(e, infer.Latest, errors.New("its files are still being written; retry when the copy has ended")))
 		}
 		if err == nil {
 			if err = m.apply(e, p); err == nil {
@@ -181,6 +181,6 @@ func (m *Manager) fallBack(e *model, failed *plan, cause error) error {
 	if old == nil || failed != nil && slices.Equal(failed.wanted, old.wanted) && failed.whole == old.whole || m.apply(e, old) != nil {
 		return cause
 	}
-	_ = m.failed(e, infer.Latest, cause) // keeps the reason in the index
+	_ = m.noteFailure(e, infer.Latest, cause) // keeps the reason in the index
 	return nil
 }

@@ -69,6 +69,14 @@ type Stateful interface {
 	// Has reports whether a sequence has started and not ended. It is called under
 	// the life cycle's lock.
 	Has(id any) bool
+	// End lets no further request join a sequence. Those that it has still run.
+	End(id any)
+}
+
+// An Unevictable scheduler has state that a sleep would lose.
+type Unevictable interface {
+	// Live reports whether it has any now. It is called under the life cycle's lock.
+	Live() bool
 }
 
 // A Forgetful executor can lose what it keeps between batches, as a worker does

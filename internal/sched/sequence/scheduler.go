@@ -40,7 +40,7 @@ type Options struct {
 	Log     *slog.Logger
 }
 
-// A Scheduler implements sched.Scheduler and sched.Stateful.
+// A Scheduler implements sched.Scheduler, sched.Stateful and sched.Unevictable.
 type Scheduler struct {
 	model     string // quoted, for messages
 	feed      *Feed
@@ -78,8 +78,9 @@ type Scheduler struct {
 }
 
 var (
-	_ sched.Scheduler = (*Scheduler)(nil)
-	_ sched.Stateful  = (*Scheduler)(nil)
+	_ sched.Scheduler   = (*Scheduler)(nil)
+	_ sched.Stateful    = (*Scheduler)(nil)
+	_ sched.Unevictable = (*Scheduler)(nil)
 )
 
 // New returns a scheduler, or fails if an initial state cannot be read.
@@ -241,7 +242,7 @@ func (s *Scheduler) Live() bool {
 	return len(s.latest) > 0
 }
 
-// End lets no further request join a sequence. Those that it has still run.
+// End implements sched.Stateful.
 func (s *Scheduler) End(id any) {
 	s.mu.Lock()
 	if q := s.latest[id]; q != nil {

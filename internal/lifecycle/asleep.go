@@ -5,9 +5,9 @@ import (
 	"slices"
 )
 
-// offer lists a model that is not awake as available, and loads it only if it is
+// offerAsleep lists a model that is not awake as available, and loads it only if it is
 // pinned. It runs in the model's turn.
-func (m *Manager) offer(e *model, f folder) error {
+func (m *Manager) offerAsleep(e *model, f folder) error {
 	p, err := m.planToOffer(e, f)
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (m *Manager) refresh(ctx context.Context, name string) {
 		e := m.register(f.id)
 		known = slices.DeleteFunc(known, func(other *model) bool { return other == e })
 		files := f.stamp()
-		m.changeIf(ctx, e, func() bool { return e.seen != files }, func() { _ = m.offer(e, f) })
+		m.changeIf(ctx, e, func() bool { return e.seen != files }, func() { _ = m.offerAsleep(e, f) })
 	}
 	for _, e := range known {
 		m.changeIf(ctx, e, func() bool { return e.plan != nil }, func() {
@@ -61,7 +61,7 @@ func (m *Manager) refresh(ctx context.Context, name string) {
 // followsFolder reports whether the model's offers are only a listing of its folder.
 // The manager's lock must be held.
 func (e *model) followsFolder() bool {
-	return !e.awake() && e.waking == nil && !e.changing && (e.plan == nil || !e.plan.request.scratch)
+	return !e.awake() && e.waking == nil && !e.changing && (e.plan == nil || !e.plan.terms.scratch)
 }
 
 // changeIf acts in a model's turn if it follows its folder and is stale, which is

@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"neso/internal/bucket"
-	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/mirror"
 	"neso/internal/repository"
@@ -133,7 +131,7 @@ func (m *Manager) discover(ctx context.Context, name string) ([]folder, error) {
 }
 
 // fetchPlan is readPlan after the downloads that it needs. It runs in the model's turn.
-func (m *Manager) fetchPlan(e *model, f folder, asked request) (*plan, error) {
+func (m *Manager) fetchPlan(e *model, f folder, asked terms) (*plan, error) {
 	if f.store == nil || f.conflict != nil {
 		return readPlan(&m.opts, f, asked)
 	}
@@ -147,7 +145,7 @@ func (m *Manager) fetchPlan(e *model, f folder, asked request) (*plan, error) {
 		keep = append(keep, v.Number)
 	}
 	m.mu.RUnlock()
-	outline := &plan{folder: f, request: asked}
+	outline := &plan{folder: f, terms: asked}
 	if err := f.store.Fetch(m.life, f.Name, outline.chooser(&m.opts), keep); err != nil {
 		return nil, err
 	}
@@ -165,7 +163,7 @@ func (m *Manager) planToOffer(e *model, f folder) (*plan, error) {
 		return m.replan(e, f, e.standing())
 	}
 	seen := f.stamp()
-	p := &plan{folder: f, request: e.standing()}
+	p := &plan{folder: f, terms: e.standing()}
 	held, err := f.store.Outline(m.life, f.Name, p.chooser(&m.opts))
 	if err == nil && (held || p.pinned && e.proven == nil || len(p.wanted) == 0) {
 		return m.replan(e, f, e.standing())
@@ -175,113 +173,25 @@ func (m *Manager) planToOffer(e *model, f folder) (*plan, error) {
 	e.seen = seen
 	m.mu.Unlock()
 	if err != nil {
-		return nil, m.failed(e, infer.Latest, err)
+		return nil, m.noteFailure(e, infer.Latest, err)
 	}
 	return p, nil
 }
 
 // chooser fills in as much of a plan as its configuration alone decides.
 func (p *plan) chooser(opts *Options) mirror.Chooser {
-	return func(outline string, versions []int64) (_ []int64, err error) {
-		if p.request.config != "" {
-			p.draft, err = config.FromJSON(outline, p.request.config)
-		} else {
-			p.draft, err = config.Load(outline, opts.ConfigName)
-		}
-		if err != nil {
+	return func(outline string, versions []int64) ([]int64, error) {
+		if err := p.readDraft(opts, outline); err != nil {
 			return nil, err
 		}
-		cfg := p.draft.Config()
-		if p.onDisk = versions; len(versions) == 0 && len(p.steps()) > 0 {
+		p.onDisk, p.pinned = versions, p.isPinned(opts)
+		if len(versions) == 0 && len(p.steps()) > 0 {
 			p.onDisk = []int64{1} // an ensemble's is an empty folder, which most uploads leave out
 		}
-		if p.pinned = slices.Contains(opts.Pinned, p.folder.Name) || config.OwnSettings(cfg).Pin; len(p.onDisk) == 0 {
+		if len(p.onDisk) == 0 {
 			return nil, nil // readPlan says how to lay out the files
 		}
-		if !p.request.rollback.holds(p.folder, p.onDisk) {
-			p.request.rollback = nil
-		}
-		p.wanted, err = wantedVersions(cfg.GetVersionPolicy(), p.onDisk, p.request.rollback)
+		err := p.chooseVersions()
 		return p.wanted, err
 	}
-}
-
-// Download fetches from opts.Stores what a server would for the named models and their
-// members, or for all with no names. It returns opts.Repositories as local folders.
-func Download(ctx context.Context, opts Options, names []string) ([]string, error) {
-	m := &Manager{opts: opts}
-	if err := m.startStores(ctx); err != nil {
-		return nil, err
-	}
-	found, _, err := m.scan()
-	if err != nil {
-		return nil, err
-	}
-	if len(names) == 0 {
-		names = slices.Sorted(maps.Keys(found))
-	} else if at := slices.IndexFunc(names, func(name string) bool { return found[name] == nil }); at >= 0 {
-		return nil, infer.Errorf(infer.NotFound, "the repository has no model %s", infer.Quote(names[at]))
-	}
-	names = slices.Concat(names, opts.StartWith, opts.Pinned)
-	for i := 0; i < len(names); i++ {
-		name := names[i]
-		for _, f := range found[name] {
-			p := &plan{folder: f}
-			choose := func(dir string, versions []int64) ([]int64, error) {
-				wanted, _ := p.chooser(&opts)(dir, versions) // the caller meets the same error in the folder
-				return wanted, nil
-			}
-			if f.store == nil {
-				_, _ = choose(f.Dir, nil)
-			} else if err := f.store.Fetch(ctx, name, choose, nil); err != nil {
-				return nil, err
-			}
-			if p.draft != nil {
-				for _, step := range p.steps() {
-					names = append(names, step.GetModelName())
-				}
-			}
-		}
-		delete(found, name)
-	}
-	folders := slices.Clone(opts.Repositories)
-	for i, root := range folders {
-		if store := opts.Stores[root]; store != nil {
-			folders[i] = store.Dir()
-		}
-	}
-	return folders, nil
-}
-
-// The rest answers for a folder of either kind.
-
-// stamp changes when the model does.
-func (f folder) stamp() repository.Stamp {
-	if f.store != nil {
-		return f.store.Stamp(f.Name)
-	}
-	return repository.StampModel(f.Dir)
-}
-
-func (f folder) edition(version int64) repository.Stamp {
-	if f.store != nil {
-		return f.store.Edition(f.Name, version)
-	}
-	return repository.StampEdition(f.Dir, version)
-}
-
-func (f folder) versions() ([]int64, error) {
-	if f.store != nil {
-		return f.store.Versions(f.Name), nil
-	}
-	versions, _, err := repository.Versions(f.Dir)
-	return versions, err
-}
-
-// origin is where the user keeps the model.
-func (f folder) origin() string {
-	if f.store != nil {
-		return f.Repository + "/" + f.Name
-	}
-	return f.Dir
 }
