@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"neso/internal/backend/builtin"
 	"neso/internal/server"
 )
 
@@ -82,7 +83,8 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.inferCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), libraryWorkerCommand(), forestImporterCommand(), templateWorkerCommand(), checkWorkerCommand())
+		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.inferCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), libraryWorkerCommand(), templateWorkerCommand(), checkWorkerCommand())
+		p.AddCommand(backendCommands()...)
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
@@ -91,12 +93,17 @@ func newRoot(name string) *program {
 	return p
 }
 
-// forestImporterCommand is how the server has a forest's file read, under the name neso.
-func forestImporterCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "forest-importer", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return server.RunForestImporter() },
+// backendCommands are how native backends start their own children, under the name neso.
+func backendCommands() (commands []*cobra.Command) {
+	for _, definition := range builtin.Backends {
+		for name, run := range definition.Commands {
+			commands = append(commands, &cobra.Command{
+				Use: name, Hidden: true, Args: cobra.NoArgs,
+				RunE: func(*cobra.Command, []string) error { return run() },
+			})
+		}
 	}
+	return commands
 }
 
 // modelWorkerCommand is how the server starts a model's worker, under the name neso.

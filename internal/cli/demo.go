@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"neso/internal/backend/onnx"
 	"neso/internal/demo"
-	"neso/internal/runtimes"
 	"neso/internal/server"
 )
 
@@ -25,7 +25,7 @@ It installs ONNX Runtime if need be, and takes the flags of 'neso serve'.`,
 	}
 	p.runsServer(cmd, map[string]string{"snapshots": "false"}, func(ctx context.Context, opts server.Options) error {
 		// Here a failed install is the whole error, and not one model's reason.
-		_, err := opts.Runtimes.Library(ctx, runtimes.ONNXRuntime)
+		_, err := opts.Runtimes.Library(ctx, onnx.Definition.Runtime.Name)
 		if ctx.Err() != nil {
 			return nil
 		}

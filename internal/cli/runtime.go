@@ -10,12 +10,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"neso/internal/backend/builtin"
+	"neso/internal/backend/llamacpp"
 	"neso/internal/runtimes"
 )
 
+// runtimeFlags also tells finder which runtimes there are.
 func runtimeFlags(finder *runtimes.Finder) []flag {
+	finder.Catalog = builtin.Runtimes()
 	var prefixes []string
-	for _, name := range runtimes.Names() {
+	for _, name := range finder.Catalog.Names() {
 		if !runtimes.IsEnvironment(name) {
 			prefixes = append(prefixes, name+"=")
 		}
@@ -42,7 +46,7 @@ func ownLibrary(finder *runtimes.Finder) setter {
 			finder.Libraries = map[string]string{}
 		}
 		finder.Libraries[name] = path
-		return runtimes.CheckName(name)
+		return finder.Catalog.CheckName(name)
 	}
 }
 
@@ -57,7 +61,7 @@ func (p *program) runtimeCommand() *cobra.Command {
 	var forGPUs bool
 	install := func(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
 		for i := 0; forGPUs && i < len(names); i++ {
-			names[i] = runtimes.ForGPUs(names[i])
+			names[i] = finder.Catalog.ForGPUs(names[i])
 		}
 		return installRuntimes(cmd, finder, names)
 	}
@@ -65,8 +69,8 @@ func (p *program) runtimeCommand() *cobra.Command {
 		p.usesRuntimes(install, &cobra.Command{
 			Use:       "install NAME...",
 			Short:     "Install runtimes, and print the path of each library",
-			Example:   "  neso runtime install " + runtimes.ONNXRuntime + "\n  neso runtime install --portable " + runtimes.LlamaCPP,
-			ValidArgs: runtimes.Names(),
+			Example:   "  neso runtime install onnxruntime\n  neso runtime install --portable llamacpp",
+			ValidArgs: builtin.Runtimes().Names(),
 		}, flag{name: "gpu", own: true, set: boolean(&forGPUs), help: "install NAME-gpu, the build for NVIDIA cards, if there is one"}),
 		p.usesRuntimes(listRuntimes, &cobra.Command{
 			Use:               "list",
@@ -91,10 +95,10 @@ func (p *program) usesRuntimes(run func(*cobra.Command, *runtimes.Finder, []stri
 
 func installRuntimes(cmd *cobra.Command, finder *runtimes.Finder, names []string) error {
 	if len(names) == 0 {
-		return fmt.Errorf("name a runtime to install: %s", strings.Join(runtimes.Names(), ", "))
+		return fmt.Errorf("name a runtime to install: %s", strings.Join(finder.Catalog.Names(), ", "))
 	}
 	for _, name := range names {
-		if err := runtimes.CheckName(name); err != nil {
+		if err := finder.Catalog.CheckName(name); err != nil {
 			return err
 		}
 	}
@@ -119,7 +123,7 @@ func listRuntimes(cmd *cobra.Command, finder *runtimes.Finder, _ []string) error
 	fmt.Fprintln(table, "NAME\tVERSION\tSTATE\tLIBRARY\tINSTRUCTIONS")
 	for _, s := range statuses {
 		var found probe
-		if s.Name == runtimes.LlamaCPP && s.Library != "" {
+		if s.Name == llamacpp.Definition.Runtime.Name && s.Library != "" {
 			found = probeLibrary(cmd.Context(), s.Library)
 		}
 		if warning := found.warning(s); warning != "" {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"neso/internal/backend/llamacpp/pin"
 	"neso/internal/runtimes"
 )
 
@@ -26,7 +27,7 @@ func TestRuntimeListShowsTheInstructionsOfACopiedBuild(t *testing.T) {
 	if testing.Short() {
 		t.Skip("needs llama.cpp")
 	}
-	library, err := new(runtimes.Finder).Library(t.Context(), runtimes.LlamaCPP)
+	library, err := pin.CPU.Find(t.Context(), runtimes.Finder{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -73,7 +74,7 @@ func TestSlowBuildsAreWarnedOfWithTheirFix(t *testing.T) {
 		"'neso runtime install llamacpp' builds": {State: runtimes.Installed, Portable: true},
 		"delete its folder":                      {State: runtimes.Installed},
 	} {
-		status.Name = runtimes.LlamaCPP
+		status.Name = pin.CPU.Name
 		if got := slow.warning(status); !strings.Contains(got, "slow build, without this processor's AVX, AVX2; "+fix) {
 			t.Errorf("%+v draws %q", status, got)
 		}

@@ -7,6 +7,8 @@ import (
 	"math"
 	"strings"
 
+	"neso/internal/backend/builtin"
+	"neso/internal/backend/onnx"
 	"neso/internal/observe"
 	"neso/internal/server"
 	"neso/internal/trace"
@@ -108,18 +110,19 @@ func (s *settings) resolve() error {
 
 	s.GRPC.MaxMessageSize = int(min(s.grpcMaxInputSize, math.MaxInt32))
 
-	onnx := map[string]string{}
-	maps.Copy(onnx, s.backendConfig[""])
-	maps.Copy(onnx, s.backendConfig[server.ONNXBackend])
-	batchSize, err := parseInt(cmp.Or(onnx[defaultMaxBatchSize], "4"), 0, math.MaxInt32)
-	delete(onnx, defaultMaxBatchSize)
+	forONNX := map[string]string{}
+	maps.Copy(forONNX, s.backendConfig[""])
+	maps.Copy(forONNX, s.backendConfig[onnx.Name])
+	batchSize, err := parseInt(cmp.Or(forONNX[defaultMaxBatchSize], "4"), 0, math.MaxInt32)
+	delete(forONNX, defaultMaxBatchSize)
 	s.Settings = map[string]map[string]string{}
 	maps.Copy(s.Settings, s.backendConfig)
-	s.Settings[server.ONNXBackend] = onnx
+	s.Settings[onnx.Name] = forONNX
 	delete(s.Settings, "")
 	s.Libraries.Settings = s.backendConfig
 
 	config := &s.Engine.Models.Config
+	config.ModelFiles = builtin.ModelFiles()
 	config.DefaultMaxBatchSize = int32(batchSize)
 	config.AutoComplete = !s.noAutoComplete && !s.strictConfig
 	s.resolveLimiter()

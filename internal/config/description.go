@@ -66,6 +66,9 @@ type Description struct {
 	Amended string
 }
 
+// A ModelFile is the usual name of a backend's model, by which a folder that names no backend is known.
+type ModelFile struct{ Backend, Name string }
+
 // Options are the server's settings that bear on every configuration.
 type Options struct {
 	// AutoComplete lets a model do without a configuration, or with part of one.
@@ -76,6 +79,8 @@ type Options struct {
 	RateLimiter, Histograms bool
 	// ResponseCache says that the server has one.
 	ResponseCache bool
+	// ModelFiles are those of the backends that Triton's rules do not cover.
+	ModelFiles []ModelFile
 	// Devices stands in for gpu.Devices, if it is set.
 	Devices func() ([]*gpu.Device, error)
 	// IsPythonBased, if set, reports whether the user's own backend has taken a built-in one's name.

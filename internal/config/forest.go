@@ -4,6 +4,16 @@ import "slices"
 
 const forestBackend = "fil"
 
+// forestFiles gives the FIL backend's file for each value of model_type.
+var forestFiles = map[string]string{
+	"":                    "xgboost.model",
+	"xgboost":             "xgboost.model",
+	"xgboost_json":        "xgboost.json",
+	"xgboost_ubj":         "xgboost.ubj",
+	"lightgbm":            "model.txt",
+	"treelite_checkpoint": "checkpoint.tl",
+}
+
 // ForestFiles are the FIL backend's file names, in the order in which they are looked for.
 var ForestFiles = []string{"xgboost.json", "xgboost.ubj", "xgboost.model", "model.txt", "checkpoint.tl"}
 

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"unicode"
 
+	"neso/internal/backend/builtin"
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/pb"
@@ -59,7 +60,7 @@ func inspect(model repository.Model) (*target, error) {
 	if err == nil {
 		t.config = draft.Config()
 		if len(t.versions) > 0 || t.config.GetBackend()+t.config.GetPlatform()+t.config.GetDefaultModelFilename() != "" {
-			err = draft.Resolve(model.Name, config.Options{AutoComplete: true})
+			err = draft.Resolve(model.Name, config.Options{AutoComplete: true, ModelFiles: builtin.ModelFiles()})
 		}
 	}
 	if err != nil {

@@ -41,7 +41,7 @@ func (s slot) build(ctx context.Context, staging, dir string, p progress) error 
 	if s.portable {
 		kind = "every processor"
 	}
-	p.say("Installing %s (%.0f MB) in %s; compiling it for %s takes minutes", s.release, float64(s.source.size)/1e6, s.root, kind)
+	p.say("Installing %s (%.0f MB) in %s; compiling it for %s takes minutes", s.Release, float64(s.Source.Size)/1e6, s.root, kind)
 	cmakePath, err := s.find(ctx, cmake, staging, p)
 	if err != nil {
 		return err
@@ -50,12 +50,12 @@ func (s slot) build(ctx context.Context, staging, dir string, p progress) error 
 	if err != nil {
 		return err
 	}
-	archive, err := s.download(ctx, staging, s.source.pin(s.version), p)
+	archive, err := s.download(ctx, staging, s.Source.pin(s.Version), p)
 	if err != nil {
 		return err
 	}
 	project, tree := filepath.Join(staging, "source"), filepath.Join(staging, "build")
-	if err := untar(ctx, archive, s.source.dir, project); err != nil {
+	if err := untar(ctx, archive, s.Source.Dir, project); err != nil {
 		return fmt.Errorf("unpacking %s: %w", filepath.Base(archive), err)
 	}
 
@@ -65,7 +65,7 @@ func (s slot) build(ctx context.Context, staging, dir string, p progress) error 
 		return s.buildFailure(ctx, "cmake", err, output)
 	}
 	var log buildLog
-	compile := buildCommand(ctx, staging, ninjaPath, "-C", tree, "-j", strconv.Itoa(jobs()), s.source.target)
+	compile := buildCommand(ctx, staging, ninjaPath, "-C", tree, "-j", strconv.Itoa(jobs()), s.Source.Target)
 	compile.Stdout, compile.Stderr = &log, &log
 	stop := p.followBuild(log.percent.Load)
 	err = compile.Run()
@@ -77,11 +77,11 @@ func (s slot) build(ctx context.Context, staging, dir string, p progress) error 
 }
 
 func (s slot) cmakeOptions() []string {
-	processors := s.source.native
+	processors := s.Source.Native
 	if s.portable {
-		processors = s.source.portable
+		processors = s.Source.Portable
 	}
-	return slices.Concat([]string{"-DCMAKE_BUILD_TYPE=Release", "--log-level=WARNING"}, relocatable, s.source.options, processors)
+	return slices.Concat([]string{"-DCMAKE_BUILD_TYPE=Release", "--log-level=WARNING"}, relocatable, s.Source.Options, processors)
 }
 
 func jobs() int {
@@ -114,17 +114,17 @@ func (s slot) buildFailure(ctx context.Context, culprit string, err error, outpu
 		return ctx.Err()
 	}
 	return fmt.Errorf("%s failed; name other compilers in CC and CXX, set CMAKE_BUILD_PARALLEL_LEVEL=1 if memory ran out, %s\n%w",
-		culprit, orNameLibrary(s.name), withOutput(err, string(output)))
+		culprit, orNameLibrary(s.Name), withOutput(err, string(output)))
 }
 
 // collect keeps the libraries, the extras and the headers.
 func (s slot) collect(project, built fs.FS, dir string) error {
 	libraries, _ := fs.Glob(built, "*.so")
-	if !slices.Contains(libraries, s.library) {
-		return fmt.Errorf("the build made no %s; try other compilers in CC and CXX, %s", s.library, orNameLibrary(s.name))
+	if !slices.Contains(libraries, s.Library) {
+		return fmt.Errorf("the build made no %s; try other compilers in CC and CXX, %s", s.Library, orNameLibrary(s.Name))
 	}
 	var headers []string
-	for _, folder := range s.source.headers {
+	for _, folder := range s.Source.Headers {
 		found, _ := fs.Glob(project, folder+"/*.h")
 		headers = append(headers, found...)
 	}
@@ -132,7 +132,7 @@ func (s slot) collect(project, built fs.FS, dir string) error {
 		from  fs.FS
 		names []string
 		to    string
-	}{{built, libraries, dir}, {project, s.extras, dir}, {project, headers, filepath.Join(dir, "include")}} {
+	}{{built, libraries, dir}, {project, s.Extras, dir}, {project, headers, filepath.Join(dir, "include")}} {
 		for _, name := range part.names {
 			if err := keep(part.from, name, part.to); err != nil {
 				return err

@@ -33,7 +33,7 @@ set_source_files_properties(missing.c PROPERTIES GENERATED ON)
 
 // sampleSource publishes a small source distribution, whose build backend does not exist, as
 // all that the real pip can find. Its library answers 1 if native and 2 if portable.
-func sampleSource(t *testing.T, cmakeLists string) release {
+func sampleSource(t *testing.T, cmakeLists string) Release {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("needs pip and a compiler")
@@ -58,14 +58,14 @@ func sampleSource(t *testing.T, cmakeLists string) release {
 	must(t, os.WriteFile(filepath.Join(index, "sample_py-1.0.tar.gz"), archive.Bytes(), 0o644))
 	t.Setenv("PIP_NO_INDEX", "1")
 	t.Setenv("PIP_FIND_LINKS", index)
-	return release{name: "sample", version: "1.0", library: "libsample.so", extras: []string{"LICENSE"}, source: &source{
-		project: "sample-py", sha256: fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())), size: int64(archive.Len()),
-		backend: "absent.build", dir: "sample_py-1.0/vendor", headers: []string{"include"}, target: "sample",
-		native: []string{"-DANSWER=1"}, portable: []string{"-DANSWER=2"},
+	return Release{Name: "sample", Version: "1.0", Library: "libsample.so", Extras: []string{"LICENSE"}, Source: &Source{
+		Project: "sample-py", SHA256: fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())), Size: int64(archive.Len()),
+		Backend: "absent.build", Dir: "sample_py-1.0/vendor", Headers: []string{"include"}, Target: "sample",
+		Native: []string{"-DANSWER=1"}, Portable: []string{"-DANSWER=2"},
 	}}
 }
 
-func emptySlot(t *testing.T, r release) slot {
+func emptySlot(t *testing.T, r Release) slot {
 	t.Helper()
 	s, err := (&Finder{Dir: filepath.Join(t.TempDir(), "with space")}).slot(r)
 	must(t, err)
@@ -173,7 +173,7 @@ func TestToolsThatAreOldOrBrokenAreFetchedAndBuild(t *testing.T) {
 
 func TestFailedBuildGivesTheCompilersWords(t *testing.T) {
 	r := sampleSource(t, sampleProject)
-	r.source.native = []string{"-DANSWER=undeclared_name"}
+	r.Source.Native = []string{"-DANSWER=undeclared_name"}
 	s := emptySlot(t, r)
 	wantError(t, s.install(t.Context(), newProgress(nil)), "the compiler failed", "CC and CXX", "base.c", "undeclared_name")
 	wantOnlyTheLock(t, s)

@@ -45,8 +45,8 @@ var hostVersion = sync.OnceValue(func() string {
 	return fmt.Sprintf("%x", hash.Sum(nil)[:6])
 })
 
-func hostRelease() release {
-	return release{name: CPP, version: hostVersion(), library: HostLibrary, embedded: true}
+func hostRelease() Release {
+	return Release{Name: CPP, Version: hostVersion(), Library: HostLibrary, embedded: true}
 }
 
 // shippedHost is the folder of the build that a package has beside this program, if
@@ -72,7 +72,7 @@ func (s slot) compileHost(ctx context.Context, staging, dir string, p progress) 
 	if err != nil {
 		return err
 	}
-	p.say("Installing %s in %s; compiling it takes seconds", s.release, s.root)
+	p.say("Installing %s in %s; compiling it takes seconds", s.Release, s.root)
 	tree := filepath.Join(staging, "source")
 	if err := os.CopyFS(tree, cpp.Files); err != nil {
 		return unwritable(err)

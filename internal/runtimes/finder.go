@@ -21,6 +21,8 @@ const hostPlatform = runtime.GOOS + "/" + runtime.GOARCH
 // A Finder locates runtimes. The zero value uses the user's cache and installs
 // there silently. It is safe for concurrent use, as is its folder by many processes.
 type Finder struct {
+	// Catalog has the native libraries that it can install.
+	Catalog Catalog `json:"-"`
 	// Dir holds the installed runtimes. Empty means neso/runtimes in the user's cache.
 	Dir string
 	// Offline forbids installing what needs a network.
@@ -49,17 +51,17 @@ func (f *Finder) Library(ctx context.Context, name string) (string, error) {
 // Install is Library, except that a runtime which is compiled has to be the given
 // build of it: the portable one, or else the one for this processor.
 func (f *Finder) Install(ctx context.Context, name string, portable bool) (string, error) {
-	return f.library(ctx, name, func(r release) (slot, error) { return f.slotFor(r, portable) })
+	return f.library(ctx, name, func(r Release) (slot, error) { return f.slotFor(r, portable) })
 }
 
-func (f *Finder) library(ctx context.Context, name string, choose func(release) (slot, error)) (string, error) {
+func (f *Finder) library(ctx context.Context, name string, choose func(Release) (slot, error)) (string, error) {
 	if name == Python {
 		return f.DefaultPython(ctx)
 	}
 	if e, ok := findEdition(name); ok {
 		return f.editionPython(ctx, e)
 	}
-	r, err := lookup(name)
+	r, err := f.Catalog.lookup(name)
 	if err != nil {
 		return "", err
 	}
@@ -115,8 +117,8 @@ type Status struct {
 
 // List describes every runtime, and installs none.
 func (f *Finder) List(ctx context.Context) ([]Status, error) {
-	statuses := make([]Status, 0, len(catalog))
-	for _, r := range append(slices.Clip(catalog), hostRelease()) {
+	statuses := make([]Status, 0, len(f.Catalog))
+	for _, r := range append(slices.Clip(f.Catalog), hostRelease()) {
 		status, err := f.status(r)
 		if err != nil {
 			return nil, err
@@ -127,22 +129,22 @@ func (f *Finder) List(ctx context.Context) ([]Status, error) {
 	return append(append(statuses, python), f.editionStatuses(ctx)...), err
 }
 
-func (f *Finder) status(r release) (Status, error) {
-	if own, ok := f.Libraries[r.name]; ok {
-		library, err := ownLibrary(r.name, own)
-		return Status{Name: r.name, State: Own, Library: library}, err
+func (f *Finder) status(r Release) (Status, error) {
+	if own, ok := f.Libraries[r.Name]; ok {
+		library, err := ownLibrary(r.Name, own)
+		return Status{Name: r.Name, State: Own, Library: library}, err
 	}
-	if _, exists := r.wheels[hostPlatform]; !exists && r.source == nil && !r.embedded {
-		return Status{Name: r.name, Version: r.version, State: NotInstalled}, nil
+	if _, exists := r.Wheels[hostPlatform]; !exists && r.Source == nil && !r.embedded {
+		return Status{Name: r.Name, Version: r.Version, State: NotInstalled}, nil
 	}
 	s, err := f.slot(r)
 	if err != nil {
 		return Status{}, err
 	}
 	if !s.installed() {
-		return Status{Name: r.name, Version: r.version, State: NotInstalled}, nil
+		return Status{Name: r.Name, Version: r.Version, State: NotInstalled}, nil
 	}
-	return Status{Name: r.name, Version: r.version, State: Installed, Library: s.libraryPath(), Portable: s.portable}, nil
+	return Status{Name: r.Name, Version: r.Version, State: Installed, Library: s.libraryPath(), Portable: s.portable}, nil
 }
 
 func ownLibrary(name, file string) (string, error) {

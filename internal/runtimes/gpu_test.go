@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -30,7 +29,7 @@ func TestCompanionsAreUnpackedBesideTheLibraryAndChecked(t *testing.T) {
 	}
 	must(t, w.Close())
 	must(t, os.WriteFile(filepath.Join(os.Getenv("PIP_FIND_LINKS"), "blas-2.0-py3-none-manylinux2014_x86_64.whl"), archive.Bytes(), 0o644))
-	s.companions = []companion{{"blas", "2.0", toolWheel("x86_64", fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())), int64(archive.Len()))}}
+	s.Companions = []Companion{{"blas", "2.0", toolWheel("x86_64", fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())), int64(archive.Len()))}}
 
 	must(t, s.install(t.Context(), newProgress(nil)))
 	for name, kept := range map[string]bool{"libblas.so.12": true, "licenses/blas/License.txt": true, "blas.h": false} {
@@ -46,16 +45,19 @@ func TestCompanionsAreUnpackedBesideTheLibraryAndChecked(t *testing.T) {
 }
 
 func TestACUDABuildHasItsOwnSlotAndOptions(t *testing.T) {
-	finder := &Finder{Dir: t.TempDir()}
+	finder := &Finder{Dir: t.TempDir(), Catalog: Catalog{
+		{Name: "sample", Source: &Source{}},
+		{Name: "sample-gpu", Source: &Source{CUDA: true}},
+	}}
 	var slots []slot
-	for _, name := range []string{LlamaCPP, ForGPUs(LlamaCPP)} {
-		r, err := lookup(name)
+	for _, name := range []string{"sample", finder.Catalog.ForGPUs("sample")} {
+		r, err := finder.Catalog.lookup(name)
 		must(t, err)
 		s, err := finder.slotFor(r, true)
 		must(t, err)
 		slots = append(slots, s)
-		if slices.Contains(s.cmakeOptions(), "-DGGML_CUDA=ON") != (name != LlamaCPP) || finder.Has(name) {
-			t.Errorf("%s: %v, installed: %v", name, s.cmakeOptions(), finder.Has(name))
+		if finder.Has(name) {
+			t.Errorf("%s is installed in an empty folder", name)
 		}
 	}
 	if slots[0].dir == slots[1].dir {
@@ -66,7 +68,7 @@ func TestACUDABuildHasItsOwnSlotAndOptions(t *testing.T) {
 	nvcc := filepath.Join(toolkit, "bin", "nvcc")
 	t.Setenv("CUDACXX", nvcc)
 	_, err := s.cudaOptions()
-	wantError(t, err, "CUDA Toolkit", "--runtime-library llamacpp-gpu=PATH")
+	wantError(t, err, "CUDA Toolkit", "--runtime-library sample-gpu=PATH")
 
 	must(t, os.Mkdir(filepath.Dir(nvcc), 0o755))
 	must(t, os.WriteFile(nvcc, nil, 0o755))

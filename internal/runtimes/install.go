@@ -39,7 +39,7 @@ func (s slot) install(ctx context.Context, p progress) error {
 	defer func() { _ = os.RemoveAll(staging) }()
 
 	fill := s.unpackWheel
-	if s.source != nil {
+	if s.Source != nil {
 		fill = s.build
 	} else if s.embedded {
 		fill = s.compileHost
@@ -55,7 +55,7 @@ func (s slot) install(ctx context.Context, p progress) error {
 	if err := os.Rename(files, s.dir); err != nil {
 		return unwritable(err)
 	}
-	p.say("Installed %s", s.release)
+	p.say("Installed %s", s.Release)
 	return nil
 }
 
@@ -98,8 +98,8 @@ func newStaging(pathPrefix string) (string, error) {
 }
 
 func (s slot) unpackWheel(ctx context.Context, staging, dir string, p progress) error {
-	p.say("Installing %s (%.0f MB) in %s", s.release, float64(s.downloadSize())/1e6, s.root)
-	archive, err := s.download(ctx, staging, s.wheel.pin(s.name, s.version), p)
+	p.say("Installing %s (%.0f MB) in %s", s.Release, float64(s.downloadSize())/1e6, s.root)
+	archive, err := s.download(ctx, staging, s.wheel.pin(s.Name, s.Version), p)
 	if err != nil {
 		return err
 	}
@@ -108,12 +108,12 @@ func (s slot) unpackWheel(ctx context.Context, staging, dir string, p progress) 
 		return err
 	}
 	defer contents.Close()
-	for _, member := range slices.Concat([]string{s.library}, s.extras, s.wheel.bundled) {
+	for _, member := range slices.Concat([]string{s.Library}, s.Extras, s.wheel.Bundled) {
 		if err := keep(contents, member, dir); err != nil {
 			return fmt.Errorf("unpacking %s: %w", member, err)
 		}
 	}
-	if len(s.companions) > 0 {
+	if len(s.Companions) > 0 {
 		return s.addCompanions(ctx, staging, dir, p)
 	}
 	return nil

@@ -48,12 +48,12 @@ func sample(t *testing.T) slot {
 	t.Setenv("PIP_NO_INDEX", "1")
 	t.Setenv("PIP_FIND_LINKS", index)
 
-	s, err := (&Finder{Dir: t.TempDir()}).slot(release{
-		name: "sample", version: "1.0", library: "sample/lib/libsample.so", extras: []string{"sample/LICENSE"},
-		wheels: map[string]wheel{hostPlatform: {
-			python: "3.9", abi: "cp39", platform: "manylinux_2_28_s390x",
-			sha256: fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())),
-			size:   int64(archive.Len()), librarySize: int64(len(sampleLibrary)),
+	s, err := (&Finder{Dir: t.TempDir()}).slot(Release{
+		Name: "sample", Version: "1.0", Library: "sample/lib/libsample.so", Extras: []string{"sample/LICENSE"},
+		Wheels: map[string]Wheel{hostPlatform: {
+			Python: "3.9", ABI: "cp39", Platform: "manylinux_2_28_s390x",
+			SHA256: fmt.Sprintf("%x", sha256.Sum256(archive.Bytes())),
+			Size:   int64(archive.Len()), LibrarySize: int64(len(sampleLibrary)),
 		}},
 	})
 	must(t, err)
@@ -125,9 +125,9 @@ func TestConcurrentInstallsRepairWhatAKilledOneLeft(t *testing.T) {
 
 func TestWrongHashInstallsNothing(t *testing.T) {
 	s := sample(t)
-	s.wheel.sha256 = strings.Repeat("0", 64)
+	s.wheel.SHA256 = strings.Repeat("0", 64)
 	archive := filepath.Join(os.Getenv("PIP_FIND_LINKS"), sampleFile)
-	wantError(t, s.wheel.pin(s.name, s.version).check(archive), "has SHA-256", "expected 0000")
+	wantError(t, s.wheel.pin(s.Name, s.Version).check(archive), "has SHA-256", "expected 0000")
 	if testing.Short() {
 		return
 	}
@@ -188,28 +188,11 @@ func TestProgressFollowsThePartialWheel(t *testing.T) {
 	}
 }
 
-func TestCatalogCoversBothTargets(t *testing.T) {
+func TestToolsArePinnedForBothTargets(t *testing.T) {
 	for _, platform := range []string{"linux/amd64", "linux/arm64"} {
-		pins := []pin{cmake.wheels[platform].pin(cmake.name, cmake.version), ninja.wheels[platform].pin(ninja.name, ninja.version)}
-		for _, r := range catalog {
-			if r.source != nil {
-				pins = append(pins, r.source.pin(r.version))
-				continue
-			}
-			if r.name == onnxRuntimeGPU.name && platform != "linux/amd64" {
-				continue // its makers publish no other
-			}
-			pins = append(pins, r.wheels[platform].pin(r.name, r.version))
-			for _, c := range r.companions {
-				pins = append(pins, c.pin(c.project, c.version))
-			}
-			if r.wheels[platform].librarySize == 0 && r.companions == nil {
-				t.Errorf("%s has no library size for %s", r, platform)
-			}
-		}
-		for _, p := range pins {
-			if len(p.sha256) != 2*sha256.Size || p.size == 0 {
-				t.Errorf("%s has no complete pin for %s: %+v", p.project, platform, p)
+		for _, tool := range []tool{cmake, ninja} {
+			if w := tool.wheels[platform]; len(w.SHA256) != 2*sha256.Size || w.Size == 0 {
+				t.Errorf("%s has no complete pin for %s: %+v", tool.name, platform, w)
 			}
 		}
 	}

@@ -22,15 +22,15 @@ type pin struct {
 	backend                  string   // a source distribution's build backend
 }
 
-func (w wheel) pin(project, version string) pin {
-	return pin{project: project, version: version, sha256: w.sha256, size: w.size, selectors: []string{
-		"--only-binary=:all:", "--implementation=cp", "--python-version=" + w.python, "--abi=" + w.abi, "--platform=" + w.platform,
+func (w Wheel) pin(project, version string) pin {
+	return pin{project: project, version: version, sha256: w.SHA256, size: w.Size, selectors: []string{
+		"--only-binary=:all:", "--implementation=cp", "--python-version=" + w.Python, "--abi=" + w.ABI, "--platform=" + w.Platform,
 	}}
 }
 
-func (s *source) pin(version string) pin {
+func (s *Source) pin(version string) pin {
 	return pin{
-		project: s.project, version: version, sha256: s.sha256, size: s.size, backend: s.backend,
+		project: s.Project, version: version, sha256: s.SHA256, size: s.Size, backend: s.Backend,
 		selectors: []string{"--no-binary=:all:", "--no-build-isolation", "--ignore-requires-python"},
 	}
 }
@@ -69,11 +69,11 @@ func (s slot) download(ctx context.Context, staging string, file pin, p progress
 	}
 	if err != nil {
 		return "", fmt.Errorf("pip could not download it; check the network and pip's index settings ('python3 -m pip config list'), %s\n%w",
-			orNameLibrary(s.name), err)
+			orNameLibrary(s.Name), err)
 	}
 	entries, err := os.ReadDir(dest)
 	if err != nil || len(entries) != 1 {
-		return "", fmt.Errorf("pip reported success but did not leave one file; upgrade pip, %s", orNameLibrary(s.name))
+		return "", fmt.Errorf("pip reported success but did not leave one file; upgrade pip, %s", orNameLibrary(s.Name))
 	}
 	archive = filepath.Join(dest, entries[0].Name())
 	return archive, file.check(archive)
@@ -130,7 +130,7 @@ func (p pin) check(archive string) error {
 func (s slot) pythonWithPip(ctx context.Context, staging string) (string, error) {
 	python, err := exec.LookPath("python3")
 	if err != nil {
-		return "", fmt.Errorf("it comes through pip, and there is no python3 on the PATH; install Python 3, %s", orNameLibrary(s.name))
+		return "", fmt.Errorf("it comes through pip, and there is no python3 on the PATH; install Python 3, %s", orNameLibrary(s.Name))
 	}
 	if runPython(ctx, staging, python, "-c", withoutWorkingDir+"import pip") == nil {
 		return python, nil
@@ -142,7 +142,7 @@ func (s slot) pythonWithPip(ctx context.Context, staging string) (string, error)
 	}
 	if err != nil {
 		return "", fmt.Errorf("%s has no pip and cannot make one; install pip (python3-pip on Debian and Fedora), %s\n%w",
-			python, orNameLibrary(s.name), err)
+			python, orNameLibrary(s.Name), err)
 	}
 	return filepath.Join(venv, "bin", "python"), nil
 }

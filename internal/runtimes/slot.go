@@ -12,8 +12,8 @@ import (
 
 // A slot is the place in the cache of one wheel's files, or of one build's.
 type slot struct {
-	release
-	wheel     wheel
+	Release
+	wheel     Wheel
 	portable  bool // of a build
 	root, dir string
 	// architectures are the cards that a build with CUDA is for, unless it is portable.
@@ -22,9 +22,9 @@ type slot struct {
 
 // slot returns the one in use: of a compiled runtime, this processor's build unless
 // the portable one is asked for, or the only one installed.
-func (f *Finder) slot(r release) (slot, error) {
+func (f *Finder) slot(r Release) (slot, error) {
 	s, err := f.slotFor(r, f.Portable)
-	if err != nil || r.source == nil || s.installed() {
+	if err != nil || r.Source == nil || s.installed() {
 		return s, err
 	}
 	if portable, err := f.slotFor(r, true); err == nil && portable.installed() {
@@ -33,23 +33,23 @@ func (f *Finder) slot(r release) (slot, error) {
 	return s, nil
 }
 
-func (f *Finder) slotFor(r release, portable bool) (slot, error) {
+func (f *Finder) slotFor(r Release, portable bool) (slot, error) {
 	root, err := f.root()
 	if err != nil {
 		return slot{}, err
 	}
-	s := slot{release: r, root: root}
-	words := []string{r.name, r.version, runtime.GOOS, runtime.GOARCH}
-	if r.source != nil && r.source.cuda && !portable && hostProcessor() != "" {
+	s := slot{Release: r, root: root}
+	words := []string{r.Name, r.Version, runtime.GOOS, runtime.GOARCH}
+	if r.Source != nil && r.Source.CUDA && !portable && hostProcessor() != "" {
 		s.architectures = hostArchitectures()
 		portable = len(s.architectures) == 0
 	}
 	switch {
 	case r.embedded: // one build serves every processor
-	case r.source == nil:
+	case r.Source == nil:
 		var ok bool
-		if s.wheel, ok = r.wheels[hostPlatform]; !ok {
-			return slot{}, fmt.Errorf("%s has no package for %s; build it, %s", r, hostPlatform, orNameLibrary(r.name))
+		if s.wheel, ok = r.Wheels[hostPlatform]; !ok {
+			return slot{}, fmt.Errorf("%s has no package for %s; build it, %s", r, hostPlatform, orNameLibrary(r.Name))
 		}
 	case portable || hostProcessor() == "":
 		s.portable, words = true, append(words, "portable")
@@ -66,14 +66,14 @@ func (f *Finder) slotFor(r release, portable bool) (slot, error) {
 	return s, nil
 }
 
-func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.library)) }
+func (s slot) libraryPath() string { return filepath.Join(s.dir, path.Base(s.Library)) }
 
 // installed checks sizes too, because mapping a truncated library kills the process.
 func (s slot) installed() bool {
-	if s.source != nil || s.embedded || len(s.companions) > 0 {
+	if s.Source != nil || s.embedded || len(s.Companions) > 0 {
 		return matchesManifest(s.dir)
 	}
-	return hasSize(s.libraryPath(), s.wheel.librarySize)
+	return hasSize(s.libraryPath(), s.wheel.LibrarySize)
 }
 
 func hasSize(file string, size int64) bool {
@@ -83,7 +83,7 @@ func hasSize(file string, size int64) bool {
 
 // elsewhere completes the advice to install with a network, which may mean on another machine.
 func (s slot) elsewhere() string {
-	if s.source == nil {
+	if s.Source == nil {
 		return ""
 	}
 	return " (with --portable, if on another kind of processor)"

@@ -23,28 +23,28 @@ type tool struct {
 	oldest  []int
 	version string
 	program string           // its path inside the wheel
-	wheels  map[string]wheel // by GOOS/GOARCH
+	wheels  map[string]Wheel // by GOOS/GOARCH
 }
 
 var (
 	cmake = tool{
 		name: "cmake", oldest: []int{3, 21}, version: "3.31.6", program: "cmake/data/bin/cmake",
-		wheels: map[string]wheel{
+		wheels: map[string]Wheel{
 			"linux/amd64": toolWheel("x86_64", "1c8b05df0602365da91ee6a3336fe57525b137706c4ab5675498f662ae1dbcec", 27800904),
 			"linux/arm64": toolWheel("aarch64", "42d9883b8958da285d53d5f69d40d9650c2d1bcf922d82b3ebdceb2b3a7d4521", 27155601),
 		},
 	}
 	ninja = tool{
 		name: "ninja", oldest: []int{1, 10}, version: "1.13.0", program: "ninja-1.13.0.data/scripts/ninja",
-		wheels: map[string]wheel{
+		wheels: map[string]Wheel{
 			"linux/amd64": toolWheel("x86_64", "fb46acf6b93b8dd0322adc3a4945452a4e774b75b91293bafcc7b7f8e6517dfa", 180716),
 			"linux/arm64": toolWheel("aarch64", "3d00c692fb717fd511abeb44b8c5d00340c36938c12d6538ba989fe764e79630", 177467),
 		},
 	}
 )
 
-func toolWheel(machine, sha256 string, size int64) wheel {
-	return wheel{python: "3.11", abi: "none", platform: "manylinux2014_" + machine, sha256: sha256, size: size}
+func toolWheel(machine, sha256 string, size int64) Wheel {
+	return Wheel{Python: "3.11", ABI: "none", Platform: "manylinux2014_" + machine, SHA256: sha256, Size: size}
 }
 
 // A compiler is sought as CMake seeks it: in a variable, or else by its usual names.
@@ -76,7 +76,7 @@ func (s slot) findCompiler(c compiler) (command []string, err error) {
 		i := slices.IndexFunc(c.usual, onPath)
 		if i < 0 {
 			return nil, fmt.Errorf("it is compiled here, and there is no %s compiler on the PATH; install one ('apt install g++', 'dnf install gcc-c++'), %s",
-				c.language, orNameLibrary(s.name))
+				c.language, orNameLibrary(s.Name))
 		}
 		command = []string{c.usual[i]}
 	case onPath(named):
@@ -107,9 +107,9 @@ func (s slot) find(ctx context.Context, t tool, staging string, p progress) (str
 	lacks := fmt.Sprintf("there is no %s %d.%d or later on the PATH", t.name, t.oldest[0], t.oldest[1])
 	w, ok := t.wheels[hostPlatform]
 	if !ok {
-		return "", fmt.Errorf("%s; install it, %s", lacks, orNameLibrary(s.name))
+		return "", fmt.Errorf("%s; install it, %s", lacks, orNameLibrary(s.Name))
 	}
-	p.say("Fetching %s %s (%.1f MB) for the build, as %s", t.name, t.version, float64(w.size)/1e6, lacks)
+	p.say("Fetching %s %s (%.1f MB) for the build, as %s", t.name, t.version, float64(w.Size)/1e6, lacks)
 	archive, err := s.download(ctx, staging, w.pin(t.name, t.version), p)
 	if err != nil {
 		return "", fmt.Errorf("%s, and %w", lacks, err)

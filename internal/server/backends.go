@@ -12,9 +12,6 @@ import (
 	"neso/internal/snapshot"
 )
 
-// ONNXBackend is the name by which configs and flags know the ONNX Runtime backend.
-const ONNXBackend = "onnxruntime"
-
 // BackendOptions say how models are opened.
 type BackendOptions struct {
 	Runtimes runtimes.Finder

@@ -6,6 +6,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/backend/llamacpp"
+	"neso/internal/backend/onnx"
 	"neso/internal/backend/python"
 	"neso/internal/lifecycle"
 	"neso/internal/observe"
@@ -37,7 +38,7 @@ func (o *BackendOptions) AddPython(models *lifecycle.Options, threads int, store
 	models.Backends[PythonBackend] = b
 	// A Python-based backend may take the name of any built-in one but these.
 	models.OtherBackend = func(cfg *pb.ModelConfig, modelDir string) backend.Backend {
-		if name := cfg.GetBackend(); name == ONNXBackend || name == llamacpp.Name || name == PythonBackend {
+		if name := cfg.GetBackend(); name == onnx.Name || name == llamacpp.Name || name == PythonBackend {
 			return nil
 		}
 		return b.Based(cfg, modelDir)

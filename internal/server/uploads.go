@@ -12,7 +12,7 @@ import (
 
 	"neso/internal/access"
 	"neso/internal/api"
-	"neso/internal/backend/openvino"
+	"neso/internal/backend/builtin"
 	"neso/internal/backend/python/environment"
 	"neso/internal/config"
 	"neso/internal/infer"
@@ -180,8 +180,11 @@ func diskSettings(cfg *pb.ModelConfig) map[string]string {
 		}
 	}
 	add("model_operations", cfg.GetModelOperations().GetOpLibraryFilename()...)
-	// The second can name a compiler.
-	for _, key := range []string{openvino.ExtensionParameter, "TORCH_COMPILE_OPTIONAL_PARAMETERS"} {
+	keys := []string{"TORCH_COMPILE_OPTIONAL_PARAMETERS"} // which can name a compiler
+	for _, definition := range builtin.Backends {
+		keys = append(keys, definition.CodeParameters...)
+	}
+	for _, key := range keys {
 		add(key, cfg.GetParameters()[key].GetStringValue())
 	}
 	packed := cfg.GetParameters()[environment.Parameter].GetStringValue()
@@ -213,12 +216,8 @@ func (s noUploads) wouldInstall(ctx context.Context, need runtimeNeed) bool {
 	if s.runtimes.Offline {
 		return false
 	}
-	if native, ok := nativeBackends[need.backend]; ok {
-		name := native.runtime
-		if need.gpu {
-			name = runtimes.ForGPUs(name)
-		}
-		return !s.runtimes.Has(name)
+	if definition := builtin.Find(need.backend); definition != nil {
+		return definition.LacksRuntime(s.runtimes, need.gpu)
 	}
 	framework := runtimes.FindFramework(need.backend)
 	if framework == nil {

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"neso/internal/backend/builtin"
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/pb"
@@ -87,7 +88,7 @@ func (c *workingCopy) written(name string) *pb.ModelConfig {
 	if err != nil {
 		return nil
 	}
-	_ = draft.Resolve(name, config.Options{AutoComplete: true})
+	_ = draft.Resolve(name, config.Options{AutoComplete: true, ModelFiles: builtin.ModelFiles()})
 	return draft.Config()
 }
 

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -18,6 +17,7 @@ import (
 	"neso/internal/backend/forest/convert"
 	"neso/internal/backend/forest/flat"
 	"neso/internal/backend/isolated"
+	"neso/internal/backend/kit"
 	"neso/internal/snapshot"
 )
 
@@ -27,29 +27,24 @@ const Name = "fil"
 // SnapshotFile is all that a snapshot holds.
 const SnapshotFile = "forest.flat"
 
-// Options configure the backend.
-type Options struct {
-	// Library returns the path of libtreelite, installing it if need be. Only a conversion calls it.
-	Library func(context.Context) (string, error)
-	// Importer is the arguments, from the name on, that make this program call convert.Work.
-	Importer []string
-	// Threads is the server's budget. An instance computes on one.
-	Threads int
-	// Settings are the --backend-config keys, of which it has none.
-	Settings map[string]string
-	Log      *slog.Logger
+// importer is the command of the child that converts a file.
+const importer = "forest-importer"
+
+// Definition wires the backend in.
+var Definition = kit.Definition{
+	Name:     Name,
+	Runtime:  &release,
+	New:      func(opts kit.Options) isolated.Assessor { return New(opts) },
+	Commands: map[string]func() error{importer: convert.Work},
 }
 
 // Backend implements backend.Converter and isolated.Assessor.
-type Backend struct{ opts Options }
+type Backend struct{ opts kit.Options }
 
-var (
-	_ backend.Converter = (*Backend)(nil)
-	_ isolated.Assessor = (*Backend)(nil)
-)
+var _ backend.Converter = (*Backend)(nil)
 
 // New returns the backend, without touching the runtime.
-func New(opts Options) *Backend {
+func New(opts kit.Options) *Backend {
 	for _, key := range slices.Sorted(maps.Keys(opts.Settings)) {
 		opts.Log.Warn("a --backend-config key has no effect: the fil backend has none", "key", key)
 	}
@@ -62,7 +57,7 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 	if snapshotDir == "" {
 		_, err = b.job(ctx, spec)
 	}
-	return isolated.Assessment{Threads: b.opts.Threads, SharesThreads: true}, err
+	return isolated.Assessment{Threads: b.opts.AllThreads(), SharesThreads: true}, err
 }
 
 // job checks what it can before the runtime, which may have to be installed.
@@ -128,7 +123,7 @@ func (b *Backend) convert(ctx context.Context, spec backend.Spec, w io.Writer) e
 	if err != nil {
 		return err
 	}
-	return convert.Run(ctx, b.opts.Importer, job, w)
+	return convert.Run(ctx, []string{"neso", importer}, job, w)
 }
 
 // OpenSnapshot implements backend.Snapshotter.

@@ -1,10 +1,8 @@
 package forest_test
 
 import (
-	"context"
 	"fmt"
 	"log"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -13,11 +11,10 @@ import (
 	"neso/internal/backend/backendtest"
 	"neso/internal/backend/forest"
 	"neso/internal/backend/forest/convert"
-	"neso/internal/runtimes"
 	"neso/internal/tensor"
 )
 
-var importer = []string{"test", "forest-importer"}
+var importer = []string{"neso", "forest-importer"}
 
 func TestMain(m *testing.M) {
 	if !slices.Equal(os.Args, importer) {
@@ -67,9 +64,8 @@ func TestContract(t *testing.T) {
 		t.Skip("it needs Treelite")
 	}
 	t.Setenv("GORACE", "atexit_sleep_ms=0") // or each child would linger for a second
-	library := func(ctx context.Context) (string, error) { return new(runtimes.Finder).Library(ctx, runtimes.Treelite) }
 	backendtest.Run(t, backendtest.Subject{
-		Backend: forest.New(forest.Options{Library: library, Importer: importer, Threads: 1, Log: slog.Default()}),
+		Backend: forest.New(backendtest.Options(&forest.Definition, 1)),
 		File:    "model.txt", Content: stumps(),
 		Function: &backendtest.Function{
 			Config: `max_batch_size: 8 output [{ name: "output__0" }, { name: "treeshap_output" }]`,

@@ -38,7 +38,7 @@ func (b *Backend) openModel(spec backend.Spec, file *os.File) (*model, error) {
 		return nil, err
 	}
 	if m.forest, err = flat.Open(m.mapping); err == nil {
-		err = m.describe(spec, s, b.opts.Threads)
+		err = m.describe(spec, s, b.opts.AllThreads())
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())

@@ -5,12 +5,13 @@ package llamacpp
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"strings"
 
 	"neso/internal/backend"
 	"neso/internal/backend/isolated"
+	"neso/internal/backend/kit"
+	"neso/internal/backend/llamacpp/pin"
 	"neso/internal/native/llama"
 	"neso/internal/pb"
 )
@@ -18,28 +19,22 @@ import (
 // Name is how configs and flags know the backend.
 const Name = "llamacpp"
 
-// Options configure the backend.
-type Options struct {
-	// Library returns the path of libllama, installing it if need be.
-	Library func(context.Context) (string, error)
-	GPU     backend.GPURuntime
-	// Threads is the most that a model may compute on.
-	Threads int
-	// Settings are the --backend-config keys: copyLimitKey, and defaults for the models' parameters.
-	Settings map[string]string
-	Log      *slog.Logger
+// Definition wires the backend in.
+var Definition = kit.Definition{
+	Name:       Name,
+	Runtime:    &pin.CPU,
+	GPURuntime: &pin.GPU,
+	New:        func(opts kit.Options) isolated.Assessor { return New(opts) },
+	WorkerEnv:  llama.Environment,
 }
 
 // Backend implements backend.Converter and isolated.Assessor.
-type Backend struct{ opts Options }
+type Backend struct{ opts kit.Options }
 
-var (
-	_ backend.Converter = (*Backend)(nil)
-	_ isolated.Assessor = (*Backend)(nil)
-)
+var _ backend.Converter = (*Backend)(nil)
 
 // New returns the backend, without touching the runtime.
-func New(opts Options) *Backend {
+func New(opts kit.Options) *Backend {
 	warnOfUnknownSettings(opts.Settings, opts.Log)
 	return &Backend{opts}
 }
@@ -102,7 +97,7 @@ func (b *Backend) openLibrary(ctx context.Context, cfg *pb.ModelConfig) (path st
 		return "", nil, err
 	}
 	if library, err = llama.Open(path); err != nil {
-		return "", nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install %s'", err, Name)
+		return "", nil, kit.CannotOpen(&pin.CPU, err)
 	}
 	return path, library, nil
 }

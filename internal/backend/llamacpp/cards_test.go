@@ -40,7 +40,7 @@ func TestCopiesArePlacedByGroupAndSplitMode(t *testing.T) {
 		spec, got := newSpec(t, strings.Fields(c.parameters)...), ""
 		var groups pb.ModelConfig
 		must(t, prototext.Unmarshal([]byte("instance_group ["+c.groups+"]"), &groups))
-		s, err := New(Options{}).readSettings(spec)
+		s, err := withSettings(nil).readSettings(spec)
 		if err == nil {
 			copies, placeErr := s.split.place(&groups, ofThree)
 			for _, offload := range copies {

@@ -119,10 +119,10 @@ func (b *Backend) startGenerators(ctx context.Context, m *model, options generat
 		return "", err
 	}
 	warnOfSlowBuild(path, library, m.spec.Log)
-	if options.Threads > b.opts.Threads {
+	if options.Threads > b.opts.Budget.Threads() {
 		m.spec.Log.Warn("the parameter threads is above the server's budget, so the model gets that; lower it or raise --threads",
-			"threads", options.Threads, "budget", b.opts.Threads)
-		options.Threads = b.opts.Threads
+			"threads", options.Threads, "budget", b.opts.Budget.Threads())
+		options.Threads = b.opts.Budget.Threads()
 	}
 	options.Library, options.Log = path, m.spec.Log
 	var names []string

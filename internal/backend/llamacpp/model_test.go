@@ -11,11 +11,12 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/backend/backendtest"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/llamacpp/gguf/gguftest"
+	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/llm"
 	"neso/internal/pb"
-	"neso/internal/runtimes"
 )
 
 const greedy = `{"temperature": 0, "max_tokens": 12}`
@@ -31,9 +32,12 @@ func withRuntime(t *testing.T) *Backend {
 	if testing.Short() {
 		t.Skip("needs llama.cpp")
 	}
-	return New(Options{Threads: 1, Library: func(ctx context.Context) (string, error) {
-		return new(runtimes.Finder).Library(ctx, runtimes.LlamaCPP)
-	}})
+	return New(backendtest.Options(&Definition, 1))
+}
+
+// withSettings has no runtime.
+func withSettings(settings map[string]string) *Backend {
+	return New(kit.Options{Budget: cpu.NewBudget(6), Settings: settings})
 }
 
 // newSpec has an empty version folder. parameters are keys and values in turn.

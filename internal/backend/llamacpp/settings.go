@@ -126,7 +126,7 @@ func (b *Backend) readSettings(spec backend.Spec) (*settings, error) {
 		}
 	}
 	s.maxRequests = cmp.Or(s.maxRequests, defaultMaxRequests)
-	s.generator.Threads = cmp.Or(s.generator.Threads, b.opts.Threads)
+	s.generator.Threads = cmp.Or(s.generator.Threads, b.opts.Budget.Threads())
 	return s, nil
 }
 

@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
+	"neso/internal/backend/kit"
 	"neso/internal/backend/llamacpp/generator"
 	"neso/internal/infer"
 )
 
 func TestParametersOverrideTheServersDefaults(t *testing.T) {
-	b := New(Options{Threads: 6, Settings: map[string]string{"max_sequences": "4", "context_length": "64", copyLimitKey: "1MiB", "quantization": "q8_0"}})
+	b := withSettings(map[string]string{"max_sequences": "4", "context_length": "64", copyLimitKey: "1MiB", "quantization": "q8_0"})
 	got, err := b.readSettings(newSpec(t,
 		"context_length", " 128 ", "kv_cache_tokens", "256", "kv_cache_type", "Q8_0", "prefill_chunk", "32",
 		"repack", "First", "pooling", "mean", "quantization", "none", copyLimitKey, "0"))
@@ -33,12 +34,12 @@ func TestBadSettings(t *testing.T) {
 		{"repack", "true", "first, later, never"},
 		{"quantization", "awq", "Q4_K_M"},
 	} {
-		_, err := New(Options{}).readSettings(newSpec(t, c.key, c.value))
+		_, err := withSettings(nil).readSettings(newSpec(t, c.key, c.value))
 		if infer.CodeOf(err) != infer.InvalidArgument || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s: got %v", c.key, err)
 		}
 	}
-	_, err := New(Options{Settings: map[string]string{copyLimitKey: "big"}}).readSettings(newSpec(t))
+	_, err := withSettings(map[string]string{copyLimitKey: "big"}).readSettings(newSpec(t))
 	if err == nil || !strings.Contains(err.Error(), "--backend-config=llamacpp,snapshot_copy_limit is 'big'") {
 		t.Errorf("got %v", err)
 	}
@@ -49,7 +50,7 @@ func TestIdleSettingsAreWarnedOf(t *testing.T) {
 	spec := newSpec(t, "max_model_len", "1", "max_sequence", "1", "quantization", "Q8_0", copyLimitKey, "0", "threads", "1", "neso.pin", "true")
 	spec.Log = slog.New(slog.NewTextHandler(&log, nil))
 	warnOfIdleSettings(spec, false)
-	New(Options{Settings: map[string]string{"thread": "1", copyLimitKey: "0"}, Log: spec.Log})
+	New(kit.Options{Settings: map[string]string{"thread": "1", copyLimitKey: "0"}, Log: spec.Log})
 	want := []string{"did you mean context_length?", "did you mean max_sequences?", "only a checkpoint is quantized", "it is the server's", "did you mean threads?"}
 	lines := strings.Split(strings.TrimSpace(log.String()), "\n")
 	for i, line := range lines {

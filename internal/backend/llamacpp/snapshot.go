@@ -159,7 +159,7 @@ func (b *Backend) convert(ctx context.Context, spec backend.Spec, src *source, s
 	if err := convert.Convert(ctx, src.checkpointDir, aliasOf(unquantized)); err != nil {
 		return err
 	}
-	if err := library.Quantize(aliasOf(unquantized), target, settings.quantization, b.opts.Threads); err != nil {
+	if err := library.Quantize(aliasOf(unquantized), target, settings.quantization, b.opts.Budget.Threads()); err != nil {
 		return fmt.Errorf("%w; choose a kind other than %s with the parameter quantization", err, settings.quantization)
 	}
 	return nil

@@ -51,7 +51,7 @@ func TestALargeFileIsNotCopied(t *testing.T) {
 	defer clone.Close()
 
 	// Which is right depends on the file system that the test runs on.
-	switch err := New(Options{Settings: map[string]string{copyLimitKey: "1KiB"}}).BuildSnapshot(t.Context(), spec, dir); {
+	switch err := withSettings(map[string]string{copyLimitKey: "1KiB"}).BuildSnapshot(t.Context(), spec, dir); {
 	case reflink(file, clone) == nil:
 		must(t, err)
 	case infer.CodeOf(err) != infer.Unsupported || !strings.Contains(err.Error(), "only 1.0 KiB is copied"):

@@ -4,44 +4,36 @@ package onnx
 import (
 	"context"
 	"fmt"
-	"log/slog"
-	"sync"
-	"time"
 
 	"neso/internal/backend"
+	"neso/internal/backend/isolated"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/config"
-	"neso/internal/cpu"
 	"neso/internal/native/libc"
 	"neso/internal/native/ort"
 )
 
-// Options configure the backend.
-type Options struct {
-	// Library returns the path of ONNX Runtime, installing it if need be.
-	Library func(context.Context) (string, error)
-	GPU     backend.GPURuntime
-	Budget  *cpu.Budget
-	// ServerThreads is the whole budget, if Budget is only a worker's part of it.
-	ServerThreads int
-	// Settings are the --backend-config keys: defaults for the models' parameters.
-	Settings map[string]string
-	Log      *slog.Logger
+// Name is how configs and flags know the backend.
+const Name = "onnxruntime"
+
+// Definition wires the backend in.
+var Definition = kit.Definition{
+	Name:       Name,
+	Runtime:    &cpuRelease,
+	GPURuntime: &gpuRelease,
+	New:        func(opts kit.Options) isolated.Assessor { return New(opts) },
 }
 
 // Backend implements backend.Snapshotter and isolated.Assessor.
 type Backend struct {
-	opts     Options
+	opts     kit.Options
 	defaults map[string]string
-
-	mu       sync.Mutex // held while the runtime is installed and opened
-	env      *ort.Env
-	failure  error
-	failedAt time.Time
+	env      kit.Lazy[ort.Env]
 }
 
 // New returns the backend, without touching the runtime.
-func New(opts Options) *Backend {
+func New(opts kit.Options) *Backend {
 	return &Backend{opts: opts, defaults: defaultParameters(opts.Settings, opts.Log)}
 }
 
@@ -91,7 +83,7 @@ const whyNoGPU = "ONNX models use a card only if there is one, and 'neso runtime
 func (b *Backend) newModel(env *ort.Env, settings *settings, spec backend.Spec, needElements map[string]string) *model {
 	return &model{
 		env:            env,
-		description:    config.Description{DefaultInstances: min(defaultInstances, max(b.opts.ServerThreads, b.opts.Budget.Threads())), ComputeBound: true, WhyNoGPU: whyNoGPU},
+		description:    config.Description{DefaultInstances: min(defaultInstances, b.opts.AllThreads()), ComputeBound: true, WhyNoGPU: whyNoGPU},
 		runConfig:      settings.runConfig,
 		needElements:   needElements,
 		releaseThreads: settings.takeThreads(b.opts.Budget, spec),
@@ -108,22 +100,9 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 	return size + min(size, firstArena), err
 }
 
-// retryRuntimeAfter spares a repository of many models as many failed installs,
-// yet lets a later load find a runtime that has been installed since.
-const retryRuntimeAfter = 5 * time.Second
-
 // runtime opens ONNX Runtime on first need.
 func (b *Backend) runtime(ctx context.Context) (*ort.Env, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.env == nil && (b.failure == nil || time.Since(b.failedAt) > retryRuntimeAfter) {
-		env, err := b.openRuntime(ctx)
-		if err != nil && ctx.Err() != nil {
-			return nil, err // the caller's doing, and not to be remembered
-		}
-		b.env, b.failure, b.failedAt = env, err, time.Now()
-	}
-	return b.env, b.failure
+	return b.env.Get(ctx, b.openRuntime)
 }
 
 func (b *Backend) openRuntime(ctx context.Context) (*ort.Env, error) {
@@ -134,7 +113,7 @@ func (b *Backend) openRuntime(ctx context.Context) (*ort.Env, error) {
 	libc.TuneHeap()
 	env, err := ort.Open(library, b.opts.Budget.Threads(), b.opts.Log)
 	if err != nil {
-		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install onnxruntime'", err)
+		return nil, kit.CannotOpen(&cpuRelease, err)
 	}
 	return env, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/backend/isolated"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/gpu"
 	"neso/internal/lazy"
@@ -47,7 +48,7 @@ func (b *Backend) gpuRuntime(ctx context.Context) (*ort.Env, error) {
 	libc.TuneHeap()
 	env, err := ort.OpenForGPUs(library, b.opts.Budget.Threads(), b.opts.Log)
 	if err != nil {
-		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install onnxruntime-gpu'", err)
+		return nil, kit.CannotOpen(&gpuRelease, err)
 	}
 	return env, nil
 }

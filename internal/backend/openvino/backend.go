@@ -4,43 +4,35 @@ package openvino
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
-	"sync"
 
 	"neso/internal/backend"
 	"neso/internal/backend/isolated"
-	"neso/internal/cpu"
+	"neso/internal/backend/kit"
 	ov "neso/internal/native/openvino"
 )
 
 // Name is the backend's, in configurations and flags.
 const Name = "openvino"
 
-// Options configure the backend.
-type Options struct {
-	// Library returns the path of libopenvino_c, installing it if need be.
-	Library func(context.Context) (string, error)
-	Budget  *cpu.Budget
-	// ServerThreads is the whole budget, if Budget is only a worker's part of it.
-	ServerThreads int
-	// Settings are the --backend-config keys: defaults for the models' parameters.
-	Settings map[string]string
-	Log      *slog.Logger
+// Definition wires the backend in.
+var Definition = kit.Definition{
+	Name:           Name,
+	Runtime:        &release,
+	New:            func(opts kit.Options) isolated.Assessor { return New(opts) },
+	CodeParameters: []string{extensionParameter},
 }
 
 // Backend implements backend.Snapshotter and isolated.Assessor. Only the calls
 // that open or build a model load the runtime, so a server with workers never does.
 type Backend struct {
-	opts     Options
+	opts     kit.Options
 	defaults map[string]string
-
-	mu  sync.Mutex // held while the runtime is installed and opened
-	lib *ov.Library
+	lib      kit.Lazy[ov.Library]
 }
 
 // New returns the backend, without touching the runtime.
-func New(opts Options) *Backend {
+func New(opts kit.Options) *Backend {
 	return &Backend{opts: opts, defaults: defaultParameters(opts.Settings, opts.Log)}
 }
 
@@ -92,17 +84,15 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 
 // runtime opens OpenVINO on first need.
 func (b *Backend) runtime(ctx context.Context) (*ov.Library, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.lib != nil {
-		return b.lib, nil
-	}
-	path, err := b.opts.Library(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if b.lib, err = ov.Open(path); err != nil {
-		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install openvino'", err)
-	}
-	return b.lib, nil
+	return b.lib.Get(ctx, func(ctx context.Context) (*ov.Library, error) {
+		path, err := b.opts.Library(ctx)
+		if err != nil {
+			return nil, err
+		}
+		lib, err := ov.Open(path)
+		if err != nil {
+			return nil, kit.CannotOpen(&release, err)
+		}
+		return lib, nil
+	})
 }

@@ -1,26 +1,18 @@
 package openvino
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
 	"testing"
 
 	"neso/internal/backend/backendtest"
 	"neso/internal/backend/onnx/onnxtest"
-	"neso/internal/cpu"
-	"neso/internal/runtimes"
 )
 
 func TestContract(t *testing.T) {
 	if testing.Short() {
 		t.Skip("needs the runtime")
 	}
-	b := New(Options{
-		Library: func(ctx context.Context) (string, error) { return new(runtimes.Finder).Library(ctx, runtimes.OpenVINO) },
-		Budget:  cpu.NewBudget(2),
-		Log:     slog.New(slog.DiscardHandler),
-	})
+	b := New(backendtest.Options(&Definition, 2))
 	for file, content := range map[string][]byte{"model.xml": addSubIR(), "model.onnx": onnxtest.AddSub()} {
 		t.Run(file, func(t *testing.T) { backendtest.Run(t, backendtest.Subject{Backend: b, File: file, Content: content}) })
 	}

@@ -1,7 +1,6 @@
 package openvino
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,8 +9,6 @@ import (
 	"testing"
 
 	"neso/internal/backend/backendtest"
-	"neso/internal/cpu"
-	"neso/internal/runtimes"
 	"neso/internal/tensor"
 )
 
@@ -24,10 +21,7 @@ func TestFailuresSideBySideKeepTheirOwnMessages(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(spec.VersionDir, "model.xml"), addSubIR(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	opened, err := New(Options{
-		Library: func(ctx context.Context) (string, error) { return new(runtimes.Finder).Library(ctx, runtimes.OpenVINO) },
-		Budget:  cpu.NewBudget(4),
-	}).Open(t.Context(), spec)
+	opened, err := New(backendtest.Options(&Definition, 4)).Open(t.Context(), spec)
 	if err != nil {
 		t.Fatal(err)
 	}

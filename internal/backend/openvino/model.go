@@ -53,7 +53,7 @@ func (b *Backend) open(ctx context.Context, spec backend.Spec, load func(*model)
 	m.onClose(m.core.Close)
 	if path := m.settings.extension; path != "" {
 		if err := m.core.AddExtension(path); err != nil {
-			return nil, fmt.Errorf("parameter '%s': %w; build the extension for OpenVINO %s", ExtensionParameter, err, m.lib.Version())
+			return nil, fmt.Errorf("parameter '%s': %w; build the extension for OpenVINO %s", extensionParameter, err, m.lib.Version())
 		}
 	}
 	if err := load(m); err != nil {

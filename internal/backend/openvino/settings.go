@@ -17,8 +17,8 @@ import (
 	"neso/internal/spelling"
 )
 
-// ExtensionParameter names a library to load, and so is as good as code.
-const ExtensionParameter = "CPU_EXTENSION_PATH"
+// extensionParameter names a library to load, and so is as good as code.
+const extensionParameter = "CPU_EXTENSION_PATH"
 
 // settings are what a model's parameters ask for. Zero values are the defaults.
 type settings struct {
@@ -56,7 +56,7 @@ var parameters = map[string]setter{
 	"RESHAPE_IO_LAYERS":         flag(func(s *settings, on bool) { s.reshape = on }),
 	"ENABLE_BATCH_PADDING":      flag(func(s *settings, on bool) { s.pad = on }),
 	"SKIP_OV_DYNAMIC_BATCHSIZE": flag(func(s *settings, on bool) { s.fixBatch = on }),
-	ExtensionParameter:          func(s *settings, value string) error { s.extension = value; return nil },
+	extensionParameter:          func(s *settings, value string) error { s.extension = value; return nil },
 
 	config.OwnPrefix + "isolate": flag(func(s *settings, on bool) { s.isolate = &on }),
 }
@@ -183,7 +183,7 @@ func (s *settings) warnOfIdleFields(spec backend.Spec) {
 		spec.Log.Warn("optimization.graph and optimization.execution_accelerators have no effect on the openvino backend")
 	}
 	if len(cfg.GetModelOperations().GetOpLibraryFilename()) > 0 {
-		spec.Log.Warn("model_operations has no effect on the openvino backend; name the library in the parameter " + ExtensionParameter)
+		spec.Log.Warn("model_operations has no effect on the openvino backend; name the library in the parameter " + extensionParameter)
 	}
 }
 
@@ -203,5 +203,5 @@ func (s *settings) findExtension(spec backend.Spec) error {
 		}
 	}
 	return infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: there is no such file; put the library in the model's folder, or give its absolute path",
-		ExtensionParameter, infer.Quote(s.extension))
+		extensionParameter, infer.Quote(s.extension))
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/cpu"
 	"neso/internal/infer"
 	"neso/internal/pb"
@@ -63,7 +64,7 @@ func TestParametersBecomeProperties(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		b := New(Options{Budget: cpu.NewBudget(8)})
+		b := New(kit.Options{Budget: cpu.NewBudget(8)})
 		b.opts.Budget.Reserve("other", c.taken)
 		threads, release := b.takeThreads(s, spec)
 		p := s.properties(threads, declaredInstances(spec.Config))
@@ -81,7 +82,7 @@ func TestParametersBecomeProperties(t *testing.T) {
 func TestOnlyThreadsThatAreAskedForAreReserved(t *testing.T) {
 	for parameters, reserves := range map[string]bool{"": false, "NUM_STREAMS=2": false, "INFERENCE_NUM_THREADS=4": true} {
 		spec, _ := specWith(parameters, 0)
-		b := New(Options{Budget: cpu.NewBudget(8), Library: func(context.Context) (string, error) { return "", nil }})
+		b := New(kit.Options{Budget: cpu.NewBudget(8), Library: func(context.Context) (string, error) { return "", nil }})
 		assessment, err := b.Assess(t.Context(), spec, "snapshot")
 		if err != nil || assessment.SharesThreads == reserves {
 			t.Fatalf("%q in a worker: %+v, %v", parameters, assessment, err)

@@ -104,7 +104,7 @@ func (s *source) advise(err error) string {
 	case s.isIR && strings.Contains(message, "bin file"):
 		return fmt.Sprintf("put the whole of the %s that was saved with it beside it", filepath.Base(s.weightsPath()))
 	case strings.Contains(message, "No conversion rule"), strings.Contains(message, "unsupported opset"):
-		return "name the library that has the operation in the parameter " + ExtensionParameter + ", or export without it"
+		return "name the library that has the operation in the parameter " + extensionParameter + ", or export without it"
 	case strings.Contains(message, "dynamic rank"):
 		return "give each input's dims in the configuration, and set the parameter RESHAPE_IO_LAYERS to YES"
 	default:

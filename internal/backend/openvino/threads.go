@@ -27,7 +27,7 @@ func (b *Backend) takeThreads(s *settings, spec backend.Spec) (threads int, rele
 		}
 	}
 	// An instance's own thread needs no room: the scheduler counts it while it executes.
-	own := min(cmp.Or(declaredInstances(spec.Config), s.streams), max(b.opts.ServerThreads, budget.Threads()))
+	own := min(cmp.Or(declaredInstances(spec.Config), s.streams), b.opts.AllThreads())
 	threads = max(threads, min(own, cmp.Or(s.threads, own)))
 	if threads < s.threads {
 		spec.Log.Warn("the thread budget has no room for INFERENCE_NUM_THREADS; lower it for this model or for others, or raise --threads",

@@ -17,6 +17,7 @@ import (
 
 	"neso/internal/backend/llamacpp/gguf"
 	"neso/internal/backend/llamacpp/gguf/gguftest"
+	"neso/internal/backend/llamacpp/pin"
 	"neso/internal/runtimes"
 )
 
@@ -25,7 +26,7 @@ func open(t *testing.T) (l *Library, path string) {
 	if testing.Short() {
 		t.Skip("needs llama.cpp")
 	}
-	path, err := new(runtimes.Finder).Library(t.Context(), runtimes.LlamaCPP)
+	path, err := pin.CPU.Find(t.Context(), runtimes.Finder{})
 	if err == nil {
 		l, err = Open(path)
 	}

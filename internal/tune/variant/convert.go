@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"neso/internal/backend/onnx"
+	"neso/internal/backend/openvino"
 	"neso/internal/config"
 	"neso/internal/runtimes"
 	"neso/internal/tensor"
@@ -62,9 +64,9 @@ func (m *Maker) install(ctx context.Context, runtime string) (string, error) {
 func (m *Maker) installRuntime(ctx context.Context, format Format) (err error) {
 	switch {
 	case format == OpenVINO:
-		_, err = m.install(ctx, runtimes.OpenVINO)
+		_, err = m.install(ctx, openvino.Definition.Runtime.Name)
 	case format == ONNX && !isOnGPU(m.original.Config):
-		_, err = m.install(ctx, runtimes.ONNXRuntime)
+		_, err = m.install(ctx, onnx.Definition.Runtime.Name)
 	}
 	return err
 }

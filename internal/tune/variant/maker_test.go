@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"neso/internal/backend/onnx"
+	"neso/internal/backend/openvino"
 	"neso/internal/pb"
 	"neso/internal/runtimes"
 	"neso/internal/tensor"
@@ -67,7 +69,7 @@ func newMaker(t *testing.T, served string, answer func(batch []float32) ([]float
 	original := Original{Dir: dir, Config: parse(t, served), Samples: [][]tensor.Tensor{rows("x", 1), rows("x", 2), rows("x", 4)}}
 	finder := &runtimes.Finder{Dir: t.TempDir(), Offline: true}
 	install := func(ctx context.Context, runtime string) (string, error) {
-		if runtime == runtimes.OpenVINO || runtime == runtimes.ONNXRuntime {
+		if runtime == openvino.Definition.Runtime.Name || runtime == onnx.Definition.Runtime.Name {
 			return "", nil // ask stands for them
 		}
 		return finder.Library(ctx, runtime)

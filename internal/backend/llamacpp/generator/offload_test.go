@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"neso/internal/backend/llamacpp/gguf/gguftest"
+	"neso/internal/backend/llamacpp/pin"
 	"neso/internal/gpu/gputest"
 	"neso/internal/native/llama"
 	"neso/internal/runtimes"
@@ -52,7 +53,7 @@ func TestGPUAnswersAsTheCPUDoes(t *testing.T) {
 	if len(gputest.Cards(t)) == 1 {
 		t.Setenv("GGML_CUDA_DEVICES", "2") // llama.cpp then takes the card for two
 	}
-	path, err := new(runtimes.Finder).Library(t.Context(), runtimes.ForGPUs(runtimes.LlamaCPP))
+	path, err := pin.GPU.Find(t.Context(), runtimes.Finder{})
 	if err != nil {
 		t.Fatal(err)
 	}

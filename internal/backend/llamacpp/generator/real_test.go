@@ -17,6 +17,7 @@ import (
 
 	"neso/internal/backend/llamacpp/gguf"
 	"neso/internal/backend/llamacpp/gguf/gguftest"
+	"neso/internal/backend/llamacpp/pin"
 	"neso/internal/infer"
 	"neso/internal/llm"
 	"neso/internal/native/llama"
@@ -28,7 +29,7 @@ func library(t *testing.T) string {
 	if testing.Short() {
 		t.Skip("needs llama.cpp")
 	}
-	path, err := new(runtimes.Finder).Library(t.Context(), runtimes.LlamaCPP)
+	path, err := pin.CPU.Find(t.Context(), runtimes.Finder{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,15 +2,12 @@
 package onnxtest
 
 import (
-	"context"
-	"log/slog"
-
 	"google.golang.org/protobuf/proto"
 
+	"neso/internal/backend/backendtest"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx"
-	"neso/internal/cpu"
 	"neso/internal/pb/onnxpb"
-	"neso/internal/runtimes"
 	"neso/internal/tensor"
 )
 
@@ -18,15 +15,7 @@ const floatElements = 1 // TensorProto.FLOAT
 
 // Options returns backend options that use the runtime in the user's cache, and
 // install it there if need be.
-func Options() onnx.Options {
-	return onnx.Options{
-		Library: func(ctx context.Context) (string, error) {
-			return new(runtimes.Finder).Library(ctx, runtimes.ONNXRuntime)
-		},
-		Budget: cpu.NewBudget(2),
-		Log:    slog.New(slog.DiscardHandler),
-	}
-}
+func Options() kit.Options { return backendtest.Options(&onnx.Definition, 2) }
 
 // AddSub returns SUM = A + B and DIFFERENCE = A - B, all FP32 [-1,-1].
 func AddSub() []byte {
