@@ -129,6 +129,8 @@ def test_length_buckets_share_batches_and_change_no_answer(server, tokenize, ref
     requests = [tokenize([sentence]) for sentence in SENTENCES] + [tokenize(SENTENCES[2:5])]
     lengths = {tokens["input_ids"].shape[1] for tokens in requests}
     assert min(lengths) < 10 < max(lengths) < 32
+    for sentence in SENTENCES[:2]:  # padding starts once outputs have followed two lengths
+        infer(server, "grpc", tokenize([sentence]), "padded")
     before = server.metric("nv_inference_exec_count", model="padded")
 
     with ThreadPoolExecutor(len(requests)) as pool:

@@ -75,6 +75,12 @@ func (c *completion) checkPadding() error {
 	if len(p.Masks) == 0 {
 		c.warnf(path, "no attention_mask or input_mask is padded with 0, so answers change unless the model ignores the values in %s", PadValues)
 	}
+	for _, counts := range c.cfg.GetBatchInput() {
+		if slices.ContainsFunc(counts.GetSourceInput(), func(name string) bool { _, padded := p.Inputs[name]; return padded }) {
+			c.warnf(path, "batch_input %s counts the padding too; have the model take lengths from a mask, or remove %s",
+				infer.Quote(strings.Join(counts.GetTargetName(), ", ")), LengthBuckets)
+		}
+	}
 	return nil
 }
 

@@ -77,6 +77,7 @@ func TestPaddingIsWarnedOf(t *testing.T) {
 	}{
 		{batchesOfText, "8", "ids=0", "answers change unless the model ignores", true},
 		{maskedText, "", "ids=1", "has no effect without neso.length_buckets", false},
+		{maskedText + ` batch_input { kind: BATCH_ELEMENT_COUNT source_input: "ids" target_name: "n" data_type: TYPE_INT32 }`, "8", "", "batch_input 'n' counts the padding too", true},
 		{whole, "8", "", "has no effect without dynamic_batching", false},
 	} {
 		cfg, warnings, err := completePadded(t, c.text, c.buckets, c.values)

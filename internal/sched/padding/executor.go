@@ -19,15 +19,17 @@ func Wrap(cfg *pb.ModelConfig, instances []sched.Executor) []sched.Executor {
 	if lengths == nil {
 		return instances
 	}
+	seen := newEvidence(lengths)
 	wrapped := make([]sched.Executor, len(instances))
 	for i, instance := range instances {
-		wrapped[i] = &executor{Lengths: lengths, model: infer.Quote(cfg.GetName()), instance: instance}
+		wrapped[i] = &executor{Lengths: lengths, evidence: seen, model: infer.Quote(cfg.GetName()), instance: instance}
 	}
 	return wrapped
 }
 
 type executor struct {
 	*Lengths
+	*evidence
 	model    string // quoted, for messages
 	instance sched.Executor
 }
@@ -42,15 +44,25 @@ func (e *executor) Execute(b *infer.Batch) {
 		e.instance.Execute(b)
 		return
 	}
-	// The longest may be more than the model can take, which is no fault of the others.
-	failed := e.run(b, longest)
-	for _, length := range slices.Sorted(maps.Keys(failed)) {
-		// b's times are final, as some of its requests have been answered.
-		again := &infer.Batch{Requests: failed[length], Start: b.Start, Lender: b.Lender}
-		for _, r := range again.Requests {
-			again.Rows += r.Rows
+	if slices.ContainsFunc(b.Requests, func(r *infer.Request) bool { return e.of(r) < longest && !e.allowsTrimming(r) }) {
+		byLength := map[int64][]*infer.Request{}
+		for _, r := range b.Requests {
+			byLength[e.of(r)] = append(byLength[e.of(r)], r)
 		}
-		e.run(again, length)
+		e.runUnpadded(b, byLength)
+		return
+	}
+	// The longest may be more than the model can take, which is no fault of the others.
+	e.runUnpadded(b, e.run(b, longest))
+}
+
+// runUnpadded gives some of b's requests an execution for each length. Each is a batch
+// of its own, since a batch's times are final once one of its requests is answered.
+func (e *executor) runUnpadded(b *infer.Batch, byLength map[int64][]*infer.Request) {
+	for _, length := range slices.Sorted(maps.Keys(byLength)) {
+		part := infer.NewBatch(byLength[length])
+		part.Lender = b.Lender
+		e.run(part, length)
 	}
 }
 
@@ -169,6 +181,8 @@ func (s *standIn) trimOutputs(response *infer.Response) error {
 				a.model, infer.Quote(output.Name), output.Shape, a.length, config.LengthBuckets)
 		case s.length < a.length:
 			trim(output, spec.Axis, s.length)
+		default:
+			a.matched(output.Name, a.length)
 		}
 	}
 	return nil

@@ -65,13 +65,26 @@ type executorFunc func(*infer.Batch)
 
 func (f executorFunc) Execute(b *infer.Batch) { f(b) }
 
-func execute(t *testing.T, model executorFunc, calls ...*call) {
-	t.Helper()
+func batchOf(calls ...*call) *infer.Batch {
 	var requests []*infer.Request
 	for _, c := range calls {
 		requests = append(requests, &c.Request)
 	}
-	Wrap(textModel(t), []sched.Executor{model})[0].Execute(infer.NewBatch(requests))
+	return infer.NewBatch(requests)
+}
+
+// execute runs calls as one batch, on a model that has shown its output to follow the length.
+func execute(t *testing.T, model executorFunc, calls ...*call) {
+	t.Helper()
+	instances := Wrap(textModel(t), []sched.Executor{executorFunc(echoAll), model})
+	instances[0].Execute(batchOf(newCall(1, 1), newCall(1, 2)))
+	instances[1].Execute(batchOf(calls...))
+}
+
+func echoAll(b *infer.Batch) {
+	for _, r := range b.Requests {
+		echo(r, nil)
+	}
 }
 
 func echo(r *infer.Request, block *tensor.Block) {
@@ -146,9 +159,7 @@ func TestOneThatIsTooLongFailsAlone(t *testing.T) {
 			b.Fail(errors.New("too long"))
 			return
 		}
-		for _, r := range b.Requests {
-			echo(r, nil)
-		}
+		echoAll(b)
 	}, calls...)
 	if want := []string{"5x8", "1x5", "3x6"}; !slices.Equal(runs, want) {
 		t.Errorf("got runs %q, want %q", runs, want)
@@ -180,6 +191,42 @@ func TestOutputOfAnotherLengthIsAnErrorEvenAlone(t *testing.T) {
 	}, c)
 	if err := c.responses[0].Err; err == nil || !strings.Contains(err.Error(), "write the real size there") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestNothingIsPaddedUntilOutputsHaveFollowedTwoLengths(t *testing.T) {
+	var runs []string
+	instance := Wrap(textModel(t), []sched.Executor{executorFunc(func(b *infer.Batch) {
+		runs = append(runs, fmt.Sprint(b.Rows, "x", b.Requests[0].Inputs[0].Shape[1]))
+		echoAll(b)
+	})})[0]
+	for _, calls := range [][]*call{
+		{newCall(1, 3), newCall(1, 3)},
+		{newCall(1, 3), newCall(1, 2), newCall(2, 3)},
+		{newCall(1, 4), newCall(1, 1)},
+	} {
+		instance.Execute(batchOf(calls...))
+		for _, c := range calls {
+			c.wantEcho(t)
+		}
+	}
+	if want := []string{"2x3", "1x2", "3x3", "2x4"}; !slices.Equal(runs, want) {
+		t.Errorf("got runs %q, want %q", runs, want)
+	}
+}
+
+func TestOutputThatIsByChanceAsLongAsTheBatchIsNotTrimmed(t *testing.T) {
+	instance := Wrap(textModel(t), []sched.Executor{executorFunc(func(b *infer.Batch) {
+		for _, r := range b.Requests {
+			r.Answer([]tensor.Tensor{{Name: "echo", Type: tensor.Int32, Shape: tensor.Shape{1, 4, 2}, Data: make([]byte, 32)}})
+		}
+	})})[0]
+	for range 3 {
+		short := newCall(1, 2)
+		instance.Execute(batchOf(newCall(1, 4), short))
+		if got := short.responses[0]; got.Err == nil {
+			t.Fatalf("got %v of the model's 4 scores", got.Outputs[0].Shape)
+		}
 	}
 }
 
