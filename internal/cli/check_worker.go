@@ -3,9 +3,6 @@ package cli
 import (
 	"io"
 
-	"github.com/spf13/cobra"
-
-	"neso/internal/check"
 	"neso/internal/observe"
 	"neso/internal/server"
 )
@@ -24,15 +21,7 @@ func (s *flagSet) given(getenv func(string) string) map[string][]string {
 	return all
 }
 
-// checkWorkerCommand gets its flags from its parent over a socket, as some hold secrets.
-func checkWorkerCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: checkWorker[1], Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return check.Work(optionsFrom) },
-	}
-}
-
-// optionsFrom reads what given returned, as serve would.
+// optionsFrom reads what given returned, as serve would. That comes over a socket, since some flags hold secrets.
 func optionsFrom(given map[string][]string, stderr io.Writer) (server.Options, error) {
 	var s settings
 	var flags flagSet

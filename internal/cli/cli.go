@@ -12,7 +12,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"neso/internal/backend/builtin"
 	"neso/internal/server"
 )
 
@@ -83,41 +82,17 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(), chatCommand(), p.inferCommand(), p.modelCommand(), p.tuneCommand(), p.perfCommand(), p.diffCommand(), p.snapshotCommand(), p.runtimeCommand(), versionCommand(), runtimeProbeCommand(), modelWorkerCommand(), libraryWorkerCommand(), templateWorkerCommand(), checkWorkerCommand())
-		p.AddCommand(backendCommands()...)
+		p.AddCommand(
+			p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(),
+			chatCommand(), p.inferCommand(), p.modelCommand(),
+			p.tuneCommand(), p.perfCommand(), p.diffCommand(),
+			p.snapshotCommand(), p.runtimeCommand(), versionCommand(),
+		)
+		p.AddCommand(childCommands()...)
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	return p
-}
-
-// backendCommands are how native backends start their own children, under the name neso.
-func backendCommands() (commands []*cobra.Command) {
-	for _, definition := range builtin.Backends {
-		for name, run := range definition.Commands {
-			commands = append(commands, &cobra.Command{
-				Use: name, Hidden: true, Args: cobra.NoArgs,
-				RunE: func(*cobra.Command, []string) error { return run() },
-			})
-		}
-	}
-	return commands
-}
-
-// modelWorkerCommand is how the server starts a model's worker, under the name neso.
-func modelWorkerCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "model-worker", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return server.RunModelWorker(cmd.Context()) },
-	}
-}
-
-// libraryWorkerCommand is how the server starts the worker of a C++ backend's model, under the name neso.
-func libraryWorkerCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "library-worker", Hidden: true, Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return server.RunLibraryWorker() },
-	}
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"log/slog"
 
 	"neso/internal/backend"
@@ -52,7 +51,7 @@ func (o *BackendOptions) newBackends(threads *cpu.Budget, log *slog.Logger) map[
 
 // RunModelWorker serves one model for the process that started this one. It outlasts
 // a signal to stop, as the server still needs it to drain.
-func RunModelWorker(context.Context) error {
+func RunModelWorker() error {
 	return isolated.Work(func(setup backendSetup, threads isolated.Threads, log *slog.Logger) backend.Backend {
 		return setup.build(cpu.NewBudget(threads.Own), threads.Server, log)
 	})
