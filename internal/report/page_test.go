@@ -27,7 +27,7 @@ func pageSaying(t *testing.T, text string) string {
 	axis, points := Axis{Label: text, Unit: text}, []Point{{1, 2, text}}
 	var out strings.Builder
 	err := Page{text, text, []Block{Section{text, text, []Block{
-		Grid{Paragraph(text), Code(text)},
+		Grid{Paragraph(text)},
 		Details{text, []Block{Notice{Bad, text, text}}},
 		Figures{{text, text, text, text, Good}},
 		Facts{{text, text}},
@@ -54,7 +54,7 @@ func TestEmptyBlocksAreLeftOut(t *testing.T) {
 	unplottable := []Point{{X: math.NaN()}, {Y: math.Inf(-1)}, {X: math.MaxFloat64}}
 	got := rendered(Section{Title: "Nothing", Blocks: []Block{
 		nil,
-		Grid{Details{Summary: "more"}, Paragraph(""), Code("")},
+		Grid{Details{Summary: "more"}, Paragraph("")},
 		Notice{},
 		Figures{},
 		Facts{{Name: "unknown"}},

@@ -116,11 +116,6 @@ func (f Fact) render(m *markup) {
 	}
 }
 
-// Code is text in a fixed width, such as a command.
-type Code string
-
-func (c Code) render(m *markup) { m.optional("<pre>%s</pre>\n", string(c)) }
-
 // A Diff shows a change to a file.
 type Diff struct {
 	Title   string
