@@ -101,7 +101,6 @@ spec:
             summary: "{{ $labels.instance }} cannot list {{ $labels.repository }}"
             description: >-
               Loaded models serve on, but a new pod may not start. Check the store and its credentials.
-              Only the modes poll and on-demand list it again by themselves.
 
         - alert: NesoSnapshotsMissing
           expr: rate(neso_snapshot_misses_total[5m]) > 0
