@@ -21,16 +21,12 @@ func (t *cacheTotals) add(more cacheTotals) {
 	t.missTime += more.missTime
 }
 
-func (e emitter) cache(r *reading, opts LatencyOptions) {
-	t := &r.cache
-	e.counter("nv_cache_num_hits_per_model", "Requests answered from the response cache.", t.hits)
-	e.counter("nv_cache_num_misses_per_model", "Successful requests that the response cache had no answer for.", t.misses)
+func (t tabulator) cache(opts LatencyOptions) {
+	t = t.where(func(r *reading) bool { return r.cached })
+	t.counter("nv_cache_num_hits_per_model", "Requests answered from the response cache.", func(r *reading) uint64 { return r.cache.hits })
+	t.counter("nv_cache_num_misses_per_model", "Successful requests that the response cache had no answer for.", func(r *reading) uint64 { return r.cache.misses })
 	if !opts.NoCounters {
-		e.micros("nv_cache_hit_duration_per_model", "in the response cache, on a hit", t.hitTime)
-		e.micros("nv_cache_miss_duration_per_model", "in the response cache, on a miss", t.missTime)
-	}
-	if s := r.latencies.summaries; s != nil {
-		e.out <- s.cacheHit
-		e.out <- s.cacheMiss
+		t.micros("nv_cache_hit_duration_per_model", "in the response cache, on a hit", func(r *reading) uint64 { return r.cache.hitTime })
+		t.micros("nv_cache_miss_duration_per_model", "in the response cache, on a miss", func(r *reading) uint64 { return r.cache.missTime })
 	}
 }

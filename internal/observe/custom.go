@@ -3,7 +3,6 @@ package observe
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 
 	"neso/internal/infer"
+	"neso/internal/lazy"
 )
 
 // A Kind is a kind of custom metric.
@@ -55,10 +55,13 @@ func (c *Custom) NewScope(model string) *Scope {
 }
 
 var (
-	familyName = regexp.MustCompile(`^[a-zA-Z_:][a-zA-Z0-9_:]*$`)
-	labelName  = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
+	familyName = lazy.Regexp(`^[a-zA-Z_:][a-zA-Z0-9_:]*$`)
+	labelName  = lazy.Regexp(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
 
-	ownPrefixes = []string{"neso_", "nv_inference_", "nv_model_", "nv_cpu_"}
+	ownPrefixes = []string{
+		"neso_", "nv_inference_", "nv_model_", "nv_cpu_",
+		"nv_cache_num_hits_per_model", "nv_cache_num_misses_per_model", "nv_cache_hit_duration_per_model", "nv_cache_miss_duration_per_model",
+	}
 	// runtimeNames are matched whole, as a model may well count its "process_time".
 	runtimeNames = sync.OnceValue(func() (names []string) {
 		registry := prometheus.NewRegistry()
@@ -91,7 +94,7 @@ func badMetric(family, format string, args ...any) error {
 func (s *Scope) Family(name, help string, kind Kind) error {
 	samples := samplesOf(name, kind == Histogram)
 	switch {
-	case !familyName.MatchString(name):
+	case !familyName().MatchString(name):
 		return badMetric(name, "a name has only letters, digits, '_' and ':', and begins with no digit")
 	case kind != Counter && kind != Gauge && kind != Histogram:
 		return badMetric(name, "unknown kind %s; use a counter, gauge or histogram", infer.Quote(string(kind)))
@@ -135,7 +138,7 @@ func (s *Scope) Metric(name string, labels map[string]string, buckets []float64)
 	}
 	labels = maps.Clone(labels)
 	for label, value := range labels {
-		if !labelName.MatchString(label) || strings.HasPrefix(label, "__") || label == "le" && f.kind == Histogram {
+		if !labelName().MatchString(label) || strings.HasPrefix(label, "__") || label == "le" && f.kind == Histogram {
 			return 0, badMetric(name, "Prometheus does not allow the label %s; rename it", infer.Quote(label))
 		}
 		if value == "" { // to Prometheus, the same as no label

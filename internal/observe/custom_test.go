@@ -98,6 +98,7 @@ func TestCustomMetricsThatWouldSpoilAScrapeAreRefused(t *testing.T) {
 		{c.NewScope("second").Family("jobs", "", Gauge), "the counter 'jobs' that model 'first' defined"},
 		{s.Family("wait_count", "", Counter), "the histogram 'wait'"},
 		{s.Family("nv_inference_count", "", Counter), "the server's own"},
+		{s.Family("nv_cache_num_hits_per_model", "", Counter), "the server's own"},
 		{s.Family("go_goroutines", "", Gauge), "the server's own"},
 		{s.Family("go_gc_duration_seconds_sum", "", Gauge), "the server's own"},
 		{s.Family("two words", "", Gauge), "only letters"},

@@ -1,10 +1,6 @@
 package observe
 
-import (
-	"time"
-
-	"neso/internal/llm"
-)
+import "neso/internal/llm"
 
 // From 1 ms to two minutes, and closest where a reader would notice the pace.
 var tokenBounds = bounds{
@@ -42,27 +38,28 @@ func (s *ModelStats) RecordLanguage(r llm.Report) {
 	}
 }
 
-func (e emitter) language(t *languageTotals, reporters []func() []llm.Report) {
-	e.counter("neso_llm_prompt_tokens_total", "Tokens in the prompts that were begun.", t.prompt)
-	e.counter("neso_llm_cached_tokens_total", "Prompt tokens that were found in the KV cache.", t.cached)
-	e.counter("neso_llm_generated_tokens_total", "Tokens generated.", t.generated)
-	const second = float64(time.Second)
-	e.histogram("neso_llm_time_to_first_token_seconds", "Time from a request's arrival to its first token.", &t.firstTokens, &tokenBounds, second)
-	e.histogram("neso_llm_time_between_tokens_seconds", "Time between two tokens of one sequence.", &t.gaps, &tokenBounds, second)
+// languageState sums the states of a language model's open copies.
+type languageState struct{ running, waiting, cacheUsed, cacheSize, cacheLimit float64 }
 
-	var now llm.Report
-	for _, lastReports := range reporters {
-		for _, r := range lastReports() {
-			now.Running += r.Running
-			now.Waiting += r.Waiting
-			now.CacheUsed += r.CacheUsed
-			now.CacheSize += r.CacheSize
-			now.CacheLimit += r.CacheLimit
-		}
-	}
-	e.gauge("neso_llm_running_sequences", "Sequences in the batch.", float64(now.Running))
-	e.gauge("neso_llm_waiting_sequences", "Sequences that wait for a slot or for room in the KV cache.", float64(now.Waiting))
-	e.gauge("neso_llm_kv_cache_used_tokens", "Tokens that running sequences hold in the KV cache.", float64(now.CacheUsed))
-	e.gauge("neso_llm_kv_cache_size_tokens", "Tokens that the KV cache has room for.", float64(now.CacheSize))
-	e.gauge("neso_llm_kv_cache_limit_tokens", "Tokens that the KV cache may grow to.", float64(now.CacheLimit))
+func (s *languageState) add(r llm.Report) {
+	s.running += float64(r.Running)
+	s.waiting += float64(r.Waiting)
+	s.cacheUsed += float64(r.CacheUsed)
+	s.cacheSize += float64(r.CacheSize)
+	s.cacheLimit += float64(r.CacheLimit)
+}
+
+func (t tabulator) language() {
+	t = t.where(func(r *reading) bool { return r.isLanguage })
+	t.counter("neso_llm_prompt_tokens_total", "Tokens in the prompts that were begun.", func(r *reading) uint64 { return r.language.prompt })
+	t.counter("neso_llm_cached_tokens_total", "Prompt tokens that were found in the KV cache.", func(r *reading) uint64 { return r.language.cached })
+	t.counter("neso_llm_generated_tokens_total", "Tokens generated.", func(r *reading) uint64 { return r.language.generated })
+	t.seconds("neso_llm_time_to_first_token_seconds", "Time from a request's arrival to its first token.", &tokenBounds, func(r *reading) *histogram { return &r.language.firstTokens })
+	t.seconds("neso_llm_time_between_tokens_seconds", "Time between two tokens of one sequence.", &tokenBounds, func(r *reading) *histogram { return &r.language.gaps })
+
+	t.gauge("neso_llm_running_sequences", "Sequences in the batch.", func(r *reading) float64 { return r.state.running })
+	t.gauge("neso_llm_waiting_sequences", "Sequences that wait for a slot or for room in the KV cache.", func(r *reading) float64 { return r.state.waiting })
+	t.gauge("neso_llm_kv_cache_used_tokens", "Tokens that running sequences hold in the KV cache.", func(r *reading) float64 { return r.state.cacheUsed })
+	t.gauge("neso_llm_kv_cache_size_tokens", "Tokens that the KV cache has room for.", func(r *reading) float64 { return r.state.cacheSize })
+	t.gauge("neso_llm_kv_cache_limit_tokens", "Tokens that the KV cache may grow to.", func(r *reading) float64 { return r.state.cacheLimit })
 }

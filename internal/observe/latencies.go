@@ -69,15 +69,33 @@ func (l latencies) renew(opts LatencyOptions, cfg *pb.ModelConfig, labels promet
 	return l
 }
 
-func (l latencies) collect(out chan<- prometheus.Metric) {
-	if s := l.summaries; s != nil {
-		for _, summary := range []prometheus.Summary{s.request, s.queue, s.input, s.infer, s.output} {
-			out <- summary
+// A latencyCollector gives a registry the optional metrics, which are the library's own objects.
+type latencyCollector struct{ metrics *Metrics }
+
+// Describe promises nothing, because each model's tags give it labels of its own.
+func (latencyCollector) Describe(chan<- *prometheus.Desc) {}
+
+func (c latencyCollector) Collect(out chan<- prometheus.Metric) {
+	for _, metric := range c.list() {
+		out <- metric
+	}
+}
+
+func (c latencyCollector) list() (all []prometheus.Metric) {
+	c.metrics.mu.Lock()
+	defer c.metrics.mu.Unlock()
+	for _, group := range c.metrics.series {
+		if s := group.latencies.summaries; s != nil {
+			all = append(all, s.request, s.queue, s.input, s.infer, s.output)
+			if group.newest().Cached {
+				all = append(all, s.cacheHit, s.cacheMiss)
+			}
+		}
+		if h := group.latencies.firstResponse; h != nil {
+			all = append(all, h)
 		}
 	}
-	if l.firstResponse != nil {
-		out <- l.firstResponse
-	}
+	return all
 }
 
 // RecordFirstResponse times a request's first response, unless that is an error or

@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-
-	"neso/internal/llm"
+	dto "github.com/prometheus/client_model/go"
 )
 
 // Metrics holds the statistics of every loaded version. The zero value is ready
@@ -36,11 +35,22 @@ func (m *Metrics) Register(collector prometheus.Collector) {
 // Prometheus would take a counter that fell for a restart.
 type series struct {
 	key     string
-	labels  prometheus.Labels
 	live    []*ModelStats // oldest first, never empty
-	retired totals
+	retired *totals       // nil until one has closed
 
 	latencies latencies
+}
+
+func (s *series) newest() *Model { return &s.live[len(s.live)-1].model }
+
+func (s *series) totals() (sum totals) {
+	if s.retired != nil {
+		sum = *s.retired
+	}
+	for _, version := range s.live {
+		sum.add(version.currentTotals())
+	}
+	return sum
 }
 
 // Track starts the statistics of a loaded version.
@@ -55,7 +65,7 @@ func (m *Metrics) Track(model Model) *ModelStats {
 		if m.series == nil {
 			m.series = map[string]*series{}
 		}
-		group = &series{key: key, labels: labels}
+		group = &series{key: key}
 		m.series[key] = group
 	}
 	s := &ModelStats{model: model, metrics: m, series: group, bySize: map[int]executions{}}
@@ -74,49 +84,60 @@ func (m *Metrics) forget(s *ModelStats) {
 		return
 	}
 	group.live = slices.Delete(group.live, i, i+1)
-	group.retired.add(s.currentTotals())
 	if len(group.live) == 0 {
 		delete(m.series, group.key)
+		return
 	}
+	if group.retired == nil {
+		group.retired = new(totals)
+	}
+	group.retired.add(s.currentTotals())
 }
 
 // A reading is one series at the moment of a scrape.
 type reading struct {
 	totals
-	labels    prometheus.Labels
-	latencies latencies
-	loadTime  time.Duration
-	cached    bool
-	queues    []func() int
-	reporters []func() []llm.Report
+	key    string
+	live   []*ModelStats
+	labels []*dto.LabelPair
+
+	loadTime           time.Duration
+	pending            int
+	cached, isLanguage bool
+	state              languageState
 }
 
-func (m *Metrics) read() []reading {
+// read returns a reading of each series, in a lasting order.
+func (m *Metrics) read() []*reading {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	readings := make([]reading, 0, len(m.series))
-	for _, group := range m.series {
-		r := reading{totals: group.retired, labels: group.labels, latencies: group.latencies}
-		for _, s := range group.live {
-			r.add(s.currentTotals())
-			r.loadTime, r.cached = s.model.LoadTime, s.model.Cached
-			if s.model.Pending != nil {
-				r.queues = append(r.queues, s.model.Pending)
-			}
-			if s.model.LastReports != nil {
-				r.reporters = append(r.reporters, s.model.LastReports)
-			}
-		}
-		readings = append(readings, r)
+	readings := make([]*reading, 0, len(m.series))
+	for key, group := range m.series {
+		readings = append(readings, &reading{totals: group.totals(), key: key, live: slices.Clone(group.live)})
 	}
+	m.mu.Unlock()
+
+	for _, r := range readings {
+		r.askModels()
+	}
+	slices.SortFunc(readings, func(a, b *reading) int { return strings.Compare(a.key, b.key) })
 	return readings
 }
 
-func (r *reading) pending() (sum int) {
-	for _, queue := range r.queues {
-		sum += queue()
+// askModels calls back into the server, so no lock may be held.
+func (r *reading) askModels() {
+	r.labels = labelPairs(labelsOf(r.live[0].model))
+	for _, s := range r.live {
+		r.loadTime, r.cached = s.model.LoadTime, s.model.Cached
+		if s.model.Pending != nil {
+			r.pending += s.model.Pending()
+		}
+		if s.model.LastReports != nil {
+			r.isLanguage = true
+			for _, report := range s.model.LastReports() {
+				r.state.add(report)
+			}
+		}
 	}
-	return sum
 }
 
 // labelsOf relies on the configuration's checks for the model's name and tags. A

@@ -99,17 +99,3 @@ func (h *histogram) add(more histogram) {
 		h.buckets[i] += count
 	}
 }
-
-// cumulative gives the buckets as Prometheus wants them, in multiples of unit.
-func (h *histogram) cumulative(limits *bounds, unit float64) map[float64]uint64 {
-	buckets := make(map[float64]uint64, maxBuckets)
-	var below uint64
-	for i, limit := range limits {
-		if limit == 0 {
-			break
-		}
-		below += h.buckets[i]
-		buckets[float64(limit)/unit] = below
-	}
-	return buckets
-}

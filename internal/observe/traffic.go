@@ -35,11 +35,7 @@ func (m *Metrics) Traffic() (all []Traffic) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, group := range m.series {
-		t := group.retired
-		for _, s := range group.live {
-			t.add(s.currentTotals())
-		}
-		if t.latency.count+t.failureCount() > 0 {
+		if t := group.totals(); t.latency.count+t.failureCount() > 0 {
 			all = append(all, Traffic{
 				Model: group.live[0].model.Name, Version: group.live[0].model.Version, Series: crc32.ChecksumIEEE([]byte(group.key)),
 				Successes: t.latency.count, Failures: t.failureCount(),
