@@ -102,6 +102,9 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 	e.lastUsed.Store(int64(time.Since(m.epoch)))
 	// Or the index would grow by a row for each version that ever served.
 	maps.DeleteFunc(e.notes, func(number int64, _ Status) bool { return !slices.Contains(p.onDisk, number) })
+	if len(e.notes) == 0 {
+		e.notes = map[int64]Status{} // an emptied map keeps its slots
+	}
 	e.proven = p
 	if !slices.Equal(offers, e.offers) { // a plain wake has the same
 		m.refitUsers(e)

@@ -36,8 +36,9 @@ type LogOptions struct {
 
 // A LogControl changes the levels and format of a logger, and of all that are derived from it.
 type LogControl struct {
-	Logger *slog.Logger
-	file   string
+	Logger   *slog.Logger
+	file     string
+	handlers [len(logFormats)]slog.Handler
 
 	updating sync.Mutex
 	opts     atomic.Pointer[LogOptions]
@@ -50,13 +51,13 @@ func NewLogger(out io.Writer, opts LogOptions) *slog.Logger {
 
 // NewLogControl makes a logger that writes to out, which is the file of that name, if there is one.
 func NewLogControl(out io.Writer, file string, opts LogOptions) *LogControl {
-	c := &LogControl{file: file}
-	c.opts.Store(&opts)
-	c.Logger = slog.New(liveHandler{c, [...]slog.Handler{
+	c := &LogControl{file: file, handlers: [...]slog.Handler{
 		slog.NewTextHandler(out, nil),
 		slog.NewTextHandler(out, &slog.HandlerOptions{ReplaceAttr: utcTime}),
 		slog.NewJSONHandler(out, nil),
-	}})
+	}}
+	c.opts.Store(&opts)
+	c.Logger = slog.New(liveHandler{c, func(plain slog.Handler) slog.Handler { return plain }})
 	return c
 }
 
@@ -122,10 +123,11 @@ func utcTime(groups []string, attr slog.Attr) slog.Attr {
 	return attr
 }
 
-// A liveHandler has a handler for each of logFormats, and follows its control.
+// A liveHandler follows its control. Each model keeps a few and seldom logs, so it adds
+// its attributes to the handler of the present format only when there is a record.
 type liveHandler struct {
-	control  *LogControl
-	handlers [len(logFormats)]slog.Handler
+	control *LogControl
+	derive  func(slog.Handler) slog.Handler
 }
 
 func (h liveHandler) Enabled(_ context.Context, level slog.Level) bool {
@@ -142,19 +144,13 @@ func (h liveHandler) Enabled(_ context.Context, level slog.Level) bool {
 }
 
 func (h liveHandler) Handle(ctx context.Context, r slog.Record) error {
-	return h.handlers[h.control.opts.Load().format()].Handle(ctx, r)
+	return h.derive(h.control.handlers[h.control.opts.Load().format()]).Handle(ctx, r)
 }
 
 func (h liveHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	for i, handler := range h.handlers {
-		h.handlers[i] = handler.WithAttrs(attrs)
-	}
-	return h
+	return liveHandler{h.control, func(plain slog.Handler) slog.Handler { return h.derive(plain).WithAttrs(attrs) }}
 }
 
 func (h liveHandler) WithGroup(name string) slog.Handler {
-	for i, handler := range h.handlers {
-		h.handlers[i] = handler.WithGroup(name)
-	}
-	return h
+	return liveHandler{h.control, func(plain slog.Handler) slog.Handler { return h.derive(plain).WithGroup(name) }}
 }
