@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -28,7 +29,7 @@ func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
 // Main runs a command line, program name included, and returns the exit status.
 func Main(args []string) int {
-	root := newRoot(filepath.Base(args[0]))
+	root := newRoot(filepath.Base(args[0]), args[1:]...)
 	root.takeSecrets()
 	words, err := normalize(root, args[1:])
 	if err == nil {
@@ -68,7 +69,8 @@ type program struct {
 	secrets map[string]string // by variable
 }
 
-func newRoot(name string) *program {
+// newRoot returns a program that has at least the command that args begin with.
+func newRoot(name string, args ...string) *program {
 	p := &program{flags: map[*cobra.Command]*flagSet{}}
 	switch name {
 	case tritonName:
@@ -82,17 +84,30 @@ func newRoot(name string) *program {
 			Example: "  neso demo\n  neso serve --model-repository models",
 			Version: version(),
 		}
-		p.AddCommand(
-			p.serveCommand("serve", nil), p.demoCommand(), p.checkCommand(), pullCommand(),
-			chatCommand(), p.inferCommand(), p.modelCommand(),
-			p.tuneCommand(), p.perfCommand(), p.diffCommand(),
-			p.snapshotCommand(), p.runtimeCommand(), versionCommand(),
-		)
-		p.AddCommand(childCommands()...)
+		p.addCommands(args)
 	}
 	p.SilenceErrors, p.SilenceUsage = true, true
 	p.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	return p
+}
+
+// addCommands stops at the one that args begin with. Building the flags of all would slow
+// every start, so the children and the server come first.
+func (p *program) addCommands(args []string) {
+	commands := childCommands()
+	serveCommand := func() *cobra.Command { return p.serveCommand("serve", nil) }
+	isNamed := func(cmd *cobra.Command) bool { return len(args) > 0 && cmd.Name() == args[0] }
+	for _, build := range []func() *cobra.Command{
+		versionCommand, serveCommand, p.snapshotCommand, p.runtimeCommand,
+		p.demoCommand, p.checkCommand, pullCommand, chatCommand, p.inferCommand, p.modelCommand,
+		p.tuneCommand, p.perfCommand, p.diffCommand,
+	} {
+		if slices.ContainsFunc(commands, isNamed) {
+			break
+		}
+		commands = append(commands, build())
+	}
+	p.AddCommand(commands...)
 }
