@@ -27,8 +27,8 @@ const (
 // lingerTimeout is how long a client that was refused may go on sending.
 const lingerTimeout = 30 * time.Second
 
-// A conn is a client's connection. Its own goroutine uses it; the watcher reads
-// state and may cancel or abort it.
+// A conn is a client's connection. Its own goroutine uses it; the watcher and the
+// lookout read state, and may abort or cancel it.
 type conn struct {
 	net.Conn
 	policy *policy
@@ -41,6 +41,8 @@ type conn struct {
 	// state is a count of steps times phases, plus the phase. While it stays the
 	// same, nothing has moved: the watcher tells time by that, and requests read no clock.
 	state atomic.Uint64
+	// watched says that the lookout knows of it.
+	watched atomic.Bool
 	// expired says that its request was too slow, and that reads fail so that it can be told.
 	expired atomic.Bool
 	// midSequence says that its last inference left a sequence open. A drain then spares it,
@@ -86,7 +88,7 @@ func (c *conn) observe(state fasthttp.ConnState) {
 	}
 }
 
-// attend is the watcher's watch for a request that is sure to take long, once its body is
+// attend is the lookout's watch for a request that is sure to take long, once its body is
 // read. A goroutine costs more to begin with, but then sleeps, where a sweep every few
 // milliseconds would take a processor from the model's threads.
 func (c *conn) attend() {

@@ -94,7 +94,7 @@ func (x *exchange) beginGeneration() (*generation, error) {
 	if err != nil {
 		return nil, x.aboutModel(err)
 	}
-	x.server.conns.watch(x.conn) // from here on the model may have to wake
+	x.server.lookout.watch(x.conn) // from here on the model may have to wake
 	cfg, err := x.server.api.ModelConfig(x.model, x.version)
 	if err != nil {
 		return nil, err
@@ -179,14 +179,14 @@ func (s *eventStream) add(response *infer.Response) {
 	response.Release()
 }
 
-// Read tells the watcher whom the connection waits for: a silent model may take any
+// Read records whom the connection waits for: a silent model may take any
 // time, and a reader may not.
 func (s *eventStream) Read(p []byte) (int, error) {
 	x := s.exchange
 	defer x.conn.enter(sending)
 	if s.read == len(x.reply) {
 		x.reply, s.read = x.reply[:0], 0
-		x.server.conns.watch(x.conn)
+		x.server.lookout.watch(x.conn)
 		// Those that are waiting already share a write.
 		for len(x.reply) == 0 || len(x.reply) < len(p) && len(s.responses) > 0 {
 			response, ok := s.next()

@@ -23,7 +23,7 @@ func (x *exchange) infer() error {
 	if err != nil {
 		return err
 	}
-	x.server.conns.watch(x.conn)
+	x.server.lookout.watch(x.conn)
 	response, err := x.server.api.Infer(r)
 	err = transfer.Finish(&response, err)
 	x.conn.noteSequence(r.Sequence.ID != nil && !r.Sequence.End && err == nil)

@@ -50,7 +50,7 @@ func (x *exchange) sendReply(reply openai.Reply, err error) error {
 	return nil
 }
 
-// An attendedStream tells the watcher whom the connection waits for: a silent model may
+// An attendedStream records whom the connection waits for: a silent model may
 // take any time, and a reader may not. fasthttp closes it however the response ends.
 type attendedStream struct {
 	io.ReadCloser

@@ -105,8 +105,8 @@ func TestACompletionOutlastsAPauseAndADrain(t *testing.T) {
 		_, _ = io.WriteString(socket, wire(postCompletion, streamBody))
 		_, events := (&client{t: t, reader: bufio.NewReader(socket)}).openStream()
 		time.Sleep(2 * stallTimeout)
-		if s.conns.alert.Load() {
-			t.Error("the watcher sweeps quickly")
+		if s.lookout.count() > 0 {
+			t.Error("the lookout sweeps")
 		}
 		done := make(chan error, 1)
 		go func() { done <- s.Shutdown(t.Context()) }()

@@ -63,7 +63,7 @@ func (x *exchange) serveCall(call cloud.Call) error {
 	if err != nil {
 		return err
 	}
-	x.server.conns.watch(x.conn)
+	x.server.lookout.watch(x.conn)
 	reply, err := call.Serve(x.conn.ctx, body)
 	if err == nil && len(reply.Body) > 0 {
 		x.send(cmp.Or(reply.ContentType, jsonType), reply.Body)

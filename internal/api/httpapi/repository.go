@@ -47,7 +47,7 @@ func (x *exchange) load() error {
 	if err != nil {
 		return x.aboutModel(err)
 	}
-	x.server.conns.watch(x.conn)
+	x.server.lookout.watch(x.conn)
 	return x.server.api.Load(x.conn.ctx, x.model, override)
 }
 
@@ -96,7 +96,7 @@ func (x *exchange) unload() error {
 	if err := x.readJSON(&request, `{"parameters":{"unload_dependents":true}}`); err != nil {
 		return x.aboutModel(err)
 	}
-	x.server.conns.watch(x.conn)
+	x.server.lookout.watch(x.conn)
 	return x.server.api.Unload(x.conn.ctx, x.model, request.Parameters.Dependents)
 }
 

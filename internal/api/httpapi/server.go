@@ -74,6 +74,7 @@ type Server struct {
 	options Options
 	http    fasthttp.Server
 	conns   *watcher
+	lookout lookout
 	latest  atomic.Pointer[spinner]
 
 	mu        sync.Mutex // guards listeners and closed

@@ -48,7 +48,7 @@ func (u upload) Read(p []byte) (int, error) {
 		stream = http.NoBody
 	}
 	u.x.conn.enter(receiving)
-	defer u.x.server.conns.watch(u.x.conn)
+	defer u.x.server.lookout.watch(u.x.conn)
 	n, err := stream.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = u.x.unreadable(err)
@@ -61,7 +61,7 @@ func (x *exchange) rollback() error {
 	if err != nil {
 		return x.aboutModel(err)
 	}
-	x.server.conns.watch(x.conn)
+	x.server.lookout.watch(x.conn)
 	if version, err = x.server.api.Rollback(x.conn.ctx, x.model, version); err != nil {
 		return err
 	}

@@ -2,15 +2,13 @@ package httpapi
 
 import (
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"neso/internal/overload"
 )
 
 const (
-	// The watcher sweeps quickly while requests run or the server drains, and
-	// slowly while there are only connections.
+	// The lookout sweeps quickly. So does the watcher, once the server sends its clients away.
 	quickSweep = 10 * time.Millisecond
 	slowSweep  = 5 * time.Second
 
@@ -25,13 +23,10 @@ const (
 	drainCutoff = 500 * time.Millisecond
 )
 
-// A watcher looks over the connections from time to time, to cancel the requests
-// of clients that hung up and to close connections that have stopped moving. A
-// request that is answered between two sweeps costs it nothing.
+// A watcher looks over all connections from time to time, to close those that have
+// stopped moving, or that a drain has no more use for.
 type watcher struct {
 	limits *overload.Limits
-	// alert says that a quick sweep is due.
-	alert atomic.Bool
 
 	mu       sync.Mutex
 	conns    map[*conn]*sighting
@@ -62,8 +57,8 @@ func (w *watcher) add(c *conn) bool {
 	if w.draining {
 		return false
 	}
-	if len(w.conns) == 0 && !w.alert.Load() {
-		w.sweepLater()
+	if len(w.conns) == 0 {
+		w.planSweep()
 	}
 	w.conns[c] = &sighting{since: time.Now()}
 	return true
@@ -78,26 +73,12 @@ func (w *watcher) remove(c *conn) {
 	}
 }
 
-// watch marks c as running a request that may take long.
-func (w *watcher) watch(c *conn) {
-	// The order matters. A sweep clears the alert before it reads the states, so
-	// either it sees this one or this sees no alert.
-	c.enter(running)
-	if !w.alert.Load() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.sweepSoon()
-	}
-}
-
-func (w *watcher) sweepLater() {
-	w.timer.Reset(min(slowSweep, max(w.limits.ClientTimeout/4, quickSweep)))
-}
-
-// sweepSoon needs w.mu.
-func (w *watcher) sweepSoon() {
-	if !w.alert.Swap(true) {
+// planSweep needs w.mu.
+func (w *watcher) planSweep() {
+	if w.draining || w.shedding {
 		w.timer.Reset(quickSweep)
+	} else {
+		w.timer.Reset(min(slowSweep, max(w.limits.ClientTimeout/4, quickSweep)))
 	}
 }
 
@@ -106,7 +87,7 @@ func (w *watcher) shed() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.shedding = true
-	w.sweepSoon()
+	w.planSweep()
 }
 
 // drain refuses new connections, and returns a channel that closes with the last old one.
@@ -117,7 +98,7 @@ func (w *watcher) drain() <-chan struct{} {
 		close(w.drained)
 	}
 	w.draining, w.cutoff = true, time.Now().Add(drainCutoff)
-	w.sweepSoon()
+	w.planSweep()
 	return w.drained
 }
 
@@ -133,34 +114,20 @@ func (w *watcher) abortAll() (lost bool) {
 	return lost
 }
 
+// sweep closes the connections that have timed out, and plans the next sweep.
 func (w *watcher) sweep() {
-	// Polling happens outside the lock, which a request may be waiting for.
-	for _, c := range w.survey(time.Now()) {
-		if hungUp(c.Conn) {
-			c.cancel()
-		}
-	}
-}
-
-// survey closes the connections that have timed out, plans the next sweep, and
-// returns those whose request was running at the last sweep too.
-func (w *watcher) survey(now time.Time) (slow []*conn) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.alert.Store(false)
-	busy, idlePatience := w.draining || w.shedding, w.idlePatience()
+	now, idlePatience := time.Now(), w.idlePatience()
 	for c, seen := range w.conns {
 		state := c.state.Load()
 		current := phaseOf(state)
-		busy = busy || current == running
 		switch {
 		case current == receiving && w.draining && now.After(w.cutoff):
 			c.abort()
 		case state != seen.state:
 			*seen = sighting{state, now}
-		case current == running:
-			slow = append(slow, c)
-		case current == attended:
+		case current == running, current == attended:
 		case current == idle:
 			if quiet := now.Sub(seen.since); quiet >= idlePatience || w.shedding && quiet >= drainGrace && !c.midSequence.Load() {
 				c.abort()
@@ -173,14 +140,9 @@ func (w *watcher) survey(now time.Time) (slow []*conn) {
 			}
 		}
 	}
-	switch {
-	case len(w.conns) == 0:
-	case busy:
-		w.sweepSoon()
-	default:
-		w.sweepLater()
+	if len(w.conns) > 0 {
+		w.planSweep()
 	}
-	return slow
 }
 
 // idlePatience is how long a connection may wait for a request. It needs w.mu.
