@@ -1,7 +1,6 @@
 package tune
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -22,29 +21,12 @@ const (
 	noisy = 1.25
 )
 
-// A finalist is the original or the search's winner.
-type finalist struct {
-	search.Candidate
-	name   string
-	number int
-	turns  []result.Trial
-}
-
 // confirm measures the winner and the original afresh, since the best of many noisy trials
 // owes some of its lead to luck. They take turns in the order AB BA AB, which spreads a
 // drift in the machine's speed over both, and never run side by side.
 func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
-	original := &finalist{name: "original", Candidate: candidateOf(&t.record.Trials[0]), number: 1}
-	if p := verdict.Original; p != nil {
-		original.Candidate, original.number = p.Candidate, p.Trials[0]+1
-	}
+	original, winner := t.finalists(verdict)
 	finalists := []*finalist{original}
-	var winner *finalist
-	if !verdict.Winner.SameSettings(original.Candidate) {
-		winner = &finalist{name: "winner", Candidate: verdict.Winner.Candidate, number: verdict.Winner.Trials[0] + 1}
-	} else if row := challenger(t.Goal, t.record.Trials, t.evidence()); row != nil {
-		winner = &finalist{name: "winner", Candidate: candidateOf(row), number: row.Number}
-	}
 	if winner != nil {
 		finalists = append(finalists, winner)
 	}
@@ -80,16 +62,35 @@ func (t *tuner) confirm(ctx context.Context, verdict search.Verdict) error {
 		slices.Reverse(finalists)
 	}
 	decide(t.record, original.typical(t.Goal), winner.typical(t.Goal))
+	t.noteDoubts(max(original.spread(), winner.spread()))
+	return nil
+}
+
+// finalists has no winner if nothing is worth setting against the original.
+func (t *tuner) finalists(verdict search.Verdict) (original, winner *finalist) {
+	original = &finalist{name: "original", Candidate: candidateOf(&t.record.Trials[0]), number: 1}
+	if p := verdict.Original; p != nil {
+		original.Candidate, original.number = p.Candidate, p.Trials[0]+1
+	}
+	if !verdict.Winner.SameSettings(original.Candidate) {
+		winner = &finalist{name: "winner", Candidate: verdict.Winner.Candidate, number: verdict.Winner.Trials[0] + 1}
+	} else if row := challenger(t.Goal, t.record.Trials, t.evidence()); row != nil {
+		winner = &finalist{name: "winner", Candidate: candidateOf(row), number: row.Number}
+	}
+	return original, winner
+}
+
+// noteDoubts gives the reasons not to trust the result.
+func (t *tuner) noteDoubts(spread float64) {
 	if row := failureOf(t.record.Winner, t.record.Trials); row != nil {
 		t.notef("The config that was chosen failed in trial %d, with %s: %s.", row.Number, result.Counted(row.Concurrency, "client"), row.Error)
 	}
-	if spread := max(original.spread(), winner.spread()); spread > noisy {
+	if spread > noisy {
 		t.notef("Measurements of the same config were up to %.1f times apart, so the result is rough. If the machine was busy, tune again when it is idle.", spread)
 	}
 	if t.left() < -time.Second {
 		t.notef("The run took longer than its time budget, which was too short to load the models and measure them twice.")
 	}
-	return nil
 }
 
 // failureOf returns a trial in which the winner's settings failed, if there is a winner.
@@ -116,21 +117,6 @@ func challenger(goal result.Goal, rows []result.Trial, evidence []search.Trial) 
 		return other
 	}
 	return nil
-}
-
-// missesBudget reports whether f is over the latency budget. One stall can spoil a turn,
-// so that takes two of them, unless time is short.
-func (f *finalist) missesBudget(goal result.Goal, hurried bool) bool {
-	if f.failed() || goal.LatencyBudgetMS == 0 {
-		return false
-	}
-	misses := 0
-	for _, row := range f.turns {
-		if !maps.Equal(eased(goal, &row), row.Load) {
-			misses++
-		}
-	}
-	return misses >= 2 || hurried && 2*misses >= len(f.turns)
 }
 
 // retreat moves a finalist away from the latency budget, which the search presses against: to
@@ -173,43 +159,4 @@ func eased(goal result.Goal, row *result.Trial) map[string]int {
 		}
 	}
 	return load
-}
-
-func (f *finalist) failed() bool {
-	return len(f.turns) > 0 && f.turns[len(f.turns)-1].Measurement == nil
-}
-
-// spread is the ratio of its highest throughput to its lowest.
-func (f *finalist) spread() float64 {
-	if f == nil || f.failed() {
-		return 1
-	}
-	byThroughput := func(a, b result.Trial) int { return cmp.Compare(a.Measurement.Throughput, b.Measurement.Throughput) }
-	return slices.MaxFunc(f.turns, byThroughput).Measurement.Throughput / slices.MinFunc(f.turns, byThroughput).Measurement.Throughput
-}
-
-// typical is the finalist's median turn in throughput, with the latencies of its median turn
-// in latency. Of two it takes the worse. One failure makes it a failure.
-func (f *finalist) typical(goal result.Goal) *result.Trial {
-	if f == nil {
-		return nil
-	}
-	row := f.turns[len(f.turns)-1]
-	row.Number = f.number
-	if f.failed() {
-		return &row
-	}
-	median := func(badness func(*result.Measurement) float64) *result.Measurement {
-		return slices.SortedFunc(slices.Values(f.turns), func(a, b result.Trial) int {
-			return cmp.Compare(badness(a.Measurement), badness(b.Measurement))
-		})[len(f.turns)/2].Measurement
-	}
-	m := *median(func(m *result.Measurement) float64 { return -m.Throughput })
-	slow := median(func(m *result.Measurement) float64 { return m.Latency.At(goal.Percentile) })
-	m.Latency, m.Models = slow.Latency, slices.Clone(m.Models)
-	for i := range min(len(m.Models), len(slow.Models)) {
-		m.Models[i].Latency = slow.Models[i].Latency
-	}
-	row.Measurement = &m
-	return &row
 }
