@@ -21,7 +21,10 @@ const (
 	mostRows = 32
 )
 
-var allRates = flag.Bool("all-rates", false, "compare a latency target with fixed settings at four rates, not one")
+var (
+	allRates = flag.Bool("all-rates", false, "compare a latency target with fixed settings at four rates, not one, and on the awkward shapes too")
+	loadSeed = flag.Uint64("load-seed", 1, "the seed of that comparison's arrivals and execution times")
+)
 
 // A shape is a model's time in milliseconds for its nth execution, a share of the way through the load.
 type shape struct {
@@ -49,6 +52,26 @@ var shapes = []shape{
 		return 5 + rows
 	}},
 	{"three instances", 3, 0.05, linear(8, 1.5)},
+	{"fast", 1, 0.1, linear(0.5, 0.02)},
+	{"concave", 1, 0.05, func(rows float64, _ int, _ float64) float64 { return 6 * math.Sqrt(rows) }},
+}
+
+// On awkward shapes a line is a poor estimate, or the margin is much of the time to spare.
+var awkward = []shape{
+	{"convex", 1, 0.05, func(rows float64, _ int, _ float64) float64 { return 4 + 0.3*rows + 0.05*rows*rows }},
+	{"steps of 8 rows", 1, 0.02, func(rows float64, _ int, _ float64) float64 { return 3 + 8*math.Ceil(rows/8) }},
+	{"very noisy", 1, 0.35, linear(4, 0.5)},
+	{"noisy and tight", 2, 0.08, linear(25, 1)},
+	{"eight instances", 8, 0.1, linear(6, 2)},
+	{"stalling", 1, 0.05, func(rows float64, n int, _ float64) float64 {
+		if _, luck := math.Modf(float64(n) * math.Phi); luck < (5+rows)/2500 { // once in 2.5 s of work
+			return 120
+		}
+		return 5 + rows
+	}},
+	{"jumping", 2, 0.05, func(rows float64, _ int, progress float64) float64 {
+		return (4 + rows) * (1 + 0.7*float64(int(6*progress)%2))
+	}},
 }
 
 // capacity is about the rate that the shape can answer in time, per second.
@@ -125,35 +148,48 @@ func TestTargetComesWithinFivePercentOfTheBestFixedSetting(t *testing.T) {
 	if testing.Short() {
 		t.Skip("searches 400 settings for each load")
 	}
+	for _, model := range shapes {
+		compare(t, model, 0.95, 0.01)
+	}
+}
+
+func TestTargetStaysUsefulOnAwkwardShapes(t *testing.T) {
+	if !*allRates {
+		t.Skip("needs -all-rates")
+	}
+	for _, model := range awkward {
+		compare(t, model, 0.75, 0.05)
+	}
+}
+
+// compare wants at least a share of the best fixed setting's timely answers, and at most a share of the answers late.
+func compare(t *testing.T, model shape, leastGoodput, mostLate float64) {
+	t.Helper()
 	shares := []float64{1.2}
 	if *allRates {
 		shares = []float64{0.3, 0.8, 1.2, 3}
 	}
-	for _, model := range shapes {
-		for _, burst := range []int{1, 24} {
-			for _, share := range shares {
-				t.Run(fmt.Sprintf("%s/bursts of %d/%v of capacity", model.name, burst, share), func(t *testing.T) {
-					count := int(12000 * max(share/2, 1))
-					if burst > 1 && model.time(1, 1, 0) > 25 {
-						count *= 4 // over so few executions, luck alone puts the best setting 3% ahead
+	for _, burst := range []int{1, 24} {
+		for _, share := range shares {
+			t.Run(fmt.Sprintf("%s/bursts of %d/%v of capacity", model.name, burst, share), func(t *testing.T) {
+				count := int(12000 * max(share/2, 1))
+				if burst > 1 && model.time(1, 1, 0) > 25 {
+					count *= 4 // over so few executions, luck alone puts the best setting 3% ahead
+				}
+				load := arrivals(*loadSeed, count, share*model.capacity(), burst)
+				best, most := bestFixed(model, load)
+				if share == 1.2 && burst > 1 { // the search must agree with the scheduler
+					if got, _ := replay(t, best.config(), model, load); math.Abs(float64(got-most)) > 0.01*float64(most) {
+						t.Fatalf("%+v answers %d in time, but the search counted %d", best, got, most)
 					}
-					load := arrivals(1, count, share*model.capacity(), burst)
-					best, most := bestFixed(model, load)
-					if share == 1.2 && burst > 1 { // the search must agree with the scheduler
-						if got, _ := replay(t, best.config(), model, load); math.Abs(float64(got-most)) > 0.01*float64(most) {
-							t.Fatalf("%+v answers %d in time, but the search counted %d", best, got, most)
-						}
-					}
-					timely, late := replay(t, targeting(goal, mostRows, ""), model, load)
-					t.Logf("%.3f of %+v; %.1f%% late", float64(timely)/float64(most), best, 100*float64(late)/float64(timely+late))
-					if float64(timely) < 0.95*float64(most) {
-						t.Errorf("%d answers in time, against %d", timely, most)
-					}
-					if late > (timely+late)/100 {
-						t.Errorf("%d of %d answers were late", late, timely+late)
-					}
-				})
-			}
+				}
+				timely, late := replay(t, targeting(goal, mostRows, ""), model, load)
+				goodput, lateShare := float64(timely)/float64(most), float64(late)/float64(timely+late)
+				t.Logf("%.3f of %+v; %.1f%% late", goodput, best, 100*lateShare)
+				if goodput < leastGoodput || lateShare > mostLate {
+					t.Errorf("%d answers in time, against %d; and %d late", timely, most, late)
+				}
+			})
 		}
 	}
 }

@@ -5,8 +5,9 @@ import (
 	"time"
 )
 
-// nearBest is the share of the best throughput that a batch may settle for, to shed less.
-const nearBest = 0.98
+// nearBest is the share of the best throughput that a batch may settle for, to shed less. It is
+// close to 1 because a noisy estimate often makes small batches look as good as large ones.
+const nearBest = 0.995
 
 // A waiter is a queued request, as a plan sees it.
 type waiter struct {
