@@ -6,6 +6,9 @@ import struct
 REQUESTS, RESPONSE, DONE, CANCEL, CREDIT, CALL, RETURN = range(1, 8)
 SEGMENT, RELEASE, RETIRE, FORGET, DEVICE_SEGMENT = range(8, 13)
 
+# The responses of one stream that may be on their way.
+WINDOW = 16
+
 HEADER = struct.Struct("<II")
 BATCH = struct.Struct("<QII")
 U64 = struct.Struct("<Q")

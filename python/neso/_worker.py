@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from neso import _exit, _host, _process, _snapshot
 from neso._errors import StatedError, TritonError, describe, error_to_wire
 from neso._frames import CALL, REQUESTS, RETURN, frame, to_json
+from neso._inbox import Batch
 from neso._link import Link, flush_output
 from neso._loader import ModelCode
 from neso._model import Instance, complete_config
-from neso._remote import Batch, Server
+from neso._remote import Server
 from neso._request import InferenceRequest
 from neso._telemetry import Logger
 
@@ -59,7 +60,8 @@ class _Worker:
             del args  # dropping a request is what frees its segments, and ends it
 
     def _on_requests(self, body: bytearray) -> None:
-        self._jobs.append((self._execute, self._server.accept(body, self._instance.recipient)))
+        accepted = self._server.inbox.accept(body, self._instance.recipient)
+        self._jobs.append((self._execute, accepted))
 
     def _execute(self, batch: Batch, requests: list[InferenceRequest]) -> None:
         batch.begin()
