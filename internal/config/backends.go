@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"neso/internal/infer"
@@ -112,9 +111,7 @@ func hasExtensionOf(name, usual string) bool {
 	return !strings.HasPrefix(name, "._") && strings.EqualFold(filepath.Ext(name), filepath.Ext(usual))
 }
 
-func (d *Draft) versionDir(version int64) string {
-	return filepath.Join(d.dir, strconv.FormatInt(version, 10))
-}
+func (d *Draft) versionDir(version int64) string { return repository.VersionDir(d.dir, version) }
 
 func (d *Draft) filesOf(version int64) []string { return namesIn(d.versionDir(version)) }
 

@@ -7,10 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 
 	"neso/internal/backend"
@@ -45,9 +43,7 @@ var _ backend.Converter = (*Backend)(nil)
 
 // New returns the backend, without touching the runtime.
 func New(opts kit.Options) *Backend {
-	for _, key := range slices.Sorted(maps.Keys(opts.Settings)) {
-		opts.Log.Warn("a --backend-config key has no effect: the fil backend has none", "key", key)
-	}
+	opts.CheckSettings(func(string) string { return "the fil backend has none" })
 	return &Backend{opts}
 }
 

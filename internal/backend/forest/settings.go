@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/spelling"
@@ -88,14 +89,13 @@ func (s settings) warnOfIdleSettings(spec backend.Spec, usesThreshold bool) {
 			}
 		}
 		if reason != "" {
-			spec.Log.Warn("a parameter has no effect: "+reason, "parameter", key)
+			kit.WarnIdle(spec.Log, key, reason)
 		}
 	}
 	if len(tuning) > 0 {
 		spec.Log.Info("parameters that tune FIL's kernels have no effect here, and change no answer", "parameters", strings.Join(tuning, " "))
 	}
-	optimization := spec.Config.GetOptimization()
-	if optimization.GetGraph() != nil || optimization.GetExecutionAccelerators() != nil || spec.Config.GetModelOperations() != nil {
+	if kit.TunesGraph(spec.Config) {
 		spec.Log.Warn("optimization.graph, optimization.execution_accelerators and model_operations have no effect on a forest")
 	}
 }

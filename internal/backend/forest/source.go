@@ -1,15 +1,13 @@
 package forest
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"neso/internal/backend"
 	"neso/internal/backend/forest/convert"
+	"neso/internal/backend/kit"
 	"neso/internal/config"
 	"neso/internal/native/treelite"
 	"neso/internal/repository"
@@ -32,8 +30,8 @@ func findSource(spec backend.Spec) (s settings, path string, err error) {
 	name := spec.Config.GetDefaultModelFilename()
 	path = filepath.Join(spec.VersionDir, name)
 	// With no model_type, each version may be of another framework.
-	if s.modelType == "" && slices.Contains(config.ForestFiles, name) && isAbsent(path) {
-		if i := slices.IndexFunc(config.ForestFiles, func(other string) bool { return !isAbsent(filepath.Join(spec.VersionDir, other)) }); i >= 0 {
+	if s.modelType == "" && slices.Contains(config.ForestFiles, name) && kit.IsMissing(path) {
+		if i := slices.IndexFunc(config.ForestFiles, func(other string) bool { return !kit.IsMissing(filepath.Join(spec.VersionDir, other)) }); i >= 0 {
 			path = filepath.Join(spec.VersionDir, config.ForestFiles[i])
 		}
 	}
@@ -48,9 +46,4 @@ func findSource(spec backend.Spec) (s settings, path string, err error) {
 		return s, "", fmt.Errorf("%s is %s, but model_type is '%s'; correct or remove that parameter", path, format, s.modelType)
 	}
 	return s, path, nil
-}
-
-func isAbsent(path string) bool {
-	_, err := os.Lstat(path)
-	return errors.Is(err, fs.ErrNotExist)
 }

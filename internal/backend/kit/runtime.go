@@ -31,9 +31,17 @@ func (r GPURuntime) Cards(cfg *pb.ModelConfig) []*gpu.Device {
 	return config.GPUsOf(cfg)
 }
 
-// CannotOpen adds the remedy to the error from opening a runtime's library.
-func CannotOpen(r *runtimes.Release, err error) error {
-	return fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install %s'", err, r.Name)
+// Open opens the library of release at the path that find returns, and adds the remedy if it will not.
+func Open[T any](ctx context.Context, release *runtimes.Release, find func(context.Context) (string, error), open func(path string) (*T, error)) (*T, error) {
+	path, err := find(ctx)
+	if err != nil {
+		return nil, err
+	}
+	opened, err := open(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; name another with --runtime-library, or leave that out and run 'neso runtime install %s'", err, release.Name)
+	}
+	return opened, nil
 }
 
 // retryAfter spares a repository of many models as many failed installs,

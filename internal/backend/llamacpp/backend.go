@@ -35,7 +35,7 @@ var _ backend.Converter = (*Backend)(nil)
 
 // New returns the backend, without touching the runtime.
 func New(opts kit.Options) *Backend {
-	warnOfUnknownSettings(opts.Settings, opts.Log)
+	opts.CheckSettings(whyIdle)
 	return &Backend{opts}
 }
 
@@ -93,13 +93,12 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 }
 
 func (b *Backend) openLibrary(ctx context.Context, cfg *pb.ModelConfig) (path string, library *llama.Library, err error) {
-	if path, err = b.libraryFor(ctx, cfg); err != nil {
-		return "", nil, err
+	find := func(ctx context.Context) (_ string, err error) {
+		path, err = b.libraryFor(ctx, cfg)
+		return path, err
 	}
-	if library, err = llama.Open(path); err != nil {
-		return "", nil, kit.CannotOpen(&pin.CPU, err)
-	}
-	return path, library, nil
+	library, err = kit.Open(ctx, &pin.CPU, find, llama.Open)
+	return path, library, err
 }
 
 func warnOfSlowBuild(path string, library *llama.Library, log *slog.Logger) {

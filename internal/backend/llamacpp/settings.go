@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/llamacpp/generator"
 	"neso/internal/config"
 	"neso/internal/infer"
@@ -121,7 +121,7 @@ func (b *Backend) readSettings(spec backend.Spec) (*settings, error) {
 	for _, key := range slices.Sorted(maps.Keys(own)) {
 		if set, value := parameters[key], own[key].GetStringValue(); set != nil {
 			if err := set(s, strings.TrimSpace(value)); err != nil {
-				return nil, infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(value), err)
+				return nil, kit.BadParameter(key, value, err)
 			}
 		}
 	}
@@ -146,13 +146,13 @@ func adviceOn(key string, known []string) string {
 	return "the known ones are " + strings.Join(known, ", ")
 }
 
-func warnOfUnknownSettings(settings map[string]string, log *slog.Logger) {
+// whyIdle is empty for a --backend-config key that is honoured.
+func whyIdle(key string) string {
 	known := append(slices.Sorted(maps.Keys(parameters)), copyLimitKey)
-	for _, key := range slices.Sorted(maps.Keys(settings)) {
-		if !slices.Contains(known, key) {
-			log.Warn("a --backend-config key has no effect: the llamacpp backend does not know it; "+adviceOn(key, known), "key", key)
-		}
+	if slices.Contains(known, key) {
+		return ""
 	}
+	return "the llamacpp backend does not know it; " + adviceOn(key, known)
 }
 
 // warnOfIdleSettings names what a configuration asks for in vain.
@@ -172,11 +172,10 @@ func warnOfIdleSettings(spec backend.Spec, onCards bool) {
 			reason = "the llamacpp backend does not know it; " + adviceOn(key, slices.Sorted(maps.Keys(parameters)))
 		}
 		if reason != "" {
-			spec.Log.Warn("a parameter has no effect: "+reason, "parameter", key)
+			kit.WarnIdle(spec.Log, key, reason)
 		}
 	}
-	optimization := spec.Config.GetOptimization()
-	if optimization.GetGraph() != nil || optimization.GetExecutionAccelerators() != nil || spec.Config.GetModelOperations() != nil {
+	if kit.TunesGraph(spec.Config) {
 		spec.Log.Warn("optimization.graph, optimization.execution_accelerators and model_operations have no effect: the model runs on llama.cpp's own kernels")
 	}
 }

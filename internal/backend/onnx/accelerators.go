@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/infer"
 	"neso/internal/native/ort"
 	"neso/internal/pb"
@@ -163,7 +164,7 @@ func (s *gpuSettings) readAccelerator(accelerator *pb.ModelOptimizationPolicy_Ex
 				return fmt.Errorf("parameter '%s' is %s: %w", key, infer.Quote(value), err)
 			}
 			if wasSet && options[key] != before {
-				log.Warn("a parameter has no effect: the accelerator sets it too, and that counts; remove one", "parameter", key)
+				kit.WarnIdle(log, key, "the accelerator sets it too, and that counts; remove one")
 			}
 		case key == "device_id":
 			return errors.New("parameter 'device_id' cannot be set; choose cards with instance_group.gpus")
@@ -171,7 +172,7 @@ func (s *gpuSettings) readAccelerator(accelerator *pb.ModelOptimizationPolicy_Ex
 			return fmt.Errorf("parameter '%s' is for a program that embeds the runtime; remove it", key)
 		case key == "enable_cuda_graph" || key == "trt_cuda_graph_enable":
 			if !isOff(value) {
-				log.Warn("a parameter has no effect: a CUDA graph replays fixed addresses, and each batch has its own", "parameter", key)
+				kit.WarnIdle(log, key, "a CUDA graph replays fixed addresses, and each batch has its own")
 			}
 		case strings.HasPrefix(key, ownPrefix):
 			options[key] = value

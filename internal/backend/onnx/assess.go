@@ -7,6 +7,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/backend/isolated"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/backend/onnx/probe"
 	"neso/internal/tensor"
@@ -17,7 +18,7 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 	if len(b.opts.GPU.Cards(spec.Config)) > 0 {
 		return b.assessOnCards(ctx, spec, snapshotDir)
 	}
-	settings, err := readSettings(quietly(spec), b.defaults)
+	settings, err := readSettings(kit.Quietly(spec), b.defaults)
 	if err != nil {
 		return isolated.Assessment{}, err
 	}

@@ -34,7 +34,7 @@ type Backend struct {
 
 // New returns the backend, without touching the runtime.
 func New(opts kit.Options) *Backend {
-	return &Backend{opts: opts, defaults: defaultParameters(opts.Settings, opts.Log)}
+	return &Backend{opts: opts, defaults: opts.CheckSettings(whyIdle)}
 }
 
 // Open implements backend.Backend.
@@ -106,14 +106,8 @@ func (b *Backend) runtime(ctx context.Context) (*ort.Env, error) {
 }
 
 func (b *Backend) openRuntime(ctx context.Context) (*ort.Env, error) {
-	library, err := b.opts.Library(ctx)
-	if err != nil {
-		return nil, err
-	}
-	libc.TuneHeap()
-	env, err := ort.Open(library, b.opts.Budget.Threads(), b.opts.Log)
-	if err != nil {
-		return nil, kit.CannotOpen(&cpuRelease, err)
-	}
-	return env, nil
+	return kit.Open(ctx, &cpuRelease, b.opts.Library, func(path string) (*ort.Env, error) {
+		libc.TuneHeap()
+		return ort.Open(path, b.opts.Budget.Threads(), b.opts.Log)
+	})
 }

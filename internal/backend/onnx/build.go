@@ -3,7 +3,6 @@ package onnx
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/backend/onnx/probe"
 	"neso/internal/config"
@@ -73,13 +73,7 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 }
 
 func (b *builder) run(ctx context.Context, spec backend.Spec) error {
-	if err := b.recordPlainAnswers(ctx, spec); err != nil {
-		return err
-	}
-	if err := b.save(ctx); err != nil {
-		return err
-	}
-	if err := b.arrange(); err != nil {
+	if err := b.optimize(ctx, spec); err != nil {
 		return err
 	}
 	var err error
@@ -94,11 +88,18 @@ func (b *builder) run(ctx context.Context, spec backend.Spec) error {
 			spec.Log.Debug("the snapshot has no unpacked stage", "reason", err)
 		}
 	}
-	content, err := json.Marshal(b.index)
-	if err != nil {
+	return kit.WriteIndex(b.path(indexFile), b.index)
+}
+
+// optimize writes the graph and its weights, and keeps the answers that they must give.
+func (b *builder) optimize(ctx context.Context, spec backend.Spec) error {
+	if err := b.recordPlainAnswers(ctx, spec); err != nil {
 		return err
 	}
-	return os.WriteFile(b.path(indexFile), content, 0o600)
+	if err := b.save(ctx); err != nil {
+		return err
+	}
+	return b.arrange()
 }
 
 func (b *builder) recordPlainAnswers(ctx context.Context, spec backend.Spec) error {

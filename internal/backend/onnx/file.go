@@ -48,19 +48,11 @@ func readModelFile(path string) (*modelFile, error) {
 	if filepath.Ext(path) == ".ort" {
 		return &modelFile{path: path}, nil
 	}
-	outline, err := modelfile.ReadOutline(path)
-	if errors.Is(err, modelfile.ErrMalformed) {
-		return nil, fmt.Errorf("%s: %w; copy or export it again", path, err)
-	} else if err != nil {
+	outline, external, err := modelfile.ReadToServe(path)
+	if err != nil {
 		return nil, err
 	}
-	f := &modelFile{path: path, outline: outline, operators: modelfile.Operators(outline), external: modelfile.ExternalFiles(outline)}
-	for name := range f.external {
-		if !filepath.IsLocal(name) {
-			return nil, fmt.Errorf("%s keeps weights in %s: that is outside its folder; export it with the data beside the model", path, infer.Quote(name))
-		}
-	}
-	return f, nil
+	return &modelFile{path: path, outline: outline, operators: modelfile.Operators(outline), external: external}, nil
 }
 
 // size estimates the memory of a plain session before its first run.

@@ -18,19 +18,13 @@ import (
 	"neso/internal/native/ort"
 )
 
-// quietly is for the steps around a load, as opening the model gives the warnings.
-func quietly(spec backend.Spec) backend.Spec {
-	spec.Log = slog.New(slog.DiscardHandler)
-	return spec
-}
-
 // assessOnCards sees to the runtime, without opening it in the server.
 func (b *Backend) assessOnCards(ctx context.Context, spec backend.Spec, snapshotDir string) (isolated.Assessment, error) {
 	assessment := isolated.Assessment{
 		Hazard: "a fault on a card spoils all the process's later work there", Always: true,
 		Threads: b.opts.Budget.Threads(), SharesThreads: true,
 	}
-	_, err := readGPUSettings(quietly(spec), b.defaults)
+	_, err := readGPUSettings(kit.Quietly(spec), b.defaults)
 	if err == nil && snapshotDir == "" {
 		_, err = findModelFile(spec) // before gigabytes are fetched
 	}
@@ -41,16 +35,10 @@ func (b *Backend) assessOnCards(ctx context.Context, spec backend.Spec, snapshot
 }
 
 func (b *Backend) gpuRuntime(ctx context.Context) (*ort.Env, error) {
-	library, err := b.opts.GPU.Library(ctx)
-	if err != nil {
-		return nil, err
-	}
-	libc.TuneHeap()
-	env, err := ort.OpenForGPUs(library, b.opts.Budget.Threads(), b.opts.Log)
-	if err != nil {
-		return nil, kit.CannotOpen(&gpuRelease, err)
-	}
-	return env, nil
+	return kit.Open(ctx, &gpuRelease, b.opts.GPU.Library, func(path string) (*ort.Env, error) {
+		libc.TuneHeap()
+		return ort.OpenForGPUs(path, b.opts.Budget.Threads(), b.opts.Log)
+	})
 }
 
 func tensorRTVersion() (int, error) {

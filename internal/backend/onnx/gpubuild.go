@@ -3,7 +3,6 @@ package onnx
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"maps"
@@ -12,13 +11,14 @@ import (
 	"slices"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/gpu"
 	"neso/internal/infer"
 )
 
 func (b *Backend) buildForCards(ctx context.Context, spec backend.Spec, file *modelFile, cards []*gpu.Device, dir string) error {
-	source, err := b.newGPUSource(ctx, quietly(spec))
+	source, err := b.newGPUSource(ctx, kit.Quietly(spec))
 	if err != nil {
 		return err
 	}
@@ -49,11 +49,7 @@ func (b *Backend) buildForCards(ctx context.Context, spec backend.Spec, file *mo
 		}
 		saved.Ports = build.Ports
 	}
-	content, err := json.Marshal(saved)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(dir, gpuIndexFile), content, 0o600)
+	return kit.WriteIndex(filepath.Join(dir, gpuIndexFile), saved)
 }
 
 // retriedIfFull keeps a card that has no room from ruling a snapshot out for good. A build
@@ -83,13 +79,7 @@ func (b *builder) runOnCard(ctx context.Context, spec backend.Spec, source *gpuS
 }
 
 func (b *builder) saveOptimized(ctx context.Context, spec backend.Spec, source *gpuSource, card *gpu.Device) error {
-	if err := b.recordPlainAnswers(ctx, spec); err != nil {
-		return err
-	}
-	if err := b.save(ctx); err != nil {
-		return err
-	}
-	if err := b.arrange(); err != nil {
+	if err := b.optimize(ctx, spec); err != nil {
 		return err
 	}
 	graph, err := modelfile.Read(b.path(graphFile))

@@ -3,7 +3,6 @@ package onnx
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/gpu"
 	"neso/internal/infer"
@@ -70,7 +70,7 @@ func (s *gpuSettings) needsSource(cfg *pb.ModelConfig) bool {
 
 // addGPUFacts knows the runtime by its file, which the server does not open.
 func (b *Backend) addGPUFacts(ctx context.Context, spec backend.Spec, cards []*gpu.Device, recipe *snapshot.Recipe) error {
-	settings, err := readGPUSettings(quietly(spec), b.defaults)
+	settings, err := readGPUSettings(kit.Quietly(spec), b.defaults)
 	if err != nil {
 		return err
 	}
@@ -102,12 +102,8 @@ func isForCards(snapshotDir string) bool {
 
 func readGPUSnapshot(dir string) (*gpuSnapshot, error) {
 	saved := &gpuSnapshot{dir: dir}
-	content, err := os.ReadFile(filepath.Join(dir, gpuIndexFile))
-	if err != nil {
+	if err := kit.ReadIndex(filepath.Join(dir, gpuIndexFile), saved); err != nil {
 		return nil, err
-	}
-	if err := json.Unmarshal(content, saved); err != nil {
-		return nil, fmt.Errorf("%s: %w", filepath.Join(dir, gpuIndexFile), err)
 	}
 	return saved, nil
 }

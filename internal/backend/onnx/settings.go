@@ -9,10 +9,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/config"
 	"neso/internal/cpu"
 	"neso/internal/infer"
@@ -52,12 +52,9 @@ var parameters = map[string]setter{
 
 func count(set func(*settings, int)) setter {
 	return func(s *settings, _, value string) error {
-		n, err := strconv.ParseUint(value, 10, 16)
-		if err != nil {
-			return errors.New("expected a number of threads, or 0 for the default")
-		}
-		set(s, int(n))
-		return nil
+		n, err := kit.ParseThreads(value)
+		set(s, n)
+		return err
 	}
 }
 
@@ -96,21 +93,19 @@ func setArenaShrinkage(s *settings, key, value string) error {
 	return nil
 }
 
-// defaultParameters picks the parameters out of the --backend-config keys.
-func defaultParameters(backendConfig map[string]string, log *slog.Logger) map[string]string {
-	defaults := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(backendConfig)) {
-		switch {
-		case parameters[key] != nil:
-			defaults[key] = backendConfig[key]
-		case key == "enable-global-threadpool":
-			log.Warn("a --backend-config key has no effect: ONNX models share one pool of --threads, unless they set intra_op_thread_count", "key", key)
-		default:
-			log.Warn("a --backend-config key has no effect: the onnxruntime backend does not know it", "key", key)
-		}
+// whyIdle is empty for a --backend-config key that is honoured.
+func whyIdle(key string) string {
+	switch {
+	case parameters[key] != nil:
+		return ""
+	case key == "enable-global-threadpool":
+		return "ONNX models share one pool of --threads, unless they set intra_op_thread_count"
+	default:
+		return unknownKey
 	}
-	return defaults
 }
+
+const unknownKey = "the onnxruntime backend does not know it"
 
 func readSettings(spec backend.Spec, defaults map[string]string) (*settings, error) {
 	s := &settings{runConfig: map[string]string{}, session: ort.SessionOptions{
@@ -118,18 +113,13 @@ func readSettings(spec backend.Spec, defaults map[string]string) (*settings, err
 		// A session's own pool may spin between operators, but not between runs.
 		Config: map[string]string{"session.force_spinning_stop": "1"},
 	}}
-	values := maps.Clone(defaults)
-	for key, parameter := range spec.Config.GetParameters() {
-		if !strings.HasPrefix(key, config.OwnPrefix) {
-			values[key] = parameter.GetStringValue()
-		}
-	}
+	values := kit.Parameters(spec, defaults)
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		set, known := parameters[key]
 		if !known {
-			spec.Log.Warn("a parameter has no effect: the onnxruntime backend does not know it", "parameter", key)
+			kit.WarnIdle(spec.Log, key, unknownKey)
 		} else if err := set(s, key, strings.TrimSpace(values[key])); err != nil {
-			return nil, infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(values[key]), err)
+			return nil, kit.BadParameter(key, values[key], err)
 		}
 	}
 	s.warnOfIdleKeys(values, spec.Log)
@@ -144,7 +134,7 @@ func readSettings(spec backend.Spec, defaults map[string]string) (*settings, err
 func (s *settings) warnOfIdleKeys(values map[string]string, log *slog.Logger) {
 	warn := func(key, reason string) {
 		if _, set := values[key]; set {
-			log.Warn("a parameter has no effect: "+reason, "parameter", key)
+			kit.WarnIdle(log, key, reason)
 		}
 	}
 	if !s.parallel {

@@ -2,17 +2,14 @@ package onnx
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"strconv"
 
-	"google.golang.org/protobuf/proto"
-
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/infer"
 	"neso/internal/native/libc"
@@ -53,7 +50,7 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 	recipe := snapshot.Recipe{
 		Files: map[string]string{"graph": file.path},
 		Facts: map[string]string{
-			"backend":      "onnxruntime",
+			"backend":      Name,
 			"layout":       layoutVersion,
 			"optimization": strconv.Itoa(int(settings.session.Optimization)),
 		},
@@ -63,11 +60,9 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 	}
 	// A model that could not be checked gets another try with new samples.
 	if samples := spec.Config.GetModelWarmup(); len(samples) > 0 {
-		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(&pb.ModelConfig{ModelWarmup: samples})
-		if err != nil {
+		if recipe.Facts["warmup"], err = kit.Digest(&pb.ModelConfig{ModelWarmup: samples}); err != nil {
 			return snapshot.Recipe{}, err
 		}
-		recipe.Facts["warmup"] = fmt.Sprintf("%x", sha256.Sum256(encoded))
 	}
 	if cards := b.opts.GPU.Cards(spec.Config); len(cards) > 0 {
 		return recipe, b.addGPUFacts(ctx, spec, cards, &recipe)
@@ -82,7 +77,7 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 
 // snapshotSource reads what a snapshot is made from, or says why there can be none.
 func (b *Backend) snapshotSource(spec backend.Spec) (*settings, *modelFile, error) {
-	settings, err := readSettings(quietly(spec), b.defaults)
+	settings, err := readSettings(kit.Quietly(spec), b.defaults)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -151,12 +146,8 @@ type savedModel struct {
 func (s *savedModel) path(file string) string { return filepath.Join(s.dir, file) }
 
 func (s *savedModel) readIndex() error {
-	content, err := os.ReadFile(s.path(indexFile))
-	if err != nil {
+	if err := kit.ReadIndex(s.path(indexFile), &s.index); err != nil {
 		return err
-	}
-	if err := json.Unmarshal(content, &s.index); err != nil {
-		return fmt.Errorf("%s: %w", s.path(indexFile), err)
 	}
 	// Touching a mapping beyond the end of its file would end the process.
 	info, err := os.Stat(s.path(weightsFile))

@@ -4,7 +4,6 @@ package openvino
 
 import (
 	"context"
-	"log/slog"
 
 	"neso/internal/backend"
 	"neso/internal/backend/isolated"
@@ -33,12 +32,12 @@ type Backend struct {
 
 // New returns the backend, without touching the runtime.
 func New(opts kit.Options) *Backend {
-	return &Backend{opts: opts, defaults: defaultParameters(opts.Settings, opts.Log)}
+	return &Backend{opts: opts, defaults: opts.CheckSettings(whyIdle)}
 }
 
 // Assess implements isolated.Assessor.
 func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir string) (isolated.Assessment, error) {
-	settings, err := b.quietSettings(spec)
+	settings, err := readSettings(kit.Quietly(spec), b.defaults)
 	if err == nil && snapshotDir == "" {
 		_, err = findSource(spec) // before a download and a process are spent on it
 	}
@@ -51,12 +50,6 @@ func (b *Backend) Assess(ctx context.Context, spec backend.Spec, snapshotDir str
 		Isolate: settings.isolate, ComputesInC: true,
 		Threads: settings.wantedThreads(b.opts.Budget), SharesThreads: settings.sharesThreads(),
 	}, err
-}
-
-// quietSettings leaves the warnings to the opening of the model.
-func (b *Backend) quietSettings(spec backend.Spec) (*settings, error) {
-	spec.Log = slog.New(slog.DiscardHandler)
-	return readSettings(spec, b.defaults)
 }
 
 // Open implements backend.Backend.
@@ -85,14 +78,6 @@ func (b *Backend) Size(spec backend.Spec) (int64, error) {
 // runtime opens OpenVINO on first need.
 func (b *Backend) runtime(ctx context.Context) (*ov.Library, error) {
 	return b.lib.Get(ctx, func(ctx context.Context) (*ov.Library, error) {
-		path, err := b.opts.Library(ctx)
-		if err != nil {
-			return nil, err
-		}
-		lib, err := ov.Open(path)
-		if err != nil {
-			return nil, kit.CannotOpen(&release, err)
-		}
-		return lib, nil
+		return kit.Open(ctx, &release, b.opts.Library, ov.Open)
 	})
 }

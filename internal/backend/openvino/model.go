@@ -8,6 +8,7 @@ import (
 
 	"neso/internal/backend"
 	"neso/internal/backend/batching"
+	"neso/internal/backend/kit"
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/native/libc"
@@ -102,7 +103,7 @@ func (m *model) describe(spec backend.Spec) error {
 	}
 	precision := settled["INFERENCE_PRECISION_HINT"]
 	if precision != m.settings.precision() {
-		spec.Log.Warn("a parameter has no effect: this processor has no BF16 arithmetic", "parameter", "HINT_BF16")
+		kit.WarnIdle(spec.Log, "HINT_BF16", "this processor has no BF16 arithmetic")
 	}
 	if m.Ports.Rows > 1 && !m.settings.pad {
 		spec.Log.Warn("the model takes only full batches; set the parameter ENABLE_BATCH_PADDING to YES to fill smaller ones", "rows", m.Ports.Rows)

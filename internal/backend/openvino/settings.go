@@ -3,7 +3,6 @@ package openvino
 import (
 	"cmp"
 	"errors"
-	"log/slog"
 	"maps"
 	"os"
 	"path/filepath"
@@ -12,6 +11,7 @@ import (
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/spelling"
@@ -47,9 +47,9 @@ var parameters = map[string]setter{
 	"PERFORMANCE_HINT":      setHint,
 	"NUM_STREAMS":           setStreams,
 	"TARGET_DEVICE":         checkDevice,
-	"INFERENCE_NUM_THREADS": func(s *settings, value string) (err error) { s.threads, err = threadCount(value); return err },
+	"INFERENCE_NUM_THREADS": func(s *settings, value string) (err error) { s.threads, err = kit.ParseThreads(value); return err },
 	"COMPILATION_NUM_THREADS": func(_ *settings, value string) error {
-		_, err := threadCount(value)
+		_, err := kit.ParseThreads(value)
 		return cmp.Or[error](err, idle("OpenVINO's CPU plugin has no such setting"))
 	},
 	"HINT_BF16":                 flag(func(s *settings, on bool) { s.bf16 = on }),
@@ -67,23 +67,17 @@ var renamed = map[string]string{
 	"ENFORCE_BF16": "HINT_BF16", "SKIP_DYNAMIC_BATCHSIZE": "SKIP_OV_DYNAMIC_BATCHSIZE",
 }
 
+const unknownKey = "the openvino backend does not know it"
+
 func unknown(key string) idle {
 	if name := renamed[key]; name != "" {
 		return idle("it is now named " + name)
 	}
-	reason := "the openvino backend does not know it"
+	reason := unknownKey
 	if meant := spelling.Nearest(key, slices.Sorted(maps.Keys(parameters))); meant != "" {
 		reason += "; did you mean " + meant + "?"
 	}
 	return idle(reason)
-}
-
-func threadCount(value string) (int, error) {
-	n, err := strconv.ParseUint(value, 10, 16)
-	if err != nil {
-		return 0, errors.New("expected a number of threads, or 0 for the default")
-	}
-	return int(n), nil
 }
 
 func flag(set func(*settings, bool)) setter {
@@ -136,26 +130,16 @@ func checkDevice(_ *settings, value string) error {
 	}
 }
 
-// defaultParameters picks the parameters out of the --backend-config keys.
-func defaultParameters(backendConfig map[string]string, log *slog.Logger) map[string]string {
-	defaults := map[string]string{}
-	for _, key := range slices.Sorted(maps.Keys(backendConfig)) {
-		if parameters[key] != nil {
-			defaults[key] = backendConfig[key]
-		} else {
-			log.Warn("a --backend-config key has no effect: the openvino backend does not know it", "key", key)
-		}
+// whyIdle is empty for a --backend-config key that is honoured.
+func whyIdle(key string) string {
+	if parameters[key] == nil {
+		return unknownKey
 	}
-	return defaults
+	return ""
 }
 
 func readSettings(spec backend.Spec, defaults map[string]string) (*settings, error) {
-	values := maps.Clone(defaults)
-	for key, parameter := range spec.Config.GetParameters() {
-		if !strings.HasPrefix(key, config.OwnPrefix) {
-			values[key] = parameter.GetStringValue()
-		}
-	}
+	values := kit.Parameters(spec, defaults)
 	s := &settings{}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		var err error
@@ -165,9 +149,9 @@ func readSettings(spec backend.Spec, defaults map[string]string) (*settings, err
 			err = set(s, value)
 		}
 		if _, isIdle := errors.AsType[idle](err); isIdle {
-			spec.Log.Warn("a parameter has no effect: "+err.Error(), "parameter", key)
+			kit.WarnIdle(spec.Log, key, err.Error())
 		} else if err != nil {
-			return nil, infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(values[key]), err)
+			return nil, kit.BadParameter(key, values[key], err)
 		}
 	}
 	s.warnOfIdleFields(spec)

@@ -87,7 +87,7 @@ func TestOnlyThreadsThatAreAskedForAreReserved(t *testing.T) {
 		if err != nil || assessment.SharesThreads == reserves {
 			t.Fatalf("%q in a worker: %+v, %v", parameters, assessment, err)
 		}
-		s, _ := b.quietSettings(spec)
+		s, _ := readSettings(spec, b.defaults)
 		b.takeThreads(s, spec)
 		if _, room := b.opts.Budget.Reserve("later", 7); room == reserves {
 			t.Errorf("%q in the server: room for a later model is %t", parameters, room)

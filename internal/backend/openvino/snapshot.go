@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 
-	"google.golang.org/protobuf/proto"
-
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/probe"
 	"neso/internal/infer"
 	"neso/internal/native/pagecache"
@@ -42,7 +39,7 @@ var _ backend.Snapshotter = (*Backend)(nil)
 // Recipe implements backend.Snapshotter. Threads and streams are no part of it, as
 // an imported model takes them from its core.
 func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recipe, error) {
-	settings, err := b.quietSettings(spec)
+	settings, err := readSettings(kit.Quietly(spec), b.defaults)
 	if err != nil {
 		return snapshot.Recipe{}, err
 	}
@@ -64,7 +61,7 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 	}
 	cfg := spec.Config
 	// The samples count because a model that could not be checked gets another try with new ones.
-	tensors, err := proto.MarshalOptions{Deterministic: true}.Marshal(&pb.ModelConfig{
+	tensors, err := kit.Digest(&pb.ModelConfig{
 		MaxBatchSize: cfg.GetMaxBatchSize(), Input: cfg.GetInput(), Output: cfg.GetOutput(), ModelWarmup: cfg.GetModelWarmup(),
 	})
 	return snapshot.Recipe{Files: source.files, Facts: map[string]string{
@@ -72,14 +69,14 @@ func (b *Backend) Recipe(ctx context.Context, spec backend.Spec) (snapshot.Recip
 		"layout":    layoutVersion,
 		"runtime":   fmt.Sprintf("%x", sha256.Sum256(library)),
 		"precision": settings.precision(),
-		"tensors":   fmt.Sprintf("%x", sha256.Sum256(tensors)),
+		"tensors":   tensors,
 		"fitting":   fmt.Sprintf("reshape=%t fixed=%t", settings.reshape, settings.fixBatch),
 	}}, err
 }
 
 // BuildSnapshot implements backend.Snapshotter.
 func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir string) error {
-	spec.Log = slog.New(slog.DiscardHandler) // opening the model gives the warnings
+	spec = kit.Quietly(spec)
 	checks, err := b.export(ctx, spec, dir)
 	if err == nil {
 		if err = b.check(ctx, spec, dir, checks); err != nil {
@@ -119,12 +116,8 @@ func (b *Backend) export(ctx context.Context, spec backend.Spec, dir string) ([]
 		return nil, err
 	}
 	m.Build, m.Size = m.lib.Build, info.Size()
-	content, err := json.Marshal(m.index)
-	if err != nil {
-		return nil, err
-	}
 	// If the export has filled the disk, this is the write that says so.
-	return checks, os.WriteFile(filepath.Join(dir, indexFile), content, 0o600)
+	return checks, kit.WriteIndex(filepath.Join(dir, indexFile), m.index)
 }
 
 func (b *Backend) check(ctx context.Context, spec backend.Spec, dir string, checks []probe.Check) error {
@@ -167,18 +160,13 @@ func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir strin
 
 // restore imports the compiled model from a mapping, in which its weights stay.
 func (m *model) restore(ctx context.Context, dir string) error {
-	path := filepath.Join(dir, indexFile)
-	content, err := os.ReadFile(path)
-	if err != nil {
+	if err := kit.ReadIndex(filepath.Join(dir, indexFile), &m.index); err != nil {
 		return err
-	}
-	if err := json.Unmarshal(content, &m.index); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
 	}
 	if m.Build != m.lib.Build {
 		return fmt.Errorf("%s is from OpenVINO %s, and this is %s", dir, m.Build, m.lib.Build)
 	}
-	path = filepath.Join(dir, compiledFile)
+	path := filepath.Join(dir, compiledFile)
 	exported, unmap, err := mapFile(path, m.Size)
 	if err != nil {
 		return err

@@ -1,14 +1,13 @@
 package openvino
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"neso/internal/backend"
+	"neso/internal/backend/kit"
 	"neso/internal/backend/onnx/modelfile"
 	"neso/internal/infer"
 	"neso/internal/repository"
@@ -25,7 +24,7 @@ type source struct {
 
 func findSource(spec backend.Spec) (*source, error) {
 	path := filepath.Join(spec.VersionDir, spec.Config.GetDefaultModelFilename())
-	if onnx := filepath.Join(spec.VersionDir, "model.onnx"); filepath.Base(path) == "model.xml" && isMissing(path) && !isMissing(onnx) {
+	if onnx := filepath.Join(spec.VersionDir, "model.onnx"); filepath.Base(path) == "model.xml" && kit.IsMissing(path) && !kit.IsMissing(onnx) {
 		path = onnx
 	}
 	extension := filepath.Ext(path)
@@ -44,11 +43,6 @@ func findSource(spec backend.Spec) (*source, error) {
 		return s, s.addWeights()
 	}
 	return s, s.addExternalData()
-}
-
-func isMissing(path string) bool {
-	_, err := os.Lstat(path)
-	return errors.Is(err, fs.ErrNotExist)
 }
 
 func (s *source) add(name, path string, minSize int64) error {
@@ -71,25 +65,19 @@ func (s *source) weightsPath() string { return strings.TrimSuffix(s.path, ".xml"
 // addWeights allows for a graph with no constants, whose .bin is empty or left out.
 func (s *source) addWeights() error {
 	path := s.weightsPath()
-	if info, err := os.Stat(path); isMissing(path) || err == nil && info.Mode().IsRegular() && info.Size() == 0 {
+	if info, err := os.Stat(path); kit.IsMissing(path) || err == nil && info.Mode().IsRegular() && info.Size() == 0 {
 		return nil
 	}
 	return s.add("weights", path, 0)
 }
 
 func (s *source) addExternalData() error {
-	outline, err := modelfile.ReadOutline(s.path)
-	if errors.Is(err, modelfile.ErrMalformed) {
-		return fmt.Errorf("%s: %w; copy or export it again", s.path, err)
-	} else if err != nil {
+	_, external, err := modelfile.ReadToServe(s.path)
+	if err != nil {
 		return err
 	}
-	for name, size := range modelfile.ExternalFiles(outline) {
-		err := errors.New("that is outside its folder; export it with the data beside the model")
-		if filepath.IsLocal(name) {
-			err = s.add("data/"+name, filepath.Join(filepath.Dir(s.path), name), size)
-		}
-		if err != nil {
+	for name, size := range external {
+		if err := s.add("data/"+name, filepath.Join(filepath.Dir(s.path), name), size); err != nil {
 			return fmt.Errorf("%s keeps weights in %s: %w", s.path, infer.Quote(name), err)
 		}
 	}

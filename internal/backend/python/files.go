@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"neso/internal/backend"
 	"neso/internal/backend/python/environment"
+	"neso/internal/config"
 	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/repository"
@@ -34,7 +34,7 @@ type files struct {
 func (b *Backend) findFiles(spec backend.Spec) (files, error) {
 	cfg := spec.Config
 	path := filepath.Join(spec.VersionDir, cmp.Or(cfg.GetDefaultModelFilename(), defaultFile))
-	if cfg.GetBackend() != Name || namesRuntime(cfg) {
+	if cfg.GetBackend() != Name || config.NamesPython(cfg) {
 		if path = b.findRuntime(cfg, spec.VersionDir, spec.Dir); path == "" {
 			return files{}, infer.Errorf(infer.InvalidArgument, "backend %s has no %s that defines TritonPythonModel in %s, %s or %s; put it there, or name the backends' folder with --backend-directory",
 				infer.Quote(cfg.GetBackend()), infer.Quote(runtimeOf(cfg)), infer.Quote(spec.VersionDir), infer.Quote(spec.Dir), infer.Quote(filepath.Join(b.opts.BackendDir, cfg.GetBackend())))
@@ -47,10 +47,8 @@ func (b *Backend) findFiles(spec backend.Spec) (files, error) {
 	return files{path, spec.Dir, spec.VersionDir}, err
 }
 
-func namesRuntime(cfg *pb.ModelConfig) bool { return filepath.Ext(cfg.GetRuntime()) == ".py" }
-
 func runtimeOf(cfg *pb.ModelConfig) string {
-	if namesRuntime(cfg) {
+	if config.NamesPython(cfg) {
 		return cfg.GetRuntime()
 	}
 	return defaultFile
@@ -77,9 +75,9 @@ func (b *Backend) Based(cfg *pb.ModelConfig, modelDir string) backend.Backend {
 	folders := []string{modelDir}
 	versions, _, _ := repository.Versions(modelDir) // the caller has reported any error
 	for _, version := range versions {
-		folders = append(folders, filepath.Join(modelDir, strconv.FormatInt(version, 10)))
+		folders = append(folders, repository.VersionDir(modelDir, version))
 	}
-	if namesRuntime(cfg) || b.findRuntime(cfg, folders...) != "" {
+	if config.NamesPython(cfg) || b.findRuntime(cfg, folders...) != "" {
 		return b
 	}
 	return nil

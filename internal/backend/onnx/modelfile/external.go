@@ -1,8 +1,10 @@
 package modelfile
 
 import (
+	"errors"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 
@@ -92,4 +94,21 @@ func locations(model *onnxpb.Model) (entries []*onnxpb.Tensor_Entry) {
 		}
 	}
 	return entries
+}
+
+// ReadToServe returns a model's outline and ExternalFiles, which lie within its folder. Its
+// errors name the file and the fix.
+func ReadToServe(path string) (outline *onnxpb.Model, external map[string]int64, err error) {
+	if outline, err = ReadOutline(path); errors.Is(err, ErrMalformed) {
+		return nil, nil, fmt.Errorf("%s: %w; copy or export it again", path, err)
+	} else if err != nil {
+		return nil, nil, err
+	}
+	external = ExternalFiles(outline)
+	for name := range external {
+		if !filepath.IsLocal(name) {
+			return nil, nil, fmt.Errorf("%s keeps weights in %s: that is outside its folder; export it with the data beside the model", path, infer.Quote(name))
+		}
+	}
+	return outline, external, nil
 }
