@@ -93,6 +93,9 @@ linters:
             { pkg: neso/internal/perf, desc: it is in a higher layer },
             { pkg: neso/internal/report, desc: it is in a higher layer },
           ]
+        below-the-wiring:
+          files: ["**/internal/**", "!**/internal/{cli,tune,server,hub}/**", "!$test"]
+          deny: [{ pkg: neso/internal/backend/builtin, desc: only the wiring knows which backends there are }]
         api:
           files: ["**/internal/api/**", "!$test"]
           deny: [
