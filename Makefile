@@ -96,8 +96,9 @@ export CHROMIUM            := $(CHROMIUM)
 .PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes soak audit bench screenshot format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
+# gRPC's unused debug pages are templates, which can call any method, so with them the linker keeps every one.
 build: ## Build bin/neso
-	CGO_ENABLED=0 go build -o bin/neso ./cmd/neso
+	CGO_ENABLED=0 go build -tags grpcnotrace -o bin/neso ./cmd/neso
 
 dist: $(NFPM) ## Build archives and Debian packages in dist/; VERSION names them, and ARCH picks one
 	$(PYTHON) scripts/dist.py --nfpm=$(NFPM) $(addprefix --version=,$(VERSION)) $(addprefix --arch=,$(ARCH))

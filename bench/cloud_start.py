@@ -27,7 +27,7 @@ func s3Status(error) *statusError { return nil }
 
 
 def build(binary: Path, *flags: str) -> Path:
-    command = ["go", "build", *flags, "-o", str(binary), "./cmd/neso"]
+    command = ["go", "build", "-tags=grpcnotrace", *flags, "-o", str(binary), "./cmd/neso"]
     subprocess.run(command, cwd=ROOT, env={**os.environ, "CGO_ENABLED": "0"}, check=True)
     return binary
 

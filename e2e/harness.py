@@ -36,7 +36,7 @@ urlopen = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
 
 def go_build(package: str, binary: Path) -> Path:
     """Builds a Go package the way that releases are built, without cgo."""
-    command = ["go", "build", "-o", str(binary), package]
+    command = ["go", "build", "-tags=grpcnotrace", "-o", str(binary), package]
     subprocess.run(command, cwd=ROOT, env={**os.environ, "CGO_ENABLED": "0"}, check=True)
     return binary
 

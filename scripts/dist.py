@@ -53,7 +53,8 @@ def run(*command: str | Path, **env: str) -> str:
 def go(arch: str, *args: str | Path) -> str:
     """Runs Go without the builder's own settings, which would change the result."""
     target = {"GOOS": "linux", "GOARCH": arch, "GOAMD64": "v1", "GOARM64": "v8.0"}
-    return run("go", *args, CGO_ENABLED="0", GOFLAGS="-trimpath -buildvcs=false", **target)
+    flags = "-trimpath -buildvcs=false -tags=grpcnotrace"  # the Makefile explains the tag
+    return run("go", *args, CGO_ENABLED="0", GOFLAGS=flags, **target)
 
 
 def commit_time() -> int:
