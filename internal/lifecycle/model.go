@@ -114,6 +114,12 @@ func (e *model) note(version int64, state State, reason string) {
 	e.notes[version] = Status{Name: e.id.name, Version: version, State: state, Reason: reason}
 }
 
+func (e *model) dropNote(version int64) {
+	if delete(e.notes, version); len(e.notes) == 0 {
+		e.notes = map[int64]Status{} // an emptied map keeps its slots
+	}
+}
+
 // all yields every model. The manager's lock must be held.
 func (m *Manager) all() iter.Seq[*model] {
 	return func(yield func(*model) bool) {

@@ -72,7 +72,7 @@ func (m *Manager) apply(e *model, p *plan) error {
 	m.mu.Lock()
 	e.changing, m.inTransit = false, m.inTransit-reserved
 	for _, number := range missing {
-		delete(e.notes, number)
+		e.dropNote(number)
 	}
 	if err == nil {
 		m.swap(e, p, opened)
@@ -102,9 +102,6 @@ func (m *Manager) swap(e *model, p *plan, opened []*Version) {
 	e.lastUsed.Store(int64(time.Since(m.epoch)))
 	// Or the index would grow by a row for each version that ever served.
 	maps.DeleteFunc(e.notes, func(number int64, _ Status) bool { return !slices.Contains(p.onDisk, number) })
-	if len(e.notes) == 0 {
-		e.notes = map[int64]Status{} // an emptied map keeps its slots
-	}
 	e.proven = p
 	if !slices.Equal(offers, e.offers) { // a plain wake has the same
 		m.refitUsers(e)
@@ -150,7 +147,11 @@ func (m *Manager) setOffers(e *model, p *plan, offers []*Offer) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		for _, offer := range displaced {
-			if e.notes[offer.Number].State == Unloading {
+			switch {
+			case e.notes[offer.Number].State != Unloading:
+			case e.offerOf(offer.Number) != nil:
+				e.dropNote(offer.Number)
+			default:
 				e.note(offer.Number, Unavailable, reasonUnloaded)
 			}
 		}
