@@ -214,6 +214,31 @@ def test_a_worker_loads_from_a_snapshot_and_leaves_a_damaged_one(serve, tmp_path
     assert_answers(server, "plain", expected(path))
 
 
+@pytest.mark.parametrize("damage", ["deleted", "flipped"])
+def test_a_worker_restarts_without_its_damaged_snapshot(serve, neso, tmp_path, damage):
+    repository, store = tmp_path / "models", tmp_path / "store"
+    path = models.write(repository, "plain", models.blocks(2, 64))
+    flags = (f"--snapshot-dir={store}", "--backend-config=onnxruntime,neso.isolate=true")
+    assert neso("snapshot", "build", f"--model-repository={repository}", *flags).returncode == 0
+    server = serve(repository, *flags)
+    (worker,), (weights,), want = workers(server), store.rglob("weights"), expected(path)
+
+    flipped = bytes(byte ^ 0x80 for byte in weights.read_bytes())
+    server.process.send_signal(signal.SIGSTOP)  # or it might reload before the kill
+    try:
+        weights.unlink()
+        if damage == "flipped":
+            weights.write_bytes(flipped)
+            weights.chmod(0o400)
+        os.kill(worker, signal.SIGKILL)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    harness.wait_until(lambda: "a worker died" in server.log(), "the server to notice")
+    assert_answers(server, "plain", want)
+    assert server.metric("neso_snapshot_damaged_total") == 1
+    assert "failed to restart" not in server.log()
+
+
 def test_a_snapshot_remembers_that_its_graph_can_trap(serve, neso, tmp_path):
     repository, store = tmp_path / "models", f"--snapshot-dir={tmp_path / 'store'}"
     models.write(repository, "divide", divider())

@@ -349,8 +349,12 @@ def test_damage_that_is_found_in_the_background(store, large, serve):
 def test_a_running_server_leaves_a_snapshot_that_verify_sets_aside(store, large, neso):
     store.bake(large)
     server = store.serve(large, "--snapshot-verify=before")
-    flip_weights(store)
-    assert neso("snapshot", "verify", store.flag).returncode == 1
+    server.process.send_signal(signal.SIGSTOP)  # or it might find the damage first
+    try:
+        flip_weights(store)
+        assert neso("snapshot", "verify", store.flag).returncode == 1
+    finally:
+        server.process.send_signal(signal.SIGCONT)
     wait(lambda: count(server, "misses"), "a load from the model's own file")
     large.check(server)
 

@@ -19,8 +19,8 @@ type Snapshotter interface {
 	// and checks that they answer as a plain load does. It runs in a child process.
 	// An error with the code infer.Unsupported says that trying again is useless.
 	BuildSnapshot(ctx context.Context, spec Spec, dir string) error
-	// OpenSnapshot is Open from those files, which stay in place and unchanged
-	// until the model is closed.
+	// OpenSnapshot is Open from those files, which the store leaves in place and
+	// unchanged until the model is closed. For others' doing, see Spec.SnapshotIntact.
 	OpenSnapshot(ctx context.Context, spec Spec, dir string) (Model, error)
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -20,6 +21,9 @@ type Entry struct {
 	store *Store
 	lock  *lock
 	*checked
+
+	mu   sync.Mutex
+	seen []identity // the state as Recheck last passed it
 }
 
 // checked is what this process has learnt of an entry, so that it is learnt once.
@@ -96,7 +100,7 @@ func (s *Store) hold(ctx context.Context, key Key, path string, prior *checked) 
 	s.mu.Lock()
 	s.checked[key] = c
 	s.mu.Unlock()
-	return &Entry{s, l, c}, nil
+	return &Entry{store: s, lock: l, checked: c, seen: c.state}, nil
 }
 
 func check(ctx context.Context, key Key, path string, prior *checked) (*checked, error) {
@@ -174,18 +178,32 @@ func (e *Entry) Verify(ctx context.Context) error {
 // Touch records a use, which puts the entry last in line for pruning.
 func (e *Entry) Touch() { _ = os.Chtimes(e.path, time.Time{}, time.Now()) }
 
-// SetAside keeps the entry from being found again. Its files stay in place until
-// nobody holds it. It may be called after Release.
-func (e *Entry) SetAside() { e.store.setAside(e.path) }
+// SetAside keeps the entry from being found again, and reports false if this process had
+// done so before. Its files stay in place until nobody holds it. It may be called after Release.
+func (e *Entry) SetAside() bool { return e.store.setAside(e.path) }
 
 // IsSetAside reports whether this process has set the entry aside.
 func (e *Entry) IsSetAside() bool { return e.store.isBad(e.path) }
 
-// Recheck fails if the entry has been set aside, by any process, or cut short since it was found.
-func (e *Entry) Recheck() error {
-	_, err := stateOf(e.path, e.files)
+// Recheck fails if the entry has been set aside, by any process, or changed since it was found.
+// It reads the files that have been touched, and no others: a chmod or a new link is no damage.
+func (e *Entry) Recheck(ctx context.Context) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	state, err := stateOf(e.path, e.files)
 	if errors.Is(err, ErrMiss) {
 		return damaged("another process has set it aside or deleted it")
+	} else if err != nil {
+		return err
+	}
+	var touched []File
+	for i, file := range e.files {
+		if state[1+i] != e.seen[1+i] {
+			touched = append(touched, file)
+		}
+	}
+	if err = VerifyFiles(ctx, e.Dir(), touched); err == nil {
+		e.seen = state
 	}
 	return err
 }
@@ -199,11 +217,13 @@ func (s *Store) isBad(path string) bool {
 	return s.bad[path]
 }
 
-func (s *Store) setAside(path string) {
+func (s *Store) setAside(path string) (first bool) {
 	s.mu.Lock()
+	first = !s.bad[path]
 	s.bad[path] = true
 	s.mu.Unlock()
 	if os.Remove(filepath.Join(path, manifestFile)) == nil {
 		_ = os.Remove(s.path(tallyFile)) // so that the next build scans, and deletes it
 	}
+	return first
 }

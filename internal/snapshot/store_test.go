@@ -72,6 +72,19 @@ func TestALargeFileIsVerifiedOnceAndStaysForItsHolders(t *testing.T) {
 	}
 }
 
+func TestARecheckTellsAnEditFromATouch(t *testing.T) {
+	s, m := newStore(t, 0), newModel(t, 1000, 1)
+	file := m.build(t, s) + "/files/copy"
+	e := must(s.Find(t.Context(), m.source()))
+	defer e.Release()
+
+	ok(t, os.Chmod(file, 0o444))
+	ok(t, e.Recheck(t.Context()))
+	model(file).settle(t)
+	flip(t, file, 7)
+	wantError(t, e.Recheck(t.Context()), ErrDamaged)
+}
+
 func TestTheStoreIsPrivate(t *testing.T) {
 	s, m := newStore(t, 0), newModel(t, 10, 1)
 	m.build(t, s)

@@ -5,11 +5,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
-	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -18,8 +15,6 @@ import (
 	"neso/internal/backend"
 	"neso/internal/config"
 	"neso/internal/cpu"
-	"neso/internal/llm"
-	"neso/internal/repository"
 	"neso/internal/worker"
 )
 
@@ -37,6 +32,8 @@ type model struct {
 	// Set by the first process, which a later one must match.
 	description    *config.Description
 	libraryEdition string
+	// leftSnapshot has restarts open the model's own files. Only setUp uses it.
+	leftSnapshot bool
 
 	declared atomic.Pointer[backend.Memory] // what a language model last said that it holds
 	overhead int64                          // what its process held besides, once open: the runtime and the vocabulary
@@ -65,6 +62,7 @@ func startModel(ctx context.Context, opts Options, spec backend.Spec, from origi
 	methods := worker.Methods{
 		logMethod:    worker.Handle(func(ctx context.Context, r logRecord) (any, error) { r.writeTo(ctx, spec.Log); return nil, nil }),
 		reportMethod: worker.Handle(m.report),
+		intactMethod: worker.Handle(func(ctx context.Context, _ any) (any, error) { return m.snapshotIntact(ctx), nil }),
 		unfitMethod:  worker.Handle(func(context.Context, any) (any, error) { go m.unfit(); return nil, nil }),
 	}
 	maps.Copy(methods, opts.Methods)
@@ -105,78 +103,6 @@ func grantThreads(budget *cpu.Budget, name string, a Assessment) (granted int, r
 		}
 	}
 	return 1, func() {}
-}
-
-var errEdited = errors.New("its files have changed since it was loaded; load it again")
-
-// setUp opens the model in a new process, with the instances that the last one had.
-func (m *model) setUp(ctx context.Context, l *worker.Link) error {
-	first := m.description == nil
-	if first {
-		m.restamp()
-	} else if err := m.checkUnedited(); err != nil {
-		return err // at once, as requests fail until the server has heard
-	} else if m.description.Language != nil && m.spec.Report != nil {
-		m.spec.Report(llm.Report{}) // its sequences and its cache went with the last process
-	}
-	var opened openResult
-	err := l.Call(ctx, openMethod, m.args, &opened)
-	if opened.NeedsSnapshot {
-		err = backend.ErrNeedsSnapshot
-	}
-	if first {
-		m.description = &opened.Description
-		return err
-	}
-	if err := m.checkUnedited(); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	instances := slices.Collect(maps.Values(m.instances))
-	m.mu.Unlock()
-	slices.SortFunc(instances, func(a, b instanceArgs) int { return a.Number - b.Number })
-	for i := 0; i < len(instances) && err == nil; i++ {
-		err = l.Call(ctx, addInstanceMethod, instances[i], nil)
-	}
-	return err
-}
-
-func (m *model) restamp() {
-	now := m.stamp()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.files = now
-}
-
-func (m *model) checkUnedited() error {
-	m.mu.Lock()
-	files := m.files
-	m.mu.Unlock()
-	if now := m.stamp(); now.edition != files.edition || m.description.MapsSource && now.strict != files.strict || editionOf(m.library) != m.libraryEdition {
-		m.unfit() // or another model would answer, under this one's configuration
-		return errEdited
-	}
-	return nil
-}
-
-// editionOf is empty for no file.
-func editionOf(path string) string {
-	info, err := os.Stat(path)
-	if err != nil {
-		return ""
-	}
-	return fmt.Sprint(info.Size(), info.ModTime().UnixNano())
-}
-
-// stamps cover what a worker opens. The strict one also sees a write that kept the file's time.
-type stamps struct{ edition, strict repository.Stamp }
-
-// stamp is zero for a snapshot, which does not change.
-func (m *model) stamp() (now stamps) {
-	if m.args.From.SnapshotDir == "" {
-		now = stamps{repository.StampEdition(m.spec.Dir, m.spec.Version), repository.StampVersion(m.spec.Dir, m.spec.Version)}
-	}
-	return now
 }
 
 func (m *model) Describe() config.Description {
@@ -242,7 +168,11 @@ func (m *model) NewInstance(ctx context.Context, spec backend.InstanceSpec) (bac
 
 	in := &instance{model: m, number: args.Number, stopProbing: func() {}}
 	var able abilities
-	if err := m.worker.Call(ctx, addInstanceMethod, args, &able); err != nil {
+	err := m.worker.Await(ctx)
+	if err == nil {
+		err = m.worker.Call(ctx, addInstanceMethod, args, &able)
+	}
+	if err != nil {
 		_ = in.Close()
 		return nil, err
 	}

@@ -26,6 +26,7 @@ const (
 	reportMethod         = "report" // reportArgs, from the worker
 	logMethod            = "log"    // logRecord, from the worker
 	unfitMethod          = "unfit"  // from the worker
+	intactMethod         = "intact" // from the worker; returns Spec.SnapshotIntact's answer
 )
 
 // Threads are a worker's part of the thread budget.

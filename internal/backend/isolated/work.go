@@ -135,6 +135,9 @@ func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log 
 		return nil, err
 	}
 	spec.Report, spec.Unfit = c.reporter.add, func() { _ = c.link.Notify(unfitMethod, nil) }
+	if args.From.SnapshotDir != "" {
+		spec.SnapshotIntact = c.snapshotIntact
+	}
 	if c.model, err = args.From.open(ctx, b, spec); errors.Is(err, backend.ErrNeedsSnapshot) {
 		return openResult{NeedsSnapshot: true}, nil
 	} else if err != nil {
@@ -148,6 +151,13 @@ func (c *child) open(ctx context.Context, b backend.Backend, args openArgs, log 
 		c.reporter.follow(c.model)
 	}
 	return openResult{Description: description}, nil
+}
+
+// snapshotIntact asks the server, which holds the snapshot.
+func (c *child) snapshotIntact(ctx context.Context) bool {
+	var intact bool
+	err := c.link.Call(ctx, intactMethod, nil, &intact)
+	return err == nil && intact
 }
 
 func (c *child) parkerMethod(step func(backend.Parker, context.Context) error) worker.Method {

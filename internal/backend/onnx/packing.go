@@ -2,9 +2,12 @@ package onnx
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync/atomic"
 	"time"
+
+	"neso/internal/snapshot"
 )
 
 const (
@@ -53,14 +56,28 @@ func (p *packing) start(m *model, saved *savedModel, log *slog.Logger) {
 			return
 		}
 		began := time.Now()
-		switch packed, err := saved.openStage(ctx, true); {
+		switch packed, err := saved.reopenPacked(ctx); {
 		case err == nil:
 			m.replace(packed)
 			log.Info("switched to packed weights", "took", time.Since(began).Round(time.Millisecond))
-		case ctx.Err() == nil:
+		case ctx.Err() == nil && !errors.Is(err, snapshot.ErrDamaged): // which has the model reloaded
 			log.Warn("the packed weights did not open, so the model stays on its slower first stage; unload it and load it again", "error", err)
 		}
 	}()
+}
+
+// reopenPacked opens the second stage, from files that may have changed since the first.
+func (s *savedModel) reopenPacked(ctx context.Context) (*stage, error) {
+	damaged := func() bool { return s.intact != nil && !s.intact(ctx) }
+	if damaged() {
+		return nil, snapshot.ErrDamaged
+	}
+	packed, err := s.openStage(ctx, true)
+	if err == nil && damaged() {
+		packed.close()
+		return nil, snapshot.ErrDamaged
+	}
+	return packed, err
 }
 
 // awaitTurn returns false if ctx ends first.

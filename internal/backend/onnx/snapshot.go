@@ -112,7 +112,7 @@ func (b *Backend) OpenSnapshot(ctx context.Context, spec backend.Spec, dir strin
 	if err != nil {
 		return nil, err
 	}
-	saved := &savedModel{env: env, dir: dir}
+	saved := &savedModel{env: env, dir: dir, intact: spec.SnapshotIntact}
 	if err := saved.readIndex(); err != nil {
 		return nil, err
 	}
@@ -141,6 +141,7 @@ type savedModel struct {
 	env     *ort.Env
 	dir     string
 	options ort.SessionOptions
+	intact  func(context.Context) bool // may be nil
 }
 
 func (s *savedModel) path(file string) string { return filepath.Join(s.dir, file) }

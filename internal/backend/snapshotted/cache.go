@@ -135,12 +135,15 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 	entry, err := c.find(ctx, src)
 	if err == nil {
 		var m backend.Model
-		if m, err = b.inner.OpenSnapshot(ctx, spec, entry.Dir()); err == nil {
+		if m, err = b.openEntry(ctx, spec, src, entry); err == nil {
 			c.hits.Inc()
 			spec.Log.Debug("opened a snapshot", "dir", entry.Dir())
-			return b.track(m, spec, src, entry), nil
+			return m, nil
 		}
 		defer entry.Release()
+		if errors.Is(err, snapshot.ErrDamaged) {
+			entry = nil // it has been set aside already
+		}
 	} else if errors.Is(err, snapshot.ErrDamaged) {
 		c.reportDamage(spec.Log, err)
 	}
@@ -157,11 +160,12 @@ func (b *Backend) Open(ctx context.Context, spec backend.Spec) (backend.Model, e
 		m = c.trackSource(m, spec, src)
 	}
 	switch {
+	case errors.Is(err, backend.ErrInterrupted):
+		// That is not the snapshot's fault. The build finds it, and moves a model that maps its source there.
+		b.queueBuild(spec, src)
 	case entry != nil:
 		// Only now is it clear that the fault is the snapshot's, and not the config's.
-		entry.SetAside()
-		c.reportDamage(spec.Log, err)
-		c.evacuate(entry.ID())
+		c.condemn(spec.Log, entry, err)
 		b.queueBuild(spec, src)
 		c.backOff(src) // in case the new one will not open either
 	case errors.Is(err, snapshot.ErrMiss), errors.Is(err, snapshot.ErrDamaged):

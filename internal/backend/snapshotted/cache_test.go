@@ -141,6 +141,26 @@ func TestOnlyTheSnapshotsOwnFaultSetsItAside(t *testing.T) {
 	r.wantMetric("damaged", 2)
 }
 
+func TestAKilledWorkerIsNotHeldAgainstItsSnapshot(t *testing.T) {
+	r := newRig(t)
+	spec := r.model("interrupted", 100)
+	for range 2 {
+		r.wake(spec, fromSource)
+		r.wantBuilds(spec, 1)
+	}
+	r.wantMetric("damaged", 0)
+}
+
+func TestDamageDuringAnOpenIsNotServed(t *testing.T) {
+	r := newRig(t)
+	spec := r.model("spoilt", 100)
+	for builds := 1; builds <= 2; builds++ {
+		r.wake(spec, fromSource)
+		r.wantBuilds(spec, builds)
+	}
+	r.wantMetric("damaged", 1)
+}
+
 // damagedLargeModel has a snapshot in which only a full read finds anything wrong.
 func damagedLargeModel(r *rig) backend.Spec {
 	spec := r.model("large", 9<<20)

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"time"
 
+	"neso/internal/backend"
 	"neso/internal/infer"
 )
 
@@ -94,7 +95,7 @@ func (c *child) do(ctx context.Context, j job, limit time.Duration) (r reply, er
 	case ctx.Err() != nil:
 		return reply{}, context.Cause(ctx)
 	case wasKilled(state):
-		return reply{}, fmt.Errorf("the snapshot process was stopped (%v), perhaps for lack of memory", state)
+		return reply{}, backend.Interrupted(fmt.Errorf("the snapshot process was stopped (%v), perhaps for lack of memory", state))
 	default:
 		line, _, _ := bytes.Cut(bytes.TrimSpace(p.stderr), []byte("\n"))
 		return reply{}, fmt.Errorf("%w (%v): %s", errCrashed, state, infer.Quote(string(line)))

@@ -46,16 +46,17 @@ func (b *Backend) convert(ctx context.Context, spec backend.Spec, src *snapshot.
 		spec.Log.Info("built a snapshot", "size", snapshot.FormatSize(built.Size), "took", time.Since(began).Round(time.Millisecond))
 	}
 
+	var m backend.Model
 	entry, err := c.find(ctx, src)
 	if err != nil {
-		return nil, fmt.Errorf("it was converted, but the result cannot be used: %w; load it again", err)
-	}
-	m, err := b.inner.OpenSnapshot(ctx, spec, entry.Dir())
-	if err != nil {
+		err = fmt.Errorf("it was converted, but the result cannot be used: %w; load it again", err)
+	} else if m, err = b.openEntry(ctx, spec, src, entry); err != nil {
 		entry.Release()
-		return nil, err
 	}
-	return b.track(m, spec, src, entry), nil
+	if errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, snapshot.ErrMiss) {
+		return nil, backend.Interrupted(err) // something got at it since the commit
+	}
+	return m, err
 }
 
 // storeless converts models for which the store cannot be used. The zero value is ready.

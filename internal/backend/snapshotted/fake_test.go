@@ -52,8 +52,13 @@ func (copier) Open(_ context.Context, spec backend.Spec) (backend.Model, error) 
 }
 
 func (copier) OpenSnapshot(_ context.Context, spec backend.Spec, dir string) (backend.Model, error) {
-	if spec.Name == "unopenable" {
+	switch spec.Name {
+	case "unopenable":
 		return nil, errors.New("it will not open")
+	case "interrupted":
+		return nil, backend.Interrupted(errors.New("its worker was killed"))
+	case "spoilt":
+		_ = os.Remove(filepath.Join(dir, "weights"))
 	}
 	return open(spec, dir)
 }

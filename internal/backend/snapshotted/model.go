@@ -3,8 +3,10 @@ package snapshotted
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"neso/internal/backend"
@@ -24,11 +26,46 @@ type model struct {
 	spec  backend.Spec
 	src   *snapshot.Source
 	entry *snapshot.Entry
+	unfit sync.Once
+}
+
+// openEntry takes over the entry, unless it fails. With snapshot.ErrDamaged it has set it aside.
+func (b *Backend) openEntry(ctx context.Context, spec backend.Spec, src *snapshot.Source, entry *snapshot.Entry) (backend.Model, error) {
+	log := spec.Log
+	spec.SnapshotIntact = func(ctx context.Context) bool { return b.cache.intact(ctx, log, entry) }
+	spec.SourceChanged = src.Changed
+	m, err := b.inner.OpenSnapshot(ctx, spec, entry.Dir())
+	// The files were checked before, but may have changed while they were being opened.
+	switch intact := spec.SnapshotIntact(ctx); {
+	case !intact && err == nil:
+		return nil, errors.Join(snapshot.ErrDamaged, m.Close())
+	case !intact:
+		return nil, snapshot.ErrDamaged
+	case err != nil:
+		return nil, err
+	}
+	return b.track(m, spec, src, entry), nil
+}
+
+// intact is for an entry that is held.
+func (c *Cache) intact(ctx context.Context, log *slog.Logger, entry *snapshot.Entry) bool {
+	if err := entry.Recheck(ctx); errors.Is(err, snapshot.ErrDamaged) {
+		c.condemn(log, entry, err)
+	}
+	return !entry.IsSetAside()
+}
+
+// condemn sets an entry aside, and has its users reopened. Several may find the same damage.
+func (c *Cache) condemn(log *slog.Logger, entry *snapshot.Entry, damage error) {
+	if entry.SetAside() {
+		c.reportDamage(log, damage)
+	}
+	c.evacuate(entry.ID())
 }
 
 func (b *Backend) track(inner backend.Model, spec backend.Spec, src *snapshot.Source, entry *snapshot.Entry) *model {
 	c, id := b.cache, entry.ID()
-	m := &model{parkable{inner}, b, spec, src, entry}
+	m := &model{parkable: parkable{inner}, owner: b, spec: spec, src: src, entry: entry}
 	entry.Touch()
 	c.mu.Lock()
 	if c.users[id] == nil {
@@ -80,9 +117,7 @@ func (m *model) verify(ctx context.Context, helper *child) {
 		m.entry.MarkVerified()
 		m.spec.Log.Debug("verified a snapshot")
 	case errors.Is(err, snapshot.ErrDamaged):
-		m.entry.SetAside()
-		c.reportDamage(m.spec.Log, err)
-		c.evacuate(m.entry.ID())
+		c.condemn(m.spec.Log, m.entry, err)
 		m.owner.queueBuild(m.spec, m.src)
 	case ctx.Err() == nil:
 		m.spec.Log.Warn("could not verify a snapshot; run 'neso snapshot verify'", "error", err)
@@ -99,14 +134,16 @@ func (c *Cache) recheckOpen() {
 	c.mu.Unlock()
 	for _, id := range ids {
 		users := c.usersOf(id)
-		if len(users) == 0 || users[0].entry.IsSetAside() {
+		if len(users) == 0 {
+			continue
+		}
+		if users[0].entry.IsSetAside() {
+			c.evacuate(id) // the store itself does that to one that a load finds damaged
 			continue
 		}
 		// One that has been closed meanwhile may rightly have been pruned.
-		if err := users[0].entry.Recheck(); errors.Is(err, snapshot.ErrDamaged) && len(c.usersOf(id)) > 0 {
-			users[0].entry.SetAside()
-			c.reportDamage(users[0].spec.Log, err)
-			c.evacuate(id)
+		if err := users[0].entry.Recheck(context.Background()); errors.Is(err, snapshot.ErrDamaged) && len(c.usersOf(id)) > 0 {
+			c.condemn(users[0].spec.Log, users[0].entry, err)
 		}
 	}
 	c.mu.Lock()
@@ -128,7 +165,7 @@ func (c *Cache) usersOf(id string) []*model {
 func (c *Cache) evacuate(id string) {
 	for _, m := range c.usersOf(id) {
 		if m.spec.Unfit != nil {
-			m.spec.Unfit()
+			m.unfit.Do(m.spec.Unfit)
 		}
 	}
 }

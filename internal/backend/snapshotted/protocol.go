@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 
+	"neso/internal/backend"
 	"neso/internal/infer"
 	"neso/internal/snapshot"
 )
@@ -54,7 +55,7 @@ var (
 )
 
 // kinds are the errors that keep their identity on the way from a child.
-var kinds = []error{nil, ErrUnsupported, errTooLarge, snapshot.ErrUnwritable, snapshot.ErrDamaged, snapshot.ErrChanged}
+var kinds = []error{nil, ErrUnsupported, errTooLarge, snapshot.ErrUnwritable, snapshot.ErrDamaged, snapshot.ErrChanged, backend.ErrInterrupted}
 
 func failure(err error) reply {
 	r := reply{Error: err.Error()}

@@ -55,7 +55,7 @@ func (m *model) guard(entry *snapshot.Entry, key string) {
 		case <-check.C:
 			err = entry.Verify(m.life)
 		case <-recheck.C:
-			err = entry.Recheck()
+			err = entry.Recheck(m.life)
 		}
 	}
 	m.mu.Lock()
