@@ -5,6 +5,7 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -179,6 +180,26 @@ def test_nothing_outlives_a_killed_server(serve, tmp_path):
     server.stop(signal.SIGKILL)
     harness.wait_until(lambda: not any(map(running, pids)), "the processes to end")
     assert not [path for path in set(Path("/dev/shm").iterdir()) - before if str(path) in mapped]
+
+
+@pytest.mark.parametrize(
+    ("death", "deaths", "starts", "loads"),
+    [("SIGKILL", 3, 4, True), ("SIGKILL", 4, 4, False), ("SIGUSR1", 1, 1, False)],
+)
+def test_a_load_is_tried_again_only_if_killed(client, repository, death, deaths, starts, loads):
+    name = f"{death}{deaths}"
+    tally = repository.parent / f"{name}.starts"
+    dying = f"""
+    def initialize(self, args):
+        with open("{tally}", "a") as tally:
+            tally.write("x")
+        if os.path.getsize("{tally}") <= {deaths}:
+            os.kill(os.getpid(), {getattr(signal, death):d})
+"""
+    write(repository, name, SOURCE + dying)
+    with nullcontext() if loads else pytest.raises(InferenceServerException, match="signal: "):
+        client.load_model(name)
+    assert (len(tally.read_text()), client.is_model_ready(name)) == (starts, loads)
 
 
 def test_a_model_completes_its_own_config(server, client, repository):
