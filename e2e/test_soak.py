@@ -6,8 +6,9 @@ from e2e import llm_models
 from e2e.soak import levels, llama, run, zoo
 from e2e.soak.ledger import Ledger, Refusal
 
-DEATH = 'level=ERROR msg="a worker died" model=python version=1 pid=77 cause=x\n'
-KILLED = "its worker process ended (signal: killed)"
+# The worker is killed at 100 s, and the server notices at 102 s.
+DEATH = 'time=1970-01-01T01:01:42.000+01:00 level=ERROR msg="a worker died" model=python pid=77\n'
+KILLED = "model 'python': its worker process ended (signal: killed); it is being restarted"
 
 
 def test_a_short_soak_finds_nothing(binary, tmp_path):
@@ -21,7 +22,11 @@ def test_a_short_soak_finds_nothing(binary, tmp_path):
         (Refusal(("bls", "python"), 99, 101, KILLED), True),
         (Refusal(("onnx",), 99, 101, KILLED), False),
         (Refusal(("python",), 98, 99, KILLED), False),
-        (Refusal(("python",), 106, 107, KILLED), False),
+        (Refusal(("python",), 101, 103, KILLED), True),
+        (Refusal(("python",), 102.1, 103, KILLED), False),
+        (Refusal(("python", "onnx"), 99, 101, KILLED.replace("python", "onnx")), False),
+        (Refusal(("python",), 99, 101, f"failed to load 'python' version 1: {KILLED}"), False),
+        (Refusal(("python",), 99, 101, f"its worker fails to restart: {KILLED}"), False),
         (Refusal(("python",), 99, 101, "the queue is full"), False),
     ],
 )
@@ -32,24 +37,17 @@ def test_a_kill_excuses_only_its_own_requests(refusal, excused):
     assert (ledger.problems(DEATH) == []) == excused
 
 
-def test_a_failed_restart_is_excused_only_by_a_kill_and_a_damaged_snapshot():
-    damage = 'level=WARN msg="set a snapshot aside; loading from its files" model=python\n'
-    ledger = Ledger()
-    ledger.refusals.append(Refusal(("python",), 101, 102, "its worker fails to restart: truncated"))
-    assert ledger.problems(damage)
-    ledger.kills[77] = 100
-    assert ledger.problems(DEATH)
-    assert not ledger.problems(DEATH + damage)
-
-
 def test_a_death_without_a_kill_is_a_problem():
     assert Ledger().problems(DEATH) == ["python: worker 77 died unbidden"]
 
 
 def test_growth_is_a_problem():
-    warm = dict.fromkeys(levels.SLACK, 100)
-    last = warm | {"MiB": 101, "goroutines": 200}
-    assert levels.growth(warm, last) == ["goroutines at rest grew from 100 to 200"]
+    warm = dict.fromkeys([*levels.SLACK, "MiB in worker 7"], 100)
+    last = warm | {"MiB": 150, "goroutines": 200, "MiB in worker 7": 150}
+    assert levels.growth(warm, last) == [
+        "goroutines at rest grew from 100 to 200",
+        "MiB in worker 7 at rest grew from 100 to 150",
+    ]
 
 
 def test_few_tokens_pass_for_the_likeliest(tmp_path):

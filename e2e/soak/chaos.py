@@ -2,9 +2,10 @@
 
 import os
 import random
+import shutil
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,13 +13,15 @@ import tritonclient.grpc as grpcclient
 from tritonclient.utils import InferenceServerException
 
 from e2e import harness
-from e2e.soak import zoo
+from e2e.soak import processes, zoo
 from e2e.soak.caller import HANG_SECONDS
-from e2e.soak.ledger import Ledger, Refusal
+from e2e.soak.ledger import Ledger
 from e2e.soak.repository import Repository
 
 # A framework takes seconds to start, so it is disturbed less often, and has time to answer.
 SLOW_STARTERS_ODDS = 0.1
+# The server checksums a file up to this size before it uses it. A larger one may answer first.
+CHECKED_BYTES = 8 << 20
 
 
 class Chaos:
@@ -30,10 +33,12 @@ class Chaos:
         repository: Repository,
         snapshots: Path,
         models: Sequence[zoo.Model],
+        veterans: Collection[int],
         ledger: Ledger,
     ) -> None:
         self._server, self._repository, self._snapshots = server, repository, snapshots
-        self._models, self._ledger = models, ledger
+        self._models = [model for model in models if not model.veteran]
+        self._veterans, self._ledger = veterans, ledger
 
     def swap(self, chance: random.Random) -> None:
         def load(client: grpcclient.InferenceServerClient, name: str) -> None:
@@ -55,7 +60,7 @@ class Chaos:
     def kill(self, chance: random.Random) -> None:
         """Kills a worker, or the parked Python process that workers are forked from."""
         server = self._server.process.pid
-        if not (family := harness.descendants(server)):
+        if not (family := [p for p in harness.descendants(server) if p not in self._veterans]):
             return
         pid = chance.choice(family)
         with suppress(ProcessLookupError, FileNotFoundError):
@@ -63,16 +68,17 @@ class Chaos:
             handle = os.pidfd_open(pid)
             try:
                 # A killed build is not tried again for minutes, which leaves nothing to damage.
-                builder = Path(f"/proc/{pid}/comm").read_text().strip() == "neso-snapshot"
-                if not builder and not _spared(pid, chance) and pid in harness.descendants(server):
-                    self._ledger.kills[pid] = time.monotonic()
+                builder = processes.name(pid) == "neso-snapshot"
+                spared = chance.random() > SLOW_STARTERS_ODDS and processes.is_framework(pid)
+                if not builder and not spared and pid in harness.descendants(server):
+                    self._ledger.kills[pid] = time.time()
                     signal.pidfd_send_signal(handle, signal.SIGKILL)
                     self._ledger.count("chaos", "kill")
             finally:
                 os.close(handle)
 
     def damage(self, chance: random.Random) -> None:
-        """Deletes a snapshot's file or halves it, never in place: the server may have it mapped."""
+        """Deletes or replaces a snapshot's file. It never edits one, which may be mapped."""
         with suppress(FileNotFoundError):  # the server has just deleted the snapshot
             manifests = sorted(self._snapshots.glob("v*/entries/*/*/manifest.json"))
             if not manifests:
@@ -81,14 +87,28 @@ class Chaos:
             if not (files := sorted(path for path in entry.rglob("*") if path.is_file())):
                 return
             victim = chance.choice(files)
-            if chance.random() < 0.3:
-                victim.unlink()
-            else:
-                content, half = victim.read_bytes(), self._snapshots.with_name("half")
-                half.write_bytes(content[: len(content) // 2])
-                half.chmod(0o600)
-                half.replace(victim)
-            self._ledger.count("chaos", "damage")
+            content = bytearray(victim.read_bytes())
+            checked = 0 < len(content) <= CHECKED_BYTES
+            (way,) = chance.choices(["delete", "halve", "flip"], [1, 1, 2 if checked else 0])
+            match way:
+                case "delete":
+                    victim.unlink()
+                case "halve":
+                    self._replace(victim, content[: len(content) // 2])
+                case "flip":
+                    # Four in a row include a float's exponent, so an answer would show it.
+                    at = chance.randrange(len(content))
+                    content[at : at + 4] = bytes(byte ^ 0x40 for byte in content[at : at + 4])
+                    self._replace(victim, content)
+            self._ledger.count("damage", way)
+
+    def _replace(self, victim: Path, content: bytearray) -> None:
+        """Keeps the file's mode and time, so that neither gives the damage away."""
+        staged = self._snapshots.with_name("damaged")
+        staged.unlink(missing_ok=True)
+        staged.write_bytes(content)
+        shutil.copystat(victim, staged)
+        staged.replace(victim)
 
     def _control(
         self,
@@ -96,19 +116,9 @@ class Chaos:
         model: zoo.Model,
         call: Callable[[grpcclient.InferenceServerClient, str], object],
     ) -> None:
-        sent = time.monotonic()
         try:
             with grpcclient.InferenceServerClient(self._server.grpc) as client:
                 call(client, model.name)
             self._ledger.count("chaos", action)
         except InferenceServerException as error:
-            names = model.name, *model.members
-            self._ledger.refusals.append(
-                Refusal(names, sent, time.monotonic(), f"{action}: {error}")
-            )
-
-
-def _spared(pid: int, chance: random.Random) -> bool:
-    libraries = Path(f"/proc/{pid}/maps").read_text()
-    framework = "libtorch" in libraries or "libtensorflow" in libraries
-    return chance.random() > SLOW_STARTERS_ODDS and framework
+            self._ledger.faults.append(f"{model.name}: {action}: {error}")

@@ -4,18 +4,16 @@ import re
 import threading
 from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime
 
-from e2e.soak.caller import HANG_SECONDS
-
-_DEATH = re.compile(r'msg="(?:a worker died|a parked worker ended)" model=(\w+) .*?\bpid=(\d+)')
-_SET_ASIDE = re.compile(r'msg="set a snapshot aside[^"]*" model=(\w+)')
-_KILLED = "signal: killed"
-_NO_RESTART = "fails to restart"
-
-# The server may hand a worker a batch until it has noticed the death.
-NOTICE_SECONDS = 5.0
-# A load whose worker is killed fails, and on demand that error stands for five seconds.
-RETRY_SECONDS = 5.0
+_DEATH = re.compile(
+    r'time=(\S+) \S+ msg="(?:a worker died|a parked worker ended)" model=(\w+) .*?\bpid=(\d+)'
+)
+# What a request that a worker had been handed is told.
+_LOST = re.compile(r"model '(\w+)': its worker process ended \((signal: killed|its status was)")
+# Requests that only waited for that worker must get another.
+_NOT_HANDED = re.compile("failed to load|fails to restart")
+_LOG_RESOLUTION = 0.001
 
 
 @dataclass(frozen=True)
@@ -27,8 +25,16 @@ class Refusal:
     message: str
 
 
+@dataclass(frozen=True)
+class _Death:
+    model: str
+    pid: int
+    # Until then the server may hand the worker a batch.
+    noticed: float
+
+
 class Ledger:
-    """Any thread may add to it. Times are time.monotonic's."""
+    """Any thread may add to it. Times are time.time's, to compare with the server's log."""
 
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()
@@ -43,33 +49,24 @@ class Ledger:
 
     def problems(self, log: str) -> list[str]:
         """Returns all that fails the soak, given the server's log."""
-        owners = {int(pid): model for model, pid in _DEATH.findall(log)}
-        damaged = set(_SET_ASIDE.findall(log))
+        deaths = [
+            _Death(model, int(pid), datetime.fromisoformat(at).timestamp() + _LOG_RESOLUTION)
+            for at, model, pid in _DEATH.findall(log)
+        ]
+        killed = [death for death in deaths if death.pid in self.kills]
         return [
             *self.faults,
-            *(f"{owners[pid]}: worker {pid} died unbidden" for pid in owners.keys() - self.kills),
-            *(
-                f"{r.models[0]}: {r.message}"
-                for r in self.refusals
-                if not self._excused(r, owners, damaged)
-            ),
+            *(f"{d.model}: worker {d.pid} died unbidden" for d in deaths if d not in killed),
+            *(f"{r.models[0]}: {r.message}" for r in self.refusals if not self._excused(r, killed)),
         ]
 
-    def _excused(self, refusal: Refusal, owners: dict[int, str], damaged: set[str]) -> bool:
-        # A known limit: a worker cannot restart from a damaged snapshot, so its model's requests
-        # fail until the model has been loaded again.
-        stranded = _NO_RESTART in refusal.message and not damaged.isdisjoint(refusal.models)
-        if _KILLED not in refusal.message and not stranded:
+    def _excused(self, refusal: Refusal, killed: list[_Death]) -> bool:
+        lost = _LOST.search(refusal.message)
+        if not lost or lost[1] not in refusal.models or _NOT_HANDED.search(refusal.message):
             return False
-        if _NO_RESTART in refusal.message:  # stands until the next start has finished
-            lasts: float = HANG_SECONDS
-        elif "failed to load" in refusal.message:
-            lasts = NOTICE_SECONDS + RETRY_SECONDS
-        else:
-            lasts = NOTICE_SECONDS
         return any(
-            refusal.sent - lasts <= killed <= refusal.answered
-            # The log names no model for the parked process, which may have been starting any.
-            and (pid not in owners or owners[pid] in refusal.models)
-            for pid, killed in self.kills.copy().items()
+            death.model == lost[1]
+            and refusal.sent <= death.noticed
+            and self.kills[death.pid] <= refusal.answered
+            for death in killed
         )

@@ -1,5 +1,6 @@
 """Runs a soak: rounds of traffic and chaos, each followed by a rest."""
 
+import functools
 import random
 import threading
 import time
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from e2e import cpp_backends, harness
 from e2e.python_probe import OWN_PYTHON
-from e2e.soak import levels, questions, zoo
+from e2e.soak import levels, processes, questions, zoo
 from e2e.soak.caller import PROTOCOLS, Caller, CancelledError, RefusedError
 from e2e.soak.chaos import Chaos
 from e2e.soak.ledger import Ledger, Refusal
@@ -54,8 +55,10 @@ def soak(
     server = harness.serve(binary, scratch, repository.path, *flags)
     try:
         with closing(server):
-            chaos = Chaos(server, repository, scratch / "snapshots", models, ledger)
-            _Run(server, repository, models, chaos, ledger, seed).play(seconds, rounds, bake)
+            veterans = processes.veterans(server, sum(model.veteran for model in models))
+            chaos = Chaos(server, repository, scratch / "snapshots", models, veterans, ledger)
+            run = _Run(server, repository, models, veterans, chaos, ledger, seed)
+            run.play(seconds, rounds, bake)
     except harness.ServerError as error:
         ledger.faults.append(str(error))
     for heading in sorted({heading for heading, _ in ledger.counts}):
@@ -70,12 +73,14 @@ class _Run:
         server: harness.Server,
         repository: Repository,
         models: Sequence[zoo.Model],
+        veterans: Sequence[int],
         chaos: Chaos,
         ledger: Ledger,
         seed: int,
     ) -> None:
         self._server, self._repository, self._models = server, repository, models
         self._chaos, self._ledger, self._seed = chaos, ledger, seed
+        self._measure = functools.partial(levels.measure, server, veterans)
         self._stop = threading.Event()
 
     def play(self, seconds: float, rounds: int, bake: Callable[[], None]) -> None:
@@ -89,18 +94,16 @@ class _Run:
             print(f"round {number + 1} of {rounds}: at rest {held}", flush=True)
             if self._ledger.problems(self._server.log()):
                 return
-        warm = {name: max(rest[name] for rest in rests[: rounds // 2]) for name in levels.SLACK}
+        warm = {name: max(rest[name] for rest in rests[: rounds // 2]) for name in rests[0]}
         with suppress(TimeoutError):  # a snapshot's build or a sequence may have yet to end
-            harness.wait_until(
-                lambda: not levels.growth(warm, levels.measure(self._server)), "the levels", 30
-            )
-        self._ledger.faults += levels.growth(warm, levels.measure(self._server))
+            harness.wait_until(lambda: not levels.growth(warm, self._measure()), "the levels", 30)
+        self._ledger.faults += levels.growth(warm, self._measure())
         self._ask_each()
         self._read_counters()
 
     def _round(self, number: int, seconds: float) -> None:
         self._stop.clear()
-        # A framework has a caller to itself, or all would soon be waiting for its restart.
+        # A pinned model has a caller to itself, or all would soon wait for a framework's restart.
         shares = [[model for model in self._models if not model.pinned]] * CALLERS
         shares += [[model] for model in self._models if model.pinned]
         with ThreadPoolExecutor(len(shares) + len(PAUSES)) as pool:
@@ -131,14 +134,14 @@ class _Run:
 
     def _ask(self, caller: Caller, model: zoo.Model) -> bool:
         """Records how a request went, and returns false if it failed."""
-        sent = time.monotonic()
+        sent = time.time()
         try:
             questions.KINDS[model.kind](caller, model, self._repository)
         except CancelledError:
             self._ledger.count("cancelled", caller.protocol)
         except RefusedError as error:
             names = model.name, *model.members
-            self._ledger.refusals.append(Refusal(names, sent, time.monotonic(), str(error)))
+            self._ledger.refusals.append(Refusal(names, sent, time.time(), str(error)))
             self._ledger.count("failed", model.name)
             return False
         except Exception as error:  # a wrong answer, a hang or a broken connection
@@ -169,7 +172,7 @@ class _Run:
             if not model.pinned:
                 self._chaos.unload(model)
         time.sleep(0.3)
-        return levels.measure(self._server)
+        return self._measure()
 
     def _read_counters(self) -> None:
         with suppress(LookupError):

@@ -4,7 +4,7 @@ import multiprocessing
 import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,8 @@ class Model:
     # About what it counts against the memory budget.
     mebibytes: int = 0
     pinned: bool = False
+    # It is pinned and never disturbed, so that its worker lives long enough to show a leak.
+    veteran: bool = False
 
 
 def weights(variant: int) -> Rows:
@@ -196,6 +198,15 @@ instance_group {{ kind: KIND_CPU count: {instances} }}
 """
 
 
+def _veteran(model: Model) -> Model:
+    """Without a snapshot, no damage has it loaded again."""
+    config = model.config + 'parameters { key: "neso.snapshot" value { string_value: "false" } }'
+    return replace(model, name=f"old_{model.name}", config=config, pinned=True, veteran=True)
+
+
+_LLAMA = Model("llama", "", _llama, "text", mebibytes=20)
+_CPP = Model("cpp", _batched("identity"), _no_files, "echo", mebibytes=10)
+
 LIGHT = (
     Model("onnx", _batched("onnxruntime", 2), _onnx),
     Model("isolated", _batched("onnxruntime", 2) + _ISOLATE, _onnx, mebibytes=20),
@@ -206,6 +217,8 @@ LIGHT = (
     Model("isolated_sums", _SEQUENCES + _ISOLATE, _running_sum, "sequence", mebibytes=20),
     # The budget has room for half of these, so they force evictions.
     *(Model(f"ballast{i}", "", _ballast, "mark", mebibytes=BALLAST_MIB // 2) for i in range(4)),
+    _veteran(Model("python", _batched("python"), _python, mebibytes=20)),
+    _veteran(Model("isolated", _batched("onnxruntime") + _ISOLATE, _onnx, mebibytes=20)),
 )
 # The frameworks are pinned, or their loads would take up the run.
 HEAVY = (
@@ -213,8 +226,10 @@ HEAVY = (
     Model("tensorflow", _batched("tensorflow"), _tensorflow, mebibytes=300, pinned=True),
     Model("openvino", _batched("openvino"), _openvino, mebibytes=40),
     Model("forest", "", _forest, "forest"),
-    Model("llama", "", _llama, "text", mebibytes=20),
-    Model("cpp", _batched("identity"), _no_files, "echo", mebibytes=10),
+    _LLAMA,
+    _CPP,
+    _veteran(_LLAMA),
+    _veteran(_CPP),
 )
 
 
