@@ -158,7 +158,7 @@ func TestTargetStaysUsefulOnAwkwardShapes(t *testing.T) {
 		t.Skip("needs -all-rates")
 	}
 	for _, model := range awkward {
-		compare(t, model, 0.75, 0.05)
+		compare(t, model, 0.8, 0.05)
 	}
 }
 
