@@ -71,9 +71,9 @@ def tiny_memory(run: Run) -> list[Result]:
 
 
 ROWS: dict[str, Row] = {
-    "tiny-json": partial(tiny_json, callers=CALLERS, target=4.5),
+    "tiny-json": partial(tiny_json, callers=CALLERS, target=6.6),
     "tiny-json-one": partial(tiny_json, callers=1, target=3),
-    "tiny-grpc": partial(tiny_grpc, target=0.45),
-    "mid-grpc": partial(mid_grpc, target=0.85),
+    "tiny-grpc": partial(tiny_grpc, target=0.55),
+    "mid-grpc": partial(mid_grpc, target=0.92),
     "tiny-memory": tiny_memory,
 }
