@@ -93,7 +93,7 @@ export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export MINIO               := $(if $(MINIO_INSTALLED),$(MINIO_HOME)/bin/)minio
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes soak audit bench screenshot format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes soak audit bench chart screenshot format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 # gRPC's unused debug pages are templates, which can call any method, so with them the linker keeps every one.
@@ -170,6 +170,9 @@ audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB
 
 bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) $(MLSERVER_ENV)/.installed ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
+
+chart: ## Draw docs/speed.svg from the figures in docs/performance.md
+	$(PYTHON) -m bench.chart
 
 screenshot: runtime $(VENV)/.installed $(filter $(FETCHED_CHROMIUM),$(CHROMIUM)) ## Take docs/console.png from a server under load
 	NESO_BINARY=bin/neso $(PY) -m e2e.console_screenshot docs/console.png
