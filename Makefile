@@ -146,7 +146,7 @@ test-analyzers: build $(ANALYZERS)/.installed ## Run NVIDIA's perf_analyzer and 
 	NESO_BINARY=bin/neso ANALYZERS_BIN=$(ANALYZERS)/bin $(PY) -m pytest -m analyzers e2e/test_analyzers.py $(ARGS)
 
 test-sanitizers: build $(VENV)/.installed $(TRITON) ## Run the C++ backends and their host under AddressSanitizer and LeakSanitizer
-	NESO_BINARY=bin/neso $(PY) -m pytest -m sanitizers e2e/test_cpp.py $(ARGS)
+	NESO_BINARY=bin/neso $(PY) -m pytest -m sanitizers e2e/cpp $(ARGS)
 
 test-kubernetes: runtime $(VENV)/.installed $(MINIO_INSTALLED) $(CUDA_HEADERS)/.installed $(HELM_INSTALLED) $(CLUSTER)/.installed ## Try deploy/ on a real kube-apiserver, Prometheus and proxy, on x86-64
 	NESO_BINARY=bin/neso CLUSTER_BIN=$(CLUSTER) $(PY) -m pytest -m kubernetes e2e/kube $(ARGS)

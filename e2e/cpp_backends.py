@@ -100,6 +100,9 @@ _PROBES = {
     "paired": "instance_group { kind: KIND_CPU count: 2 }",
     "measured": "",
     "counted": "",
+    "reporting": "",
+    "reporting_stream": "model_transaction_policy { decoupled: true }",
+    "weighed": "instance_group { kind: KIND_CPU count: 2 }",
     "cycled": "",
     "bad_model": "",
     "bad_instance": "",
@@ -118,7 +121,7 @@ def built(*flags: str) -> Path:
     """Returns a backend directory with the examples and the probe, which is kept between runs."""
     key = hashlib.sha256(subprocess.check_output([COMPILER, "--version"]) + repr(flags).encode())
     sources = *EXAMPLES.iterdir(), *PROBE.iterdir(), *INCLUDE.rglob("*.h"), Path(__file__)
-    for source in sorted(s for s in sources if s.is_file() and s.suffix != ".md"):
+    for source in sorted(s for s in sources if s.is_file() and s.suffix not in (".md", ".py")):
         key.update(source.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "neso-dev/cpp")
     backends = cache / key.hexdigest()[:16]

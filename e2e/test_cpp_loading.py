@@ -128,6 +128,41 @@ def test_a_library_takes_over_only_when_asked(binary, host, tmp_path):
     assert taken == {"with": ["library-worker"], "without": ["warning"]}
 
 
+ASKS_IN_VAIN = """
+void* TRITONBACKEND_ModelBatchIncludeRequest(void*, void*, bool*) { return 0; }
+void* TRITONBACKEND_BackendAttributeSetParallelModelInstanceLoading(void*, bool);
+void* TRITONBACKEND_GetBackendAttribute(void*, void* attributes) {
+  return TRITONBACKEND_BackendAttributeSetParallelModelInstanceLoading(attributes, true);
+}
+void* TRITONSERVER_ResponseAllocatorNew(void**, void*, void*, void*);
+void* TRITONSERVER_ResponseAllocatorSetQueryFunction(void*, void* (*)());
+void* TRITONBACKEND_MemoryManagerAllocate(void*, void**, int, long, unsigned long);
+void* TRITONBACKEND_ModelInstanceInitialize(void*) {
+  void *allocator, *pinned;
+  if (void* error = TRITONBACKEND_MemoryManagerAllocate(0, &pinned, 1, 0, 8)) return error;
+  TRITONSERVER_ResponseAllocatorNew(&allocator, 0, 0, 0);
+  return TRITONSERVER_ResponseAllocatorSetQueryFunction(allocator, []() -> void* { return 0; });
+}
+"""
+
+
+def test_what_has_no_effect_draws_one_warning(serve, simulated_gpus, host, tmp_path):
+    build(tmp_path / "backends/mine/libtriton_mine.so", HOOK + ASKS_IN_VAIN)
+    for name, group in ("lone", "kind: KIND_CPU"), ("three", "kind: KIND_GPU gpus: 0 count: 3"):
+        config = f'backend: "mine" instance_group {{ {group} }}' + PORTS
+        cpp_backends.write(tmp_path / "models", name, config)
+    flag = f"--backend-directory={tmp_path / 'backends'}"
+    server = serve(tmp_path / "models", flag, env=simulated_gpus().env)
+    assert server.stop() == 0
+
+    def warned(words):
+        lines = (line for line in server.log().splitlines() if "WARN" in line and words in line)
+        return sorted(re.search(r"model=(\w+)", line)[1] for line in lines)
+
+    assert warned("batching strategy") == warned("SetQueryFunction") == ["lone", "three"]
+    assert warned("SetParallelModelInstanceLoading") == warned("CPU_PINNED") == ["three"]
+
+
 def documented(heading):
     page = (harness.ROOT / "docs/cpp-backends.md").read_text()
     section = page.split(f"### Functions that {heading}\n")[1].split("\n#")[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from e2e import harness, triton
+from e2e import harness, tracing, triton
 from e2e.differential import pipelines, repository, streams
 from e2e.differential.case import operands, with_nan
 from e2e.differential.client import PROTOCOLS, Client, Refusal, text, values
@@ -34,13 +34,14 @@ def backends(installation, tmp_path_factory):
 def start(serve_module, installation, backends, tmp_path_factory):
     models = repository.write(tmp_path_factory.mktemp("models"))
 
-    def start(*names, backends=backends):
+    def start(*names, backends=backends, flags=()):
         return serve_module(
             models,
             f"--backend-directory={backends}",
             "--backend-libraries=python",
             "--model-control-mode=explicit",
             *(f"--load-model={name}" for name in names),
+            *flags,
             env=installation.environment(),
         )
 
@@ -159,6 +160,16 @@ def test_bls(client):
 def test_bls_to_a_decoupled_model(client):
     answers = client.act("caller", "decoupled_final_with_last")
     assert [answer["text_output"][1] for answer in answers] == ["[b'a']", "[b'b']"]
+
+
+def test_bls_joins_a_trace_file(start, tmp_path):
+    settings = "level=TIMESTAMPS", "rate=1", f"triton,file={tmp_path / 'trace'}"
+    server = start("caller", "addsub", flags=[f"--trace-config={each}" for each in settings])
+    with closing(Client(server)) as client:
+        client.act("caller", "plain")
+    outer, inner = tracing.requests_in(tmp_path / "trace")
+    assert (outer["model_name"], inner["model_name"]) == ("caller", "addsub")
+    assert inner["parent_id"] == outer["id"]
 
 
 def test_a_crash_and_a_stop_leave_nothing_behind(start):

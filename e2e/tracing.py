@@ -1,5 +1,6 @@
 """Models, a collector and readers for the tests of traces and forwarded headers."""
 
+import base64
 import json
 import threading
 import urllib.error
@@ -10,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from e2e import harness
@@ -123,7 +125,7 @@ class Collector:
 
     def take(self, body: bytes, headers: dict[str, str]) -> None:
         self.headers, self.received = headers, self.received + body
-        for batch in ExportTraceServiceRequest.FromString(body).resource_spans:
+        for batch in _parse_export(body, headers).resource_spans:
             self.resource = attributes(batch.resource)
             self.spans += [span for scope in batch.scope_spans for span in scope.spans]
         self.open.wait()
@@ -136,6 +138,18 @@ class Collector:
             return found if len(found) >= count else None
 
         return harness.wait_until(arrived, f"{count} spans", 30)
+
+
+def _parse_export(body: bytes, headers: dict[str, str]) -> Any:
+    """Triton sends OTLP's JSON, whose ids are in hex where protobuf's has base64."""
+    if headers["Content-Type"] != "application/json":
+        return ExportTraceServiceRequest.FromString(body)
+
+    def recode(fields: dict[str, Any]) -> dict[str, Any]:
+        ids = fields.keys() & {"traceId", "spanId", "parentSpanId"}
+        return fields | {key: base64.b64encode(bytes.fromhex(fields[key])).decode() for key in ids}
+
+    return ParseDict(json.loads(body, object_hook=recode), ExportTraceServiceRequest())
 
 
 def attributes(message: Any) -> dict[str, Any]:

@@ -15,7 +15,7 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-enum { NESO_BRIDGE_VERSION = 1 };
+enum { NESO_BRIDGE_VERSION = 2 };
 
 // Laid out as a Go string: there need be no NUL at the end.
 typedef struct {
@@ -70,7 +70,8 @@ typedef struct {
   neso_text sequence_text;  // if not empty, it stands for the number
   uint64_t priority;
   uint64_t timeout_microseconds;
-  neso_text trace_context;  // empty unless the request is traced
+  uint64_t traced;
+  neso_text trace_context;  // empty unless the trace is OpenTelemetry's
 } neso_request;
 
 enum {
@@ -155,6 +156,16 @@ typedef struct {
   uint64_t bucket_count;
 } neso_metric;
 
+enum { NESO_SUCCEEDED = 0, NESO_FAILED = 1, NESO_EMPTY = 2, NESO_CANCELLED = 3 };
+
+// What a backend reports of one response.
+typedef struct {
+  uint64_t place;  // among the reports for its request, from 0
+  uint64_t outcome;
+  uint64_t infer_nanoseconds;
+  uint64_t output_nanoseconds;
+} neso_response_report;
+
 // What Go does for the library. No lock of the library's is held during `log`, `ask` or `call`.
 typedef struct {
   uint64_t version;     // NESO_BRIDGE_VERSION
@@ -181,6 +192,13 @@ typedef struct {
   neso_error* (*call)(const neso_call* call);
   // The final event is still owed. The call may have ended already.
   void (*cancel_call)(uint64_t handle);
+
+  // `last` says that the request is over, so its counts are due. With that, `report` may be null.
+  void (*responded)(const neso_response_report* report, uint64_t last);
+  // Replaces what an instance, or the model if that is 0, says that it holds. There is no `data`.
+  void (*holds)(uint64_t instance, const neso_buffer* memory, uint64_t count);
+  // Adds to a request's trace, at a time of the steady clock. The request may have ended.
+  void (*activity)(uint64_t handle, const neso_text* name, uint64_t nanoseconds);
 } neso_server;
 
 typedef struct {

@@ -17,6 +17,7 @@ struct Call {
   TRITONSERVER_InferenceRequest& request;
   neso::Arena arena;
   neso_call description{};
+  std::unique_ptr<TRITONSERVER_InferenceTrace> trace;  // a backend may report to it meanwhile
 };
 
 neso::Error* Call::join(const std::vector<neso_buffer>& pieces, neso_buffer* whole) {
@@ -105,11 +106,13 @@ Calls& calls() {
   return *calls;
 }
 
-neso::Error* start_call(TRITONSERVER_InferenceRequest& request, uint64_t traced_parent) try {
+neso::Error* start_call(TRITONSERVER_InferenceRequest& request,
+                        std::unique_ptr<TRITONSERVER_InferenceTrace> trace) try {
   const uint64_t handle = calls().new_handle();
   auto call = std::make_unique<Call>(request);
   if (neso::Error* error = call->prepare(handle)) return error;
-  call->description.traced_parent = traced_parent;
+  call->description.traced_parent = trace ? trace->request : 0;
+  call->trace = std::move(trace);
   const neso_call* description = &call->description;
   calls().add(handle, std::move(call));
   request.cancelled = false;
@@ -139,6 +142,7 @@ void respond_to_call(const neso_event& event, int64_t version) noexcept {
   TRITONSERVER_InferenceResponse* response =
       has_response ? neso::make_response(request, event, version) : nullptr;
   const bool final = event.flags & NESO_FINAL;
+  const auto trace = final ? std::move(call->trace) : nullptr;  // it outlasts the callbacks
   if (final) {
     // The release comes first, since callers tend to free what it needs once they have their
     // answer.
@@ -162,7 +166,7 @@ void neso_respond(const neso_event* event, int64_t version) { respond_to_call(*e
 TRITONSERVER_Error* TRITONSERVER_ServerInferAsync(TRITONSERVER_Server*,
                                                   TRITONSERVER_InferenceRequest* request,
                                                   TRITONSERVER_InferenceTrace* trace) {
-  const std::unique_ptr<TRITONSERVER_InferenceTrace> taken(trace);
+  std::unique_ptr<TRITONSERVER_InferenceTrace> taken(trace);
   if (!request->recipient.respond || !request->recipient.allocator) {
     return neso::fail(TRITONSERVER_ERROR_INVALID_ARG,
                       "the request to model '%s' has no allocator and response callback; call "
@@ -175,7 +179,7 @@ TRITONSERVER_Error* TRITONSERVER_ServerInferAsync(TRITONSERVER_Server*,
                       "before using it again",
                       request->model.c_str());
   }
-  neso::Error* error = start_call(*request, trace ? trace->request : 0);
+  neso::Error* error = start_call(*request, std::move(taken));
   if (error) request->in_flight = false;
   return error;
 }

@@ -105,10 +105,16 @@ TRITONSERVER_Error* TRITONSERVER_ResponseAllocatorDelete(
   return nullptr;
 }
 
-// A server need not ask. The model that answers is in another process, and cannot.
+// The model that answers is in another process, and cannot ask. An error would fail calls that
+// work without the hint.
 TRITONSERVER_Error* TRITONSERVER_ResponseAllocatorSetQueryFunction(
-    TRITONSERVER_ResponseAllocator*, TRITONSERVER_ResponseAllocatorQueryFn_t) {
-  return nullptr;
+    TRITONSERVER_ResponseAllocator*, TRITONSERVER_ResponseAllocatorQueryFn_t query) {
+  static std::atomic<bool> warned{false};
+  if (!query || warned.exchange(true)) return nullptr;
+  return TRITONSERVER_LogMessage(
+      TRITONSERVER_LOG_WARN, "", 0,
+      "TRITONSERVER_ResponseAllocatorSetQueryFunction has no effect: a call's outputs are copied "
+      "to wherever its allocator puts them");
 }
 
 TRITONSERVER_Error* TRITONSERVER_ResponseAllocatorSetBufferAttributesFunction(

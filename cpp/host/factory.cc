@@ -65,6 +65,8 @@ void TRITONBACKEND_ResponseFactory::pass_on(neso::OwnedResponse response, bool f
   event.handle = handle;
   if (response) event = response->describe(handle);
   if (final) event.flags |= NESO_FINAL;
+  // First, so that whoever has the answer finds it counted.
+  if (final && reports > 0) neso::go.responded(nullptr, 1);
   neso::Execution::post(instance, event, std::move(response));
 }
 

@@ -27,6 +27,7 @@ struct TRITONBACKEND_ResponseFactory {
   const uint64_t handle;
   // It lasts as long as its model. Letting go of a request that has ended does not follow it.
   TRITONBACKEND_ModelInstance* const instance;
+  std::atomic<uint64_t> reports{0};  // of response statistics
   // Of TRITONBACKEND_State. They are the backend's until it releases the request.
   std::unique_ptr<neso::Outputs> states;
 

@@ -76,6 +76,7 @@ neso_error* neso_instance_close(neso_instance* instance) {
   if (instance->rescheduler) instance->rescheduler->stop();
   neso::Error* error = neso::invoke(instance->model.backend.hooks.instance_finalize, instance);
   instance->execution.forget_outcome();
+  if (instance->reported_memory) neso::go.holds(instance->handle, nullptr, 0);
   auto& model = static_cast<neso_model&>(instance->model);
   instance->closed_earlier = model.closed_instances.exchange(instance);
   return error;

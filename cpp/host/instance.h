@@ -25,6 +25,7 @@ struct TRITONBACKEND_ModelInstance {
   std::vector<neso_state> states;
 
   void* state = nullptr;
+  std::atomic<bool> reported_memory{false};
   neso::Execution execution{*this};
   std::unique_ptr<neso::Rescheduler> rescheduler;  // of an iterative model
 };

@@ -27,7 +27,7 @@ TRITONBACKEND_Request::TRITONBACKEND_Request(TRITONBACKEND_ModelInstance& instan
   }
   list_outputs(from);
   parameters.assign(arena, from.parameters, from.parameter_count);
-  if (from.trace_context.size)
+  if (from.traced)
     trace.reset(new TRITONSERVER_InferenceTrace{handle, neso::string_of(from.trace_context)});
 }
 

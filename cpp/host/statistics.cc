@@ -1,8 +1,6 @@
 // The server counts requests and executions itself. What it takes from a backend's reports is
-// which part of an execution was the model's own work.
+// which part of an execution was the model's own work, and the memory that it holds.
 #include "instance.h"
-
-struct TRITONBACKEND_ModelInstanceResponseStatistics {};
 
 namespace {
 
@@ -11,7 +9,28 @@ neso::Error* note_compute(TRITONBACKEND_ModelInstance* instance, uint64_t start,
   return nullptr;
 }
 
-using ResponseStatistics = TRITONBACKEND_ModelInstanceResponseStatistics;
+neso::Error* note_memory(uint64_t owner, TRITONSERVER_BufferAttributes** usage,
+                         uint32_t count) try {
+  std::vector<neso_buffer> memory;
+  for (uint32_t i = 0; i < count; i++) {
+    const neso_buffer& given = usage[i]->buffer;
+    if (given.memory_type > TRITONSERVER_MEMORY_GPU) {
+      return neso::fail(TRITONSERVER_ERROR_INVALID_ARG,
+                        "entry %u of the memory usage is of an unknown memory type", i);
+    }
+    // As in Triton, the last entry for a place is the one that counts.
+    auto entry = memory.begin();
+    while (entry != memory.end() &&
+           (entry->memory_type != given.memory_type || entry->device != given.device))
+      ++entry;
+    if (entry != memory.end()) memory.erase(entry);
+    memory.push_back({nullptr, given.size, given.memory_type, given.device, 0});
+  }
+  neso::go.holds(owner, memory.data(), memory.size());
+  return nullptr;
+} catch (...) {
+  return neso::caught();
+}
 
 }  // namespace
 
@@ -27,64 +46,15 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportBatchStatistics(
   return note_compute(instance, compute_start_ns, compute_end_ns);
 }
 
-// The server measures a worker's memory, on cards too, and needs no account of it.
-
 TRITONSERVER_Error* TRITONBACKEND_ModelReportMemoryUsage(TRITONBACKEND_Model*,
-                                                         TRITONSERVER_BufferAttributes**,
-                                                         uint32_t) {
-  return nullptr;
+                                                         TRITONSERVER_BufferAttributes** usage,
+                                                         uint32_t usage_count) {
+  return note_memory(0, usage, usage_count);
 }
 
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportMemoryUsage(TRITONBACKEND_ModelInstance*,
-                                                                 TRITONSERVER_BufferAttributes**,
-                                                                 uint32_t) {
-  return nullptr;
-}
-
-// Neso keeps no `response_stats` for any model. These succeed all the same, since backends that
-// report them fail the response otherwise.
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsNew(
-    ResponseStatistics** statistics) {
-  static ResponseStatistics unused;
-  *statistics = &unused;
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsDelete(ResponseStatistics*) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsSetModelInstance(
-    ResponseStatistics*, TRITONBACKEND_ModelInstance*) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsSetResponseFactory(
-    ResponseStatistics*, TRITONBACKEND_ResponseFactory*) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsSetResponseStart(
-    ResponseStatistics*, uint64_t) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsSetComputeOutputStart(
-    ResponseStatistics*, uint64_t) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsSetResponseEnd(ResponseStatistics*,
-                                                                                uint64_t) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceResponseStatisticsSetError(ResponseStatistics*,
-                                                                          TRITONSERVER_Error*) {
-  return nullptr;
-}
-
-TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportResponseStatistics(ResponseStatistics*) {
-  return nullptr;
+TRITONSERVER_Error* TRITONBACKEND_ModelInstanceReportMemoryUsage(
+    TRITONBACKEND_ModelInstance* instance, TRITONSERVER_BufferAttributes** usage,
+    uint32_t usage_count) {
+  instance->reported_memory = true;
+  return note_memory(instance->handle, usage, usage_count);
 }

@@ -19,9 +19,10 @@ TRITONSERVER_Error* TRITONSERVER_InferenceTraceContext(TRITONSERVER_InferenceTra
   return nullptr;
 }
 
-// The activity is not recorded. An error would make a backend fail just the requests that are
-// traced.
-TRITONSERVER_Error* TRITONSERVER_InferenceTraceReportActivity(TRITONSERVER_InferenceTrace*,
-                                                              uint64_t, const char*) {
+TRITONSERVER_Error* TRITONSERVER_InferenceTraceReportActivity(TRITONSERVER_InferenceTrace* trace,
+                                                              uint64_t timestamp_ns,
+                                                              const char* activity) {
+  const neso_text name = neso::text_of(activity);
+  if (trace) neso::go.activity(trace->request, &name, timestamp_ns);
   return nullptr;
 }

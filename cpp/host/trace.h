@@ -2,7 +2,7 @@
 
 #include "go.h"
 
-// The server records traces. A backend's only carries a request's over to the calls that it makes.
+// The server records traces. A backend's names the request that its activities and calls are for.
 struct TRITONSERVER_InferenceTrace {
   uint64_t request;  // the handle of the traced one
   std::string context;

@@ -10,13 +10,13 @@
 
 #include "calls.h"
 #include "facts.h"
+#include "reports.h"
 
 using namespace probe;
 
 namespace {
 
 using Threads = std::vector<std::thread>;
-using Factory = Owned<TRITONBACKEND_ResponseFactory, TRITONBACKEND_ResponseFactoryDelete>;
 
 constexpr uint32_t kFinal = TRITONSERVER_RESPONSE_COMPLETE_FINAL;
 constexpr std::string_view kCompletedConfig = R"({
@@ -201,6 +201,12 @@ void Act(const std::string& action, Turn& turn) {
   if (action == "set parameters") return SetParameters(turn);
   if (action == "accumulate") return Accumulate(turn);
   if (action == "measure") return Measure(turn);
+  if (action == "handle metrics") return HandleMetrics(turn);
+  if (action == "report responses") return ReportResponses(turn);
+  if (action == "report activities") return ReportActivities(turn);
+  if (action == "report memory")
+    return ReportMemory(TRITONBACKEND_ModelReportMemoryUsage, turn.Model(),
+                        Text(turn.request, "script"));
   if (action == "log") return LogEachLevel(turn);
   if (action == "allocate") return Allocate(turn);
   if (action == "copy on card") return CopyOnCard(turn);
@@ -225,9 +231,10 @@ void ActAndReport(Turn turn) {
 
 // Releases a request, and then sends 0, 1 and so on, "count" times, from another thread. The
 // action says how the stream ends.
-std::thread Stream(TRITONBACKEND_Request* request) {
+std::thread Stream(TRITONBACKEND_ModelInstance* instance, TRITONBACKEND_Request* request) {
   const std::string action = Text(request, "do"), id = Get(TRITONBACKEND_RequestId, request);
   const int64_t count = Number(request, "count");
+  TRITONSERVER_InferenceTrace* trace = Get(TRITONBACKEND_RequestTrace, request);
   TRITONBACKEND_ResponseFactory* factory;
   Check(TRITONBACKEND_ResponseFactoryNew(&factory, request));
   Check(TRITONBACKEND_RequestRelease(request, TRITONSERVER_REQUEST_RELEASE_ALL));
@@ -239,6 +246,8 @@ std::thread Stream(TRITONBACKEND_Request* request) {
       AddNumber(response, i);
       const bool last = action == "stream with a final response" && i == count - 1;
       LogIfError(TRITONBACKEND_ResponseSend(response, last ? kFinal : 0, nullptr));
+      LogIfError(ReportResponse(instance, factory, -1, 10, 30, 35));
+      LogIfError(TRITONSERVER_InferenceTraceReportActivity(trace, Now(), "SENT"));
       if (last) return;
     }
     if (action == "stream then fail") {
@@ -323,6 +332,7 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
     if (name == "bad_model") throw Error(TRITONSERVER_ERROR_INVALID_ARG, "probe refused the model");
     if (name == "crashes_at_load") Misbehave("segfault", nullptr);
     if (name == "measured") Check(TRITONBACKEND_ModelSetState(model, new Metrics));
+    if (name == "weighed") ReportMemory(TRITONBACKEND_ModelReportMemoryUsage, model, "0 0 1000");
     if (name == "completed" && Get(TRITONBACKEND_ModelAutoCompleteConfig, model)) {
       TRITONSERVER_Message* config;
       Check(TRITONSERVER_MessageNewFromSerializedJson(&config, kCompletedConfig.data(),
@@ -346,6 +356,8 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceInitialize(TRITONBACKEND_ModelIns
     LogHook("InstanceInitialize", name);
     if (name == "bad_instance")
       throw Error(TRITONSERVER_ERROR_INTERNAL, "probe refused the instance");
+    if (name == "weighed")
+      ReportMemory(TRITONBACKEND_ModelInstanceReportMemoryUsage, instance, "2 1 30 0 0 20");
     Check(TRITONBACKEND_ModelInstanceSetState(instance, new Threads));
   });
 }
@@ -374,7 +386,7 @@ TRITONSERVER_Error* TRITONBACKEND_ModelInstanceExecute(TRITONBACKEND_ModelInstan
     return TRITONBACKEND_RequestRelease(requests[0], TRITONSERVER_REQUEST_RELEASE_ALL);
   auto* threads = static_cast<Threads*>(Get(TRITONBACKEND_ModelInstanceState, instance));
   if (action.rfind("stream", 0) == 0) {
-    for (uint32_t i = 0; i < count; ++i) threads->push_back(Stream(requests[i]));
+    for (uint32_t i = 0; i < count; ++i) threads->push_back(Stream(instance, requests[i]));
     return nullptr;
   }
   auto answer = [instance, count, kept = std::vector(requests, requests + count)]() mutable {

@@ -28,6 +28,7 @@ def counts(client: Client, model: str) -> dict[str, int]:
     return {
         "rows": stats["inference_count"],
         "executions": stats["execution_count"],
+        "places in response_stats": len(stats["response_stats"]),
         **{phase: stats["inference_stats"][phase]["count"] for phase in PHASES + PHASES_OF_CACHE},
         **{f"of {b['batch_size']}": b["compute_infer"]["count"] for b in stats["batch_stats"]},
     }

@@ -26,12 +26,12 @@ func servedAs(r *infer.Request) *served {
 }
 
 // TraceContext returns the W3C context, as a JSON object, of a request that a child serves.
-// It is empty if the request is not traced.
-func TraceContext(r *infer.Request) string {
+// A request that is traced to a file has none.
+func TraceContext(r *infer.Request) (text string, traced bool) {
 	if s := servedAs(r); s != nil && s.trace != nil {
-		return s.trace.Context
+		return s.trace.Context, true
 	}
-	return ""
+	return "", false
 }
 
 // Submit is a child's infer.Invoker.Submit. It copies r's inputs before it returns. The

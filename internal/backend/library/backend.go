@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"neso/internal/backend"
 	"neso/internal/backend/hostcalls"
@@ -63,6 +64,7 @@ func (s *supervisor) Open(ctx context.Context, spec backend.Spec) (backend.Model
 	m := &supervised{metrics: s.opts.Metrics.NewScope(spec.Name), regions: nameRegions(&library)}
 	methods := hostcalls.Metrics(m.metrics, spec.Log)
 	maps.Copy(methods, hostcalls.Control(spec.Host))
+	maps.Copy(methods, m.reportMethods(spec.ReportResponses))
 	if spec.Catalog != nil {
 		methods[lookUpMethod] = worker.Handle(catalog{spec.Catalog}.lookUp)
 	}
@@ -98,6 +100,7 @@ type supervised struct {
 	backend.Model
 	metrics *observe.Scope
 	regions regions
+	memory  atomic.Pointer[[]observe.MemoryUse]
 }
 
 func (m *supervised) Close() error {

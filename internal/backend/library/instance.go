@@ -31,6 +31,9 @@ func (in checked) Check() error { return in.native.Ready() }
 
 func (m *model) NewInstance(_ context.Context, spec backend.InstanceSpec) (backend.Instance, error) {
 	m.config.settle(spec.Config)
+	if m.begun++; m.begun == 2 && m.native.ParallelLoading {
+		m.log.Warn("TRITONBACKEND_BackendAttributeSetParallelModelInstanceLoading has no effect: the library's instances load one at a time")
+	}
 	m.instances.Add(1)
 	in := &instance{model: m, thread: newThread()}
 	err := in.thread.do(func() (err error) {

@@ -3,6 +3,7 @@ package library
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 
@@ -27,8 +28,8 @@ func (l *loader) Size(backend.Spec) (int64, error) { return 0, errors.ErrUnsuppo
 
 func (l *loader) Open(_ context.Context, spec backend.Spec) (backend.Model, error) {
 	l.Regions.remove() // those of the worker that this one replaces
-	m := &model{thread: newThread(), config: newLiveConfig(spec.Config), turns: map[int]*sync.Mutex{}}
-	host, err := triton.Open(l.Library.Host, &server{link: l.link, log: spec.Log, config: m.config})
+	m := &model{log: spec.Log, thread: newThread(), config: newLiveConfig(spec.Config), turns: map[int]*sync.Mutex{}}
+	host, err := triton.Open(l.Library.Host, &server{Reports: newReporter(l.link, spec.Log), link: l.link, log: spec.Log, config: m.config})
 	if err != nil {
 		return nil, err
 	}
@@ -76,11 +77,13 @@ func describe(spec backend.Spec, preferred []triton.Group, hasCards func() bool)
 // A model is the worker's side of one.
 type model struct {
 	native      *triton.Model
+	log         *slog.Logger
 	thread      thread
 	config      *liveConfig
 	description config.Description
 	// turns has a lock for each card whose instances take turns. Instances are made one at a time.
 	turns     map[int]*sync.Mutex
+	begun     int            // how many instances, ever
 	instances sync.WaitGroup // those that have yet to be finalized
 }
 

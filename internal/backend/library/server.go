@@ -20,6 +20,7 @@ import (
 
 // A server is a triton.Server: it stands in, in the worker, for the one at the link's other end.
 type server struct {
+	triton.Reports
 	link   *worker.Link
 	log    *slog.Logger
 	config *liveConfig
@@ -39,7 +40,7 @@ func (s *server) Log(level slog.Level, file string, line int, message string) {
 
 func (s *server) Submit(r, parent *infer.Request) error { return s.link.Submit(r, parent) }
 
-func (s *server) TraceContext(r *infer.Request) string { return worker.TraceContext(r) }
+func (s *server) TraceContext(r *infer.Request) (string, bool) { return worker.TraceContext(r) }
 
 func (s *server) Ask(q triton.Question) (answer triton.Answer, err error) {
 	switch q.Topic {
@@ -93,6 +94,14 @@ func (s *server) UpdateMetric(metric int, operation string, value float64) error
 func (s *server) ReadMetric(metric int) (value float64, err error) {
 	err = s.call(hostcalls.ReadMetric, hostcalls.Update{Metric: metric}, &value)
 	return value, err
+}
+
+func (s *server) DeleteMetric(metric int) {
+	_ = s.link.Notify(hostcalls.DeleteMetric, metric) // any number encodes
+}
+
+func (s *server) DeleteFamily(name string) {
+	_ = s.link.Notify(hostcalls.DeleteFamily, name) // as does any string
 }
 
 func (s *server) Allocate(card, size int) ([]byte, *tensor.Block, error) {

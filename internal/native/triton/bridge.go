@@ -5,7 +5,7 @@ import "unsafe"
 // This file mirrors cpp/host/bridge.h, which says what each field means. A neso_text is a
 // string, and a pointer followed by its count is a list.
 
-const bridgeVersion = 1
+const bridgeVersion = 2
 
 type list[T any] struct {
 	data  *T
@@ -30,8 +30,9 @@ type cBuffer struct {
 }
 
 const (
-	memoryCPU = 0
-	memoryGPU = 2
+	memoryCPU = iota
+	memoryPinned
+	memoryGPU
 )
 
 type cTensor struct {
@@ -73,6 +74,7 @@ type cRequest struct {
 	sequenceText        string
 	priority            uint64
 	timeoutMicroseconds uint64
+	traced              uint64
 	traceContext        string
 }
 
@@ -152,12 +154,25 @@ type cMetric struct {
 	buckets     list[float64]
 }
 
+const (
+	responseSucceeded = iota
+	responseFailed
+	responseEmpty
+	responseCancelled
+)
+
+type cResponseReport struct {
+	place, outcome                      uint64
+	inferNanoseconds, outputNanoseconds uint64
+}
+
 type cServer struct {
 	version, logLevels uint64
 
 	log, deliver, cancelled       uintptr
 	allocate, free, copy          uintptr
 	ask, metric, call, cancelCall uintptr
+	responded, holds, activity    uintptr
 }
 
 type cModelSpec struct {

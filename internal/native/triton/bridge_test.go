@@ -20,7 +20,7 @@ var structs = map[string]any{
 	"neso_request": cRequest{}, "neso_event": cEvent{}, "neso_call": cCall{}, "neso_question": cQuestion{},
 	"neso_metric": cMetric{}, "neso_server": cServer{}, "neso_model_spec": cModelSpec{}, "neso_group": cGroup{},
 	"neso_attributes": cAttributes{}, "neso_state": State{}, "neso_secondary_device": SecondaryDevice{},
-	"neso_instance_spec": cInstanceSpec{}, "neso_outcome": cOutcome{},
+	"neso_instance_spec": cInstanceSpec{}, "neso_outcome": cOutcome{}, "neso_response_report": cResponseReport{},
 }
 
 // renamed are the fields whose names differ by more than their case.
@@ -52,6 +52,9 @@ var callbacks = map[string]string{
 	"metric":      "neso_error*(neso_metric*)",
 	"call":        "neso_error*(const neso_call*)",
 	"cancel_call": "void(uint64_t)",
+	"responded":   "void(const neso_response_report*, uint64_t)",
+	"holds":       "void(uint64_t, const neso_buffer*, uint64_t)",
+	"activity":    "void(uint64_t, const neso_text*, uint64_t)",
 }
 
 var constants = map[string]any{
@@ -67,7 +70,8 @@ var constants = map[string]any{
 	"NESO_FAMILY_NEW": familyNew, "NESO_FAMILY_DELETE": familyDelete, "NESO_METRIC_NEW": metricNew, "NESO_METRIC_DELETE": metricDelete,
 	"NESO_METRIC_INCREMENT": metricIncrement, "NESO_METRIC_SET": metricSet, "NESO_METRIC_OBSERVE": metricObserve, "NESO_METRIC_VALUE": metricValue,
 
-	"TRITONSERVER_MEMORY_CPU": memoryCPU, "TRITONSERVER_MEMORY_GPU": memoryGPU,
+	"NESO_SUCCEEDED": responseSucceeded, "NESO_FAILED": responseFailed, "NESO_EMPTY": responseEmpty, "NESO_CANCELLED": responseCancelled,
+
 	"TRITONSERVER_PARAMETER_STRING": parameterString, "TRITONSERVER_PARAMETER_INT": parameterInt, "TRITONSERVER_PARAMETER_BOOL": parameterBool,
 	"TRITONSERVER_PARAMETER_DOUBLE": parameterDouble, "TRITONSERVER_PARAMETER_BYTES": parameterBytes,
 	"TRITONSERVER_REQUEST_FLAG_SEQUENCE_START": sequenceStart, "TRITONSERVER_REQUEST_FLAG_SEQUENCE_END": sequenceEnd,
@@ -101,6 +105,9 @@ func TestBindingMatchesHeaders(t *testing.T) {
 	}
 	for dataType := tensor.Bool; dataType.Valid(); dataType++ {
 		claim("TRITONSERVER_TYPE_%s == %d", dataType.String(), dataType)
+	}
+	for number, name := range memoryTypes {
+		claim("TRITONSERVER_MEMORY_%s == %d", name, number)
 	}
 	for number, kind := range metricKinds {
 		claim("TRITONSERVER_METRIC_KIND_%s == %d", strings.ToUpper(kind), number)

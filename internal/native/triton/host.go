@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
@@ -24,8 +25,9 @@ type Server interface {
 	Ask(q Question) (Answer, error)
 	// Submit starts a call to a model, made for parent unless that is nil. It copies r's inputs.
 	Submit(r, parent *infer.Request) error
-	// TraceContext is empty for a request that is not traced.
-	TraceContext(r *infer.Request) string
+	// TraceContext may be empty even for a request that is traced.
+	TraceContext(r *infer.Request) (text string, traced bool)
+	Reports
 	Metrics
 	Cards
 }
@@ -57,7 +59,10 @@ type Host struct {
 	instances  map[uint64]*Instance
 	calls      map[uint64]func() // cancels each that the backend has open
 	allocated  map[uint64]*tensor.Block
-	families   map[uint64]string
+
+	metrics metricHandles
+
+	usesCards, warnedOfPinned atomic.Bool
 }
 
 // Open loads the library so that a backend which needs libtritonserver.so gets this one.
@@ -68,7 +73,8 @@ func Open(path string, server Server) (*Host, error) {
 	}
 	h := &Host{
 		server: server, pending: map[uint64]*pending{}, instances: map[uint64]*Instance{},
-		calls: map[uint64]func(){}, allocated: map[uint64]*tensor.Block{}, families: map[uint64]string{},
+		calls: map[uint64]func(){}, allocated: map[uint64]*tensor.Block{},
+		metrics: metricHandles{families: map[uint64]string{}, ofFamily: map[string]int{}, ofSeries: map[int]int{}},
 	}
 	for name, address := range h.fn.byName() {
 		if *address, err = purego.Dlsym(file, name); err != nil {
@@ -82,6 +88,7 @@ func Open(path string, server Server) (*Host, error) {
 		allocate: purego.NewCallback(h.allocate), free: purego.NewCallback(h.free), copy: purego.NewCallback(h.copy),
 		ask: purego.NewCallback(h.ask), metric: purego.NewCallback(h.metric),
 		call: purego.NewCallback(h.call), cancelCall: purego.NewCallback(h.cancelCall),
+		responded: purego.NewCallback(h.responded), holds: purego.NewCallback(h.holds), activity: purego.NewCallback(h.activity),
 	}
 	for number, level := range logLevels {
 		if server.Logs(level) {

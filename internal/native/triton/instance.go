@@ -50,6 +50,9 @@ func (m *Model) NewInstance(spec InstanceSpec) (*Instance, error) {
 	h.mu.Lock()
 	in := &Instance{host: h, handle: h.newHandle()}
 	h.mu.Unlock()
+	if spec.Kind == KindGPU {
+		h.usesCards.Store(true)
+	}
 	converted := cInstanceSpec{
 		handle: in.handle, name: spec.Name, kind: spec.Kind, device: int64(spec.Device), passive: flag(spec.Passive),
 		hostPolicy: spec.HostPolicy, profiles: listOf(spec.Profiles), secondaryDevices: listOf(spec.SecondaryDevices),
@@ -123,11 +126,13 @@ func (in *Instance) add(r *infer.Request, handle uint64) {
 	}
 	in.parameters = appendParameters(in.parameters, r.Parameters)
 
+	traceContext, traced := in.host.server.TraceContext(r)
 	converted := cRequest{
 		handle: handle, id: r.ID,
 		inputs: listOf(in.inputs[inputs:]), outputs: listOf(in.outputs[outputs:]), parameters: listOf(in.parameters[parameters:]),
 		flags:    flag(r.Sequence.Start)*sequenceStart | flag(r.Sequence.End)*sequenceEnd,
-		priority: r.Priority, timeoutMicroseconds: uint64(r.Timeout.Microseconds()), traceContext: in.host.server.TraceContext(r),
+		priority: r.Priority, timeoutMicroseconds: uint64(r.Timeout.Microseconds()),
+		traced: flag(traced), traceContext: traceContext,
 	}
 	converted.sequenceNumber, _ = r.Sequence.ID.(uint64)
 	converted.sequenceText, _ = r.Sequence.ID.(string)

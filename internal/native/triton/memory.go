@@ -2,6 +2,7 @@ package triton
 
 import (
 	"fmt"
+	"log/slog"
 
 	"neso/internal/tensor"
 )
@@ -15,6 +16,10 @@ type Cards interface {
 
 func (h *Host) allocate(buffer *cBuffer, isOutput uint64) uintptr {
 	if buffer.memoryType != memoryGPU {
+		// Backends ask for pinned memory on the CPU too, where it would gain nothing.
+		if buffer.memoryType == memoryPinned && h.usesCards.Load() && !h.warnedOfPinned.Swap(true) {
+			h.server.Log(slog.LevelWarn, "", 0, "TRITONBACKEND_MemoryManagerAllocate gives pageable memory for CPU_PINNED, so copies to a card are slower; use cudaHostAlloc")
+		}
 		return 0 // the library uses its heap
 	}
 	size := int(buffer.data.count)

@@ -31,6 +31,8 @@ type Attributes struct {
 	Preferred []Group
 	// DeviceBlocking says that the instances on one card are to take turns.
 	DeviceBlocking bool
+	// ParallelLoading says that its instances may be initialized at the same time.
+	ParallelLoading bool
 	// HasReadyHook says that Instance.Ready is worth asking.
 	HasReadyHook bool
 	// HasBatchingHooks says that it has a batching strategy of its own, which is never called.
@@ -55,7 +57,10 @@ func (h *Host) OpenModel(spec ModelSpec) (*Model, error) {
 		return nil, err
 	}
 	said := (*cAttributes)(unsafe.Pointer(invoke(h.fn.modelAttributes, m.address)))
-	m.Attributes = Attributes{DeviceBlocking: said.deviceBlocking != 0, HasReadyHook: said.hasReadyHook != 0, HasBatchingHooks: said.hasBatchingHooks != 0}
+	m.Attributes = Attributes{
+		DeviceBlocking: said.deviceBlocking != 0, ParallelLoading: said.parallelInstanceLoading != 0,
+		HasReadyHook: said.hasReadyHook != 0, HasBatchingHooks: said.hasBatchingHooks != 0,
+	}
 	for _, group := range said.preferredGroups.items() {
 		m.Preferred = append(m.Preferred, Group{group.kind, int(group.count), slices.Clone(group.devices.items())})
 	}
