@@ -26,16 +26,6 @@ func AddSub() []byte {
 	})
 }
 
-// Scale returns Y = X * factor, both FP32 [-1,-1].
-func Scale(factor float32) []byte {
-	return encode(&onnxpb.Graph{
-		Node:        []*onnxpb.Node{node("Mul", "Y", "X", "factor")},
-		Initializer: []*onnxpb.Tensor{{Name: new("factor"), DataType: new(int32(floatElements)), RawData: tensor.AsBytes([]float32{factor})}},
-		Input:       []*onnxpb.Value{matrix("X")},
-		Output:      []*onnxpb.Value{matrix("Y")},
-	})
-}
-
 // Rotate returns Y = X with each row's elements moved one place to the right, both
 // FP32 [-1,-1]. It does so with a matrix of width by width weights.
 func Rotate(width int) []byte {
