@@ -110,7 +110,7 @@ func (c *call) Send(response infer.Response) {
 		}
 	}
 	if step := c.request.Step; step != nil {
-		step.Respond(&response)
+		step.Respond(response.Outputs)
 	}
 	if !c.responded {
 		c.responded = true

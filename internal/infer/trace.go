@@ -1,6 +1,10 @@
 package infer
 
-import "time"
+import (
+	"time"
+
+	"neso/internal/tensor"
+)
 
 // A Trace is a place in a sampled request's record: a client's call, or a request to
 // a model that others are made for.
@@ -20,6 +24,6 @@ type Step interface {
 	Join(b *Batch)
 	// Note adds a moment that the model names. It is quick, and may overlap Respond.
 	Note(activity string, at time.Time)
-	Respond(response *Response)
+	Respond(outputs []tensor.Tensor)
 	End(r *Request, err error)
 }

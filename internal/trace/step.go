@@ -81,8 +81,8 @@ func (s *step) Join(b *infer.Batch) {
 	}
 }
 
-func (s *step) Respond(response *infer.Response) {
-	s.addTensors("TENSOR_BACKEND_OUTPUT", response.Outputs)
+func (s *step) Respond(outputs []tensor.Tensor) {
+	s.addTensors("TENSOR_BACKEND_OUTPUT", outputs)
 }
 
 func (s *step) addTensors(activity string, tensors []tensor.Tensor) {
