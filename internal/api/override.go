@@ -15,7 +15,7 @@ func SetLoadParameter(override *infer.Override, key string, value any) error {
 	if path, ok := strings.CutPrefix(key, FilePrefix); ok {
 		content, ok := value.([]byte)
 		if !ok {
-			return infer.Errorf(infer.InvalidArgument, "load parameter %s: expected the file's bytes, got %T", infer.Quote(key), value)
+			return infer.Invalidf("load parameter %s: expected the file's bytes, got %T", infer.Quote(key), value)
 		}
 		if override.Files == nil {
 			override.Files = map[string][]byte{}
@@ -24,11 +24,11 @@ func SetLoadParameter(override *infer.Override, key string, value any) error {
 		return nil
 	}
 	if key != "config" {
-		return infer.Errorf(infer.InvalidArgument, "unknown load parameter %s: expected 'config' or 'file:VERSION/NAME'", infer.Quote(key))
+		return infer.Invalidf("unknown load parameter %s: expected 'config' or 'file:VERSION/NAME'", infer.Quote(key))
 	}
 	text, ok := value.(string)
 	if !ok {
-		return infer.Errorf(infer.InvalidArgument, "load parameter 'config': expected a string that holds JSON, got %T", value)
+		return infer.Invalidf("load parameter 'config': expected a string that holds JSON, got %T", value)
 	}
 	override.Config = text
 	return nil

@@ -21,7 +21,7 @@ func (s Settings) Trace(server Server, model string, change map[string][]string)
 	if model != "" {
 		if ready, _ := server.ModelReady(model, infer.Latest); !ready {
 			// The words and the status are Triton's.
-			return nil, infer.Errorf(infer.InvalidArgument, "Request for unknown model : %s; only a ready model has trace settings", infer.Printable(model))
+			return nil, infer.Invalidf("Request for unknown model : %s; only a ready model has trace settings", infer.Printable(model))
 		}
 	}
 	if err := s.Tracer.Update(model, change); err != nil {

@@ -33,7 +33,7 @@ func Load(modelDir, configName string) (*Draft, error) {
 	candidates := []string{repository.ConfigFile}
 	if configName != "" {
 		if strings.Contains(configName, "/") {
-			return nil, infer.Errorf(infer.InvalidArgument, "configuration name %s is a path; give NAME for configs/NAME.pbtxt", infer.Quote(configName))
+			return nil, infer.Invalidf("configuration name %s is a path; give NAME for configs/NAME.pbtxt", infer.Quote(configName))
 		}
 		candidates = []string{filepath.Join("configs", configName+".pbtxt"), repository.ConfigFile}
 	}

@@ -25,7 +25,7 @@ func ReadFile(modelDir, relative string) ([]byte, error) {
 
 func checkLocal(relative string) error {
 	if !filepath.IsLocal(relative) {
-		return infer.Errorf(infer.InvalidArgument, "%s must be a relative path that stays within the model's folder; move the file there, or link to it", infer.Quote(relative))
+		return infer.Invalidf("%s must be a relative path that stays within the model's folder; move the file there, or link to it", infer.Quote(relative))
 	}
 	return nil
 }

@@ -55,7 +55,7 @@ func (s *source) line(offset int) string {
 
 // errorf returns an error about the field at path.
 func (s *source) errorf(path, format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, "%s: %w", s.locate(path), fmt.Errorf(format, args...))
+	return infer.Invalidf("%s: %w", s.locate(path), fmt.Errorf(format, args...))
 }
 
 // fixf is errorf for a field that should be replaced by the text in fix.
@@ -67,7 +67,7 @@ func (s *source) fixf(path, fix, format string, args ...any) error {
 }
 
 func (s *source) errorAt(offset int, format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, "%s: %s", s.line(offset), fmt.Sprintf(format, args...))
+	return infer.Invalidf("%s: %s", s.line(offset), fmt.Sprintf(format, args...))
 }
 
 // fixAt returns an error that shows the line with wrong replaced by fix.

@@ -11,7 +11,7 @@ import (
 // a policy asks for. It fails if that is none. A nil policy asks for the latest.
 func WantedVersions(policy *pb.ModelVersionPolicy, onDisk []int64) ([]int64, error) {
 	if len(onDisk) == 0 {
-		return nil, infer.Errorf(infer.InvalidArgument, "the model has no versions; create a folder '1' in it for the model file")
+		return nil, infer.Invalidf("the model has no versions; create a folder '1' in it for the model file")
 	}
 	wanted := slices.Sorted(slices.Values(onDisk))
 	switch {
@@ -23,7 +23,7 @@ func WantedVersions(policy *pb.ModelVersionPolicy, onDisk []int64) ([]int64, err
 		wanted = slices.DeleteFunc(wanted, func(v int64) bool { return !slices.Contains(policy.GetSpecific().GetVersions(), v) })
 	}
 	if len(wanted) == 0 {
-		return nil, infer.Errorf(infer.InvalidArgument, "version_policy %s selects none of the version folders %v; change the policy or add the folder", AppendJSON(nil, policy), onDisk)
+		return nil, infer.Invalidf("version_policy %s selects none of the version folders %v; change the policy or add the folder", AppendJSON(nil, policy), onDisk)
 	}
 	return wanted, nil
 }

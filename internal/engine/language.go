@@ -22,7 +22,7 @@ func (e *Engine) HoldLanguageModel(ctx context.Context, model string, version in
 	}
 	if v.Language == nil {
 		v.Release()
-		return nil, infer.Errorf(infer.InvalidArgument, "model %s is not a language model: it needs the BYTES input '%s' and output '%s'; call it with infer",
+		return nil, infer.Invalidf("model %s is not a language model: it needs the BYTES input '%s' and output '%s'; call it with infer",
 			infer.Quote(model), llm.TextInput, llm.TextOutput)
 	}
 	return &held{e, v, since}, nil

@@ -21,7 +21,7 @@ type waits struct {
 // add notes a nested request to target. Unless it fails, remove must follow.
 func (w *waits) add(origin *infer.Origin, target *lifecycle.Version) error {
 	if origin.Depth > maxDepth {
-		return infer.Errorf(infer.InvalidArgument, "model %s was called from %d models deep, and the limit is %d; end the recursion sooner",
+		return infer.Invalidf("model %s was called from %d models deep, and the limit is %d; end the recursion sooner",
 			infer.Quote(target.Name), origin.Depth, maxDepth)
 	}
 	if err := w.block(origin.Blocked, target); err != nil {

@@ -39,6 +39,11 @@ func Errorf(code Code, format string, args ...any) error {
 	return &codedError{code, fmt.Errorf(format, args...)}
 }
 
+// Invalidf is Errorf for the commonest code, InvalidArgument.
+func Invalidf(format string, args ...any) error {
+	return Errorf(InvalidArgument, format, args...)
+}
+
 // CodeOf returns the outermost code in err's chain. A context's errors have theirs.
 func CodeOf(err error) Code {
 	if coded, ok := errors.AsType[*codedError](err); ok {

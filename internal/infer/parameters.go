@@ -56,12 +56,12 @@ func (r *Request) SetParameter(key string, value any) error {
 		expected = "a whole number of microseconds from 0"
 	default:
 		if strings.HasPrefix(key, reservedPrefix) {
-			return Errorf(InvalidArgument, "parameter %s: keys that start with '%s' are reserved; rename it", Quote(key), reservedPrefix)
+			return Invalidf("parameter %s: keys that start with '%s' are reserved; rename it", Quote(key), reservedPrefix)
 		}
 		r.Parameters = append(r.Parameters, Parameter{key, value})
 		return nil
 	}
-	return Errorf(InvalidArgument, "parameter '%s': expected %s, got %T %s", key, expected, value, Quote(fmt.Sprint(value)))
+	return Invalidf("parameter '%s': expected %s, got %T %s", key, expected, value, Quote(fmt.Sprint(value)))
 }
 
 // setID treats 0 and the empty string as no sequence, as clients expect.

@@ -119,7 +119,7 @@ func ParseVersion(text string) (int64, error) {
 	}
 	version, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || version < Latest {
-		return 0, Errorf(InvalidArgument, "invalid model version %s: expected a whole number, or nothing for the latest", Quote(text))
+		return 0, Invalidf("invalid model version %s: expected a whole number, or nothing for the latest", Quote(text))
 	}
 	return version, nil
 }

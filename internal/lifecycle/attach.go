@@ -27,14 +27,14 @@ type attachment struct {
 // folder, or holds some: then the one called prefer answers, or else the one that the others serve.
 func (m *Manager) Attach(name, dir, prefer string) error {
 	if m.opts.Mode != Explicit {
-		return infer.Errorf(infer.InvalidArgument, "model %s: a load from a folder needs --model-control-mode=explicit, and the mode is %s", infer.Quote(name), m.opts.Mode)
+		return infer.Invalidf("model %s: a load from a folder needs --model-control-mode=explicit, and the mode is %s", infer.Quote(name), m.opts.Mode)
 	}
 	if err := repository.CheckName(name); err != nil {
 		return err
 	}
 	folders, err := m.readAttachment(name, dir, prefer)
 	if err != nil {
-		return infer.Errorf(infer.InvalidArgument, "failed to load %s: %w", infer.Quote(name), err)
+		return infer.Invalidf("failed to load %s: %w", infer.Quote(name), err)
 	}
 	a := &attachment{dir: dir, folders: folders, settled: make(chan struct{})}
 	if err := m.claim(name, a); err != nil {
@@ -193,7 +193,7 @@ func (m *Manager) checkNotAttached(name string) error {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if m.attachments[name] != nil {
-		return infer.Errorf(infer.InvalidArgument, "model %s is served from outside the repositories; unload it by the port that loaded it", infer.Quote(name))
+		return infer.Invalidf("model %s is served from outside the repositories; unload it by the port that loaded it", infer.Quote(name))
 	}
 	return nil
 }

@@ -32,7 +32,7 @@ func (m *Manager) Load(ctx context.Context, name string, override infer.Override
 // loadFiles writes a load call's files outside the repositories, and loads them.
 func (m *Manager) loadFiles(ctx context.Context, name string, asked terms, files map[string][]byte) error {
 	if asked.config == "" {
-		return infer.Errorf(infer.InvalidArgument, "model %s: a load with files also needs the parameter 'config'; '{}' has it completed from the files", infer.Quote(name))
+		return infer.Invalidf("model %s: a load with files also needs the parameter 'config'; '{}' has it completed from the files", infer.Quote(name))
 	}
 	home, err := m.home(name)
 	if err != nil {
@@ -142,7 +142,7 @@ func (e *model) logFailure(err error) error {
 	}
 	e.log.Error("failed to load", "error", err)
 	if infer.CodeOf(err) == infer.Internal {
-		return infer.Errorf(infer.InvalidArgument, "%w", err)
+		return infer.Invalidf("%w", err)
 	}
 	return err
 }

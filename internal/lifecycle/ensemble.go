@@ -52,7 +52,7 @@ func (m *Manager) requireMembers(e *model, p *plan) ([]*Offer, error) {
 	for i, step := range p.steps() {
 		member, err := m.requireMember(e, step.GetModelName(), step.GetModelVersion())
 		if err != nil {
-			return nil, infer.Errorf(infer.InvalidArgument, "step %d needs model %s: %w", i+1, infer.Quote(step.GetModelName()), err)
+			return nil, infer.Invalidf("step %d needs model %s: %w", i+1, infer.Quote(step.GetModelName()), err)
 		}
 		members = append(members, member)
 	}

@@ -103,7 +103,7 @@ func (m *Manager) addFolder(sameName []folder, source repository.Model) []folder
 			return sameName // the repository was given twice
 		}
 		if other.id == f.id {
-			sameName[i].conflict = infer.Errorf(infer.InvalidArgument,
+			sameName[i].conflict = infer.Invalidf(
 				"model appears in two or more repositories: %s and %s; rename one", infer.Quote(other.origin()), infer.Quote(f.origin()))
 			return sameName
 		}
@@ -125,7 +125,7 @@ func (m *Manager) errNoFolder(name string) error {
 }
 
 func errAmbiguous(name string, count int) error {
-	return infer.Errorf(infer.InvalidArgument, "There are %d identifiers of model %s in global map, model namespace must be provided to resolve ambiguity; rename one to call it directly",
+	return infer.Invalidf("There are %d identifiers of model %s in global map, model namespace must be provided to resolve ambiguity; rename one to call it directly",
 		count, infer.Quote(name))
 }
 

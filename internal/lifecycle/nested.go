@@ -64,7 +64,7 @@ func (e *model) waitsFor(other *model) bool {
 }
 
 func errCircle(model, other string) error {
-	return infer.Errorf(infer.InvalidArgument, "model %s cannot use %s in order to load, as that in turn needs it; break the circle", infer.Quote(model), infer.Quote(other))
+	return infer.Invalidf("model %s cannot use %s in order to load, as that in turn needs it; break the circle", infer.Quote(model), infer.Quote(other))
 }
 
 // A modelHost is the server as one model sees it.

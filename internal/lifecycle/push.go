@@ -61,7 +61,7 @@ func (m *Manager) loadPushed(e *model, f folder, version int64) error {
 		return err
 	}
 	if !slices.Contains(p.wanted, version) {
-		return infer.Errorf(infer.InvalidArgument, "the version_policy of model %s would serve %v and not version %d; change it, or push another number",
+		return infer.Invalidf("the version_policy of model %s would serve %v and not version %d; change it, or push another number",
 			e.id, p.wanted, version)
 	}
 	return m.apply(e, p)

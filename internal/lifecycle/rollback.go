@@ -25,7 +25,7 @@ func (m *Manager) Rollback(ctx context.Context, name string, version int64) (int
 	}
 	err = m.change(ctx, known.id, func(e *model) (err error) {
 		if e.plan == nil {
-			return infer.Errorf(infer.InvalidArgument, "model %s is not loaded, so there is nothing to roll back; load it first", e.id)
+			return infer.Invalidf("model %s is not loaded, so there is nothing to roll back; load it first", e.id)
 		}
 		onDisk, err := e.plan.folder.versions()
 		if err != nil {
@@ -50,7 +50,7 @@ func rollbackTarget(model id, onDisk []int64, serving, asked int64) (int64, erro
 	}
 	below, _ := slices.BinarySearch(onDisk, serving)
 	if below == 0 {
-		return 0, infer.Errorf(infer.InvalidArgument, "model %s has no version below %d to roll back to; its folder has %v", model, serving, onDisk)
+		return 0, infer.Invalidf("model %s has no version below %d to roll back to; its folder has %v", model, serving, onDisk)
 	}
 	return onDisk[below-1], nil
 }

@@ -3,6 +3,8 @@ package llm
 import (
 	"fmt"
 	"slices"
+
+	"neso/internal/infer"
 )
 
 // Limits on a Sampling, which bound what one request can cost.
@@ -21,7 +23,7 @@ func (s *Sampling) Check() error {
 	var err error
 	need := func(ok bool, key string, value any, expected string) {
 		if !ok && err == nil {
-			err = invalid("sampling parameter '%s' is %v; expected %s", key, value, expected)
+			err = infer.Invalidf("sampling parameter '%s' is %v; expected %s", key, value, expected)
 		}
 	}
 	need(s.N >= 1 && s.N <= MostChoices, "n", s.N, fmt.Sprint("1 to ", MostChoices))
@@ -49,9 +51,9 @@ func (s *Sampling) Check() error {
 	case err != nil:
 		return err
 	case len(s.Stop) > mostStops || slices.ContainsFunc(s.Stop, func(stop string) bool { return stop == "" || len(stop) > longestStop }):
-		return invalid("sampling parameter 'stop' takes up to %d strings, each of 1 to %d bytes", mostStops, longestStop)
+		return infer.Invalidf("sampling parameter 'stop' takes up to %d strings, each of 1 to %d bytes", mostStops, longestStop)
 	case s.Structure != nil && s.Structure.kinds() != 1:
-		return invalid("sampling parameter 'structured_outputs' sets %d of %s; set exactly one", s.Structure.kinds(), structureKeys)
+		return infer.Invalidf("sampling parameter 'structured_outputs' sets %d of %s; set exactly one", s.Structure.kinds(), structureKeys)
 	}
 	return nil
 }

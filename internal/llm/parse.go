@@ -21,7 +21,7 @@ func ParseSampling(text []byte) (Sampling, error) {
 	var values map[string]json.RawMessage
 	if len(bytes.TrimSpace(text)) > 0 {
 		if err := json.Unmarshal(text, &values); err != nil {
-			return Sampling{}, invalid(`%s must be a JSON object, such as {"max_tokens": 64}, but is %s`, SamplingParameters, infer.Quote(string(text)))
+			return Sampling{}, infer.Invalidf(`%s must be a JSON object, such as {"max_tokens": 64}, but is %s`, SamplingParameters, infer.Quote(string(text)))
 		}
 	}
 	return samplingOf(values)
@@ -36,7 +36,7 @@ func SamplingFromParameters(parameters infer.Parameters) (Sampling, error) {
 		}
 		var err error
 		if values[p.Key], err = json.Marshal(p.Value); err != nil {
-			return Sampling{}, invalid("sampling parameter %s is %v; send a finite number", infer.Quote(p.Key), p.Value)
+			return Sampling{}, infer.Invalidf("sampling parameter %s is %v; send a finite number", infer.Quote(p.Key), p.Value)
 		}
 	}
 	return samplingOf(values)
@@ -53,7 +53,7 @@ func samplingOf(values map[string]json.RawMessage) (Sampling, error) {
 			}
 		case string(value) != "null":
 			if err := read(&s, value); err != nil {
-				return Sampling{}, invalid("sampling parameter '%s' is %s; %w", key, infer.Quote(string(unquoted(value))), err)
+				return Sampling{}, infer.Invalidf("sampling parameter '%s' is %s; %w", key, infer.Quote(string(unquoted(value))), err)
 			}
 		case key == "max_tokens":
 			s.MaxTokens = nil
@@ -113,7 +113,7 @@ func refuse(key string, value json.RawMessage) error {
 		if text := strings.TrimSuffix(strings.ToLower(string(unquoted(value))), ".0"); text == idle || text == "null" {
 			return nil
 		}
-		return invalid("sampling parameter '%s' is not supported; leave it out", key)
+		return infer.Invalidf("sampling parameter '%s' is not supported; leave it out", key)
 	}
 	names := slices.Sorted(maps.Keys(readers))
 	meant := synonyms[key]
@@ -122,11 +122,11 @@ func refuse(key string, value json.RawMessage) error {
 	}
 	switch {
 	case key == Stream || key == ExcludeInputInOutput:
-		return invalid("'%s' is no sampling parameter; send it as an input", key)
+		return infer.Invalidf("'%s' is no sampling parameter; send it as an input", key)
 	case meant != "":
-		return invalid("unknown sampling parameter %s; did you mean '%s'?", infer.Quote(key), meant)
+		return infer.Invalidf("unknown sampling parameter %s; did you mean '%s'?", infer.Quote(key), meant)
 	default:
-		return invalid("unknown sampling parameter %s; the known ones are %s", infer.Quote(key), strings.Join(names, ", "))
+		return infer.Invalidf("unknown sampling parameter %s; the known ones are %s", infer.Quote(key), strings.Join(names, ", "))
 	}
 }
 
@@ -209,8 +209,4 @@ func readStructure(s *Sampling, value json.RawMessage) error {
 		return errors.New(`expected a JSON Schema under json, such as {"type": "object"}`)
 	}
 	return nil
-}
-
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
 }

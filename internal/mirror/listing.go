@@ -35,7 +35,7 @@ func (m *Mirror) Start(ctx context.Context) error {
 		return nil
 	}
 	if !errors.Is(err, bucket.ErrOutage) {
-		return infer.Errorf(infer.InvalidArgument, "%w", err)
+		return infer.Invalidf("%w", err)
 	}
 	recalled := m.recall()
 	if len(recalled) == 0 {

@@ -66,14 +66,14 @@ type Mirror struct {
 func Open(ctx context.Context, url string, opts Options) (*Mirror, error) {
 	b, err := bucket.Open(ctx, url)
 	if err != nil {
-		return nil, infer.Errorf(infer.InvalidArgument, "%w", err)
+		return nil, infer.Invalidf("%w", err)
 	}
 	m := &Mirror{
 		bucket: b, log: opts.Log.With("repository", b.String()), maxSize: opts.MaxSize,
 		listed: map[string]*model{}, failed: map[string]bool{}, retries: map[string]int{}, usage: map[string]usage{},
 	}
 	if err := m.takeSlot(opts.Dir); err != nil {
-		return nil, infer.Errorf(infer.InvalidArgument, "model repository %s needs a folder for its downloads: %w; name one with --download-dir", m.URL(), err)
+		return nil, infer.Invalidf("model repository %s needs a folder for its downloads: %w; name one with --download-dir", m.URL(), err)
 	}
 	m.models, m.outlines = treeIn(m.slot, modelsTree), treeIn(m.slot, outlinesTree)
 	_ = os.MkdirAll(m.Dir(), 0o700) // a failure shows at the first download

@@ -87,7 +87,7 @@ func overlap(a, b []string) bool {
 }
 
 func badMetric(family, format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, "metric family %s: %s", infer.Quote(family), fmt.Sprintf(format, args...))
+	return infer.Invalidf("metric family %s: %s", infer.Quote(family), fmt.Sprintf(format, args...))
 }
 
 // Family defines a family, or joins the one of that name, which keeps its description.

@@ -99,7 +99,7 @@ func (s *Scope) Value(metric int) (float64, error) {
 
 func (s *Scope) numbered(metric int) (*customSeries, error) {
 	if s.series[metric] == nil {
-		return nil, infer.Errorf(infer.InvalidArgument, "there is no metric number %d", metric)
+		return nil, infer.Invalidf("there is no metric number %d", metric)
 	}
 	return s.series[metric], nil
 }

@@ -84,7 +84,7 @@ func (c *LogControl) Update(change map[string]any) error {
 			continue
 		}
 		if expected, ok := opts.set(key, change[key]); !ok {
-			return infer.Errorf(infer.InvalidArgument, "invalid log setting %s: expected %s", infer.Quote(key), expected)
+			return infer.Invalidf("invalid log setting %s: expected %s", infer.Quote(key), expected)
 		}
 	}
 	c.opts.Store(&opts)

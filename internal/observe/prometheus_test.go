@@ -29,7 +29,7 @@ func TestScrapeIsOnePageInEveryForm(t *testing.T) {
 			request, reply := httptest.NewRequest(http.MethodGet, "/metrics", nil), httptest.NewRecorder()
 			request.Header = http.Header{"Accept": {string(expfmt.NewFormat(kind))}, "Accept-Encoding": {encoding}}
 			handler.ServeHTTP(reply, request)
-			header := reply.Result().Header //nolint:bodyclose // a recorder's has nothing to close
+			header := reply.Result().Header
 			if expfmt.ResponseFormat(header).FormatType() != kind || header.Get("Content-Encoding") != encoding {
 				t.Fatalf("asked for %v and got %v", request.Header, header)
 			}

@@ -116,7 +116,7 @@ func TestFailureReasons(t *testing.T) {
 		{context.DeadlineExceeded, false, "CANCELED"},
 		{errors.New("the model failed"), true, "BACKEND"},
 		{infer.Errorf(infer.Unavailable, "the model is busy"), true, "BACKEND"},
-		{infer.Errorf(infer.InvalidArgument, "no sequence"), false, "OTHER"},
+		{infer.Invalidf("no sequence"), false, "OTHER"},
 	} {
 		var m Metrics
 		r := arrive(1)

@@ -19,10 +19,10 @@ const lfsPointerPrefix = "version https://git-lfs.github.com/spec/"
 func CheckArtifact(path string) error {
 	size, err := sizeIfUsable(path)
 	if _, linkErr := os.Lstat(path); errors.Is(linkErr, fs.ErrNotExist) {
-		return infer.Errorf(infer.InvalidArgument, "%s does not exist%s", infer.Quote(path), missingFileFix(path))
+		return infer.Invalidf("%s does not exist%s", infer.Quote(path), missingFileFix(path))
 	}
 	if err == nil && size == 0 {
-		return infer.Errorf(infer.InvalidArgument, "%s is empty; copy or download it again", infer.Quote(path))
+		return infer.Invalidf("%s is empty; copy or download it again", infer.Quote(path))
 	}
 	return err
 }
@@ -35,9 +35,9 @@ func ReadFile(path string, limit int64) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case size == sizeOfFolder:
-		return nil, infer.Errorf(infer.InvalidArgument, "%s is a folder, where a file is expected", infer.Quote(path))
+		return nil, infer.Invalidf("%s is a folder, where a file is expected", infer.Quote(path))
 	case size > limit:
-		return nil, infer.Errorf(infer.InvalidArgument, "%s has %d bytes, above the limit of %d for such a file", infer.Quote(path), size, limit)
+		return nil, infer.Invalidf("%s has %d bytes, above the limit of %d for such a file", infer.Quote(path), size, limit)
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -58,7 +58,7 @@ func sizeIfUsable(path string) (size int64, err error) {
 		return sizeOfFolder, nil
 	case !info.Mode().IsRegular():
 		// Opening a named pipe would block for ever.
-		return 0, infer.Errorf(infer.InvalidArgument, "%s is not a regular file", infer.Quote(path))
+		return 0, infer.Invalidf("%s is not a regular file", infer.Quote(path))
 	}
 	file, err := os.Open(path)
 	if err != nil {
@@ -70,7 +70,7 @@ func sizeIfUsable(path string) (size int64, err error) {
 		return 0, unreadable(path, err)
 	}
 	if bytes.Equal(head, []byte(lfsPointerPrefix)) {
-		return 0, infer.Errorf(infer.InvalidArgument, "%s is a Git LFS pointer, not the file itself; run 'git lfs install' and 'git lfs pull' in its repository", infer.Quote(path))
+		return 0, infer.Invalidf("%s is a Git LFS pointer, not the file itself; run 'git lfs install' and 'git lfs pull' in its repository", infer.Quote(path))
 	}
 	return info.Size(), nil
 }

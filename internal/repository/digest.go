@@ -59,7 +59,7 @@ func stateOfRegular(path string) (string, error) {
 		return "", unreadable(path, err)
 	}
 	if !info.Mode().IsRegular() {
-		return "", infer.Errorf(infer.InvalidArgument, "%s is not a regular file; give each file its own checksum", infer.Quote(path))
+		return "", infer.Invalidf("%s is not a regular file; give each file its own checksum", infer.Quote(path))
 	}
 	return fmt.Sprintln(info.Size(), info.ModTime().UnixNano(), identity(info)), nil
 }

@@ -51,5 +51,5 @@ func whyUnreadable(path string, err error) string {
 }
 
 func unreadable(path string, err error) error {
-	return infer.Errorf(infer.InvalidArgument, "%s %s", infer.Quote(path), whyUnreadable(path, err))
+	return infer.Invalidf("%s %s", infer.Quote(path), whyUnreadable(path, err))
 }

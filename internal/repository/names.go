@@ -29,13 +29,13 @@ func CheckName(model string) error {
 	default:
 		return nil
 	}
-	return infer.Errorf(infer.InvalidArgument, "invalid model name %s: %s", infer.Quote(model), cause)
+	return infer.Invalidf("invalid model name %s: %s", infer.Quote(model), cause)
 }
 
 // checkVisible refuses to add a model that no scan would find.
 func checkVisible(model string) error {
 	if isHousekeeping(model) {
-		return infer.Errorf(infer.InvalidArgument, "a folder named %s would be skipped as a tool's leftover; choose another name", infer.Quote(model))
+		return infer.Invalidf("a folder named %s would be skipped as a tool's leftover; choose another name", infer.Quote(model))
 	}
 	return nil
 }

@@ -33,7 +33,7 @@ func Scan(root string) (models []Model, skipped []Skipped, err error) {
 	}
 	entries, err := list(root)
 	if err != nil {
-		return nil, nil, infer.Errorf(infer.InvalidArgument, "model repository %s %s", infer.Quote(root), whyUnreadable(root, err))
+		return nil, nil, infer.Invalidf("model repository %s %s", infer.Quote(root), whyUnreadable(root, err))
 	}
 	for _, e := range entries {
 		if reason := whyNoModel(e); reason != "" {
@@ -44,7 +44,7 @@ func Scan(root string) (models []Model, skipped []Skipped, err error) {
 	}
 	if isModelItself(entries, models) {
 		parent, _ := filepath.Abs(filepath.Join(root, ".."))
-		return nil, nil, infer.Errorf(infer.InvalidArgument, "model repository %s is itself a model's folder; give the folder that holds it, %s", infer.Quote(root), infer.Quote(parent))
+		return nil, nil, infer.Invalidf("model repository %s is itself a model's folder; give the folder that holds it, %s", infer.Quote(root), infer.Quote(parent))
 	}
 	return models, skipped, nil
 }

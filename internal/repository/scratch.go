@@ -34,7 +34,7 @@ func WriteScratch(name string, files map[string][]byte) (Model, error) {
 // this wrote, so there is no link to lead it elsewhere.
 func writeInside(dir, path string, content io.Reader) error {
 	if !filepath.IsLocal(path) {
-		return infer.Errorf(infer.InvalidArgument, "the file name %s leads out of the model's folder", infer.Quote(path))
+		return infer.Invalidf("the file name %s leads out of the model's folder", infer.Quote(path))
 	}
 	target := filepath.Join(dir, path)
 	err := os.MkdirAll(filepath.Dir(target), 0o755)
@@ -43,7 +43,7 @@ func writeInside(dir, path string, content io.Reader) error {
 		file, err = os.OpenFile(target, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	}
 	if isBadName(err) {
-		return infer.Errorf(infer.InvalidArgument, "the file name %s is given twice, is also a folder's, or is not one that a file can have", infer.Quote(path))
+		return infer.Invalidf("the file name %s is given twice, is also a folder's, or is not one that a file can have", infer.Quote(path))
 	} else if err != nil {
 		return err
 	}

@@ -94,11 +94,11 @@ func (u *Upload) unpack(archive *tar.Reader) error {
 		case errors.Is(err, io.EOF) && hasVersion:
 			return nil
 		case errors.Is(err, io.EOF):
-			return infer.Errorf(infer.InvalidArgument, "the upload has no model file; %s", layout)
+			return infer.Invalidf("the upload has no model file; %s", layout)
 		case err != nil:
-			return infer.Errorf(infer.InvalidArgument, "the upload is not a whole tar archive: %w", err)
+			return infer.Invalidf("the upload is not a whole tar archive: %w", err)
 		case count == maxUploadFiles:
-			return infer.Errorf(infer.InvalidArgument, "the upload has more than %d entries", maxUploadFiles)
+			return infer.Invalidf("the upload has more than %d entries", maxUploadFiles)
 		case header.Typeflag == tar.TypeDir, header.Typeflag == tar.TypeXGlobalHeader:
 			continue
 		}
@@ -110,10 +110,10 @@ func (u *Upload) unpack(archive *tar.Reader) error {
 		case plain && top == ArchiveModelDir && !inVersionFolder(rest):
 			u.extras = append(u.extras, rest)
 		default:
-			return infer.Errorf(infer.InvalidArgument, "the upload may not have %s; %s", infer.Quote(header.Name), layout)
+			return infer.Invalidf("the upload may not have %s; %s", infer.Quote(header.Name), layout)
 		}
 		if err := writeInside(u.staging, name, archive); errors.Is(err, io.ErrUnexpectedEOF) {
-			return infer.Errorf(infer.InvalidArgument, "the upload is cut short in %s; push it again", infer.Quote(name))
+			return infer.Invalidf("the upload is cut short in %s; push it again", infer.Quote(name))
 		} else if err != nil {
 			return err
 		}

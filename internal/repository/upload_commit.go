@@ -19,7 +19,7 @@ func (u *Upload) Commit(version int64) (int64, error) {
 	if version == infer.Latest {
 		onDisk, _, _ := Versions(u.model.Dir) // a new model has none
 		if version = slices.Max(append(onDisk, 0)) + 1; version < 0 {
-			return 0, infer.Errorf(infer.InvalidArgument, "model %s has the highest version that there can be; push a lower number", infer.Quote(u.model.Name))
+			return 0, infer.Invalidf("model %s has the highest version that there can be; push a lower number", infer.Quote(u.model.Name))
 		}
 	}
 	if err := CheckFree(u.model, version); err != nil {

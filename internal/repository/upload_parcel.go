@@ -72,7 +72,7 @@ func (p *Parcel) add(name, source string, above []fs.FileInfo) error {
 		return unreadable(source, err)
 	}
 	if slices.ContainsFunc(above, func(other fs.FileInfo) bool { return os.SameFile(folder, other) }) {
-		return infer.Errorf(infer.InvalidArgument, "%s is a symbolic link to a folder that holds it; remove it", infer.Quote(source))
+		return infer.Invalidf("%s is a symbolic link to a folder that holds it; remove it", infer.Quote(source))
 	}
 	entries, err := os.ReadDir(source)
 	if err != nil {

@@ -34,7 +34,7 @@ func Versions(modelDir string) (versions []int64, skipped []Skipped, err error) 
 		}
 	}
 	if len(versions) == 0 {
-		return nil, skipped, infer.Errorf(infer.InvalidArgument, "%s has no version folder: %s", infer.Quote(modelDir), layoutFix(modelDir, entries))
+		return nil, skipped, infer.Invalidf("%s has no version folder: %s", infer.Quote(modelDir), layoutFix(modelDir, entries))
 	}
 	slices.Sort(versions)
 	return versions, skipped, nil

@@ -2,6 +2,7 @@ package shm
 
 import (
 	"neso/internal/gpu"
+	"neso/internal/infer"
 	"neso/internal/native/cuda"
 	"neso/internal/tensor"
 )
@@ -11,18 +12,18 @@ import (
 func (g *Registry) RegisterCUDA(name string, handle []byte, device int64, size uint64) error {
 	return g.register(Info{Name: name, Kind: CUDA, Device: int(device), Size: size}, func(r *region) (err error) {
 		if len(handle) != cuda.IPCHandleSize {
-			return invalid("expected the %d bytes of a cudaIpcMemHandle_t for raw_handle, got %d", cuda.IPCHandleSize, len(handle))
+			return infer.Invalidf("expected the %d bytes of a cudaIpcMemHandle_t for raw_handle, got %d", cuda.IPCHandleSize, len(handle))
 		}
 		if r.card, err = gpu.ByOrdinal(r.Device); err != nil {
-			return invalid("device_id %d: %w", device, err)
+			return infer.Invalidf("device_id %d: %w", device, err)
 		}
 		whole, err := r.card.OpenIPC([cuda.IPCHandleSize]byte(handle))
 		if err != nil {
-			return invalid("%w; raw_handle must be that of a live allocation on this card and machine", err)
+			return infer.Invalidf("%w; raw_handle must be that of a live allocation on this card and machine", err)
 		}
 		r.unmap = func() { _ = r.card.CloseIPC(whole) } // it fails only with the context, as the next use reports
 		if size > uint64(len(whole)) {
-			return invalid("byte_size %d passes the end of the allocation, which has %d bytes", size, len(whole))
+			return infer.Invalidf("byte_size %d passes the end of the allocation, which has %d bytes", size, len(whole))
 		}
 		r.memory = whole[:size]
 		return nil

@@ -71,10 +71,6 @@ type Registry struct {
 	mappedBytes uint64
 }
 
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
-}
-
 // register lists a region, once open has given it its memory.
 func (g *Registry) register(info Info, open func(*region) error) error {
 	if g == nil {
@@ -100,9 +96,9 @@ func (g *Registry) register(info Info, open func(*region) error) error {
 func (g *Registry) reserve(info Info) error {
 	switch {
 	case info.Name == "" || len(info.Name) > maxNameLength || !utf8.ValidString(info.Name):
-		return invalid("expected a name of 1 to %d bytes of UTF-8", maxNameLength)
+		return infer.Invalidf("expected a name of 1 to %d bytes of UTF-8", maxNameLength)
 	case info.Size == 0 || info.Size > maxMappedBytes:
-		return invalid("expected a byte_size from 1 to %d, got %d", maxMappedBytes, info.Size)
+		return infer.Invalidf("expected a byte_size from 1 to %d, got %d", maxMappedBytes, info.Size)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

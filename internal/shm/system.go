@@ -27,9 +27,9 @@ func (g *Registry) RegisterSystem(name, key string, offset, size uint64) error {
 func pathOf(key string) (string, error) {
 	switch name := strings.TrimLeft(key, "/"); {
 	case strings.HasPrefix(name, reservedPrefix):
-		return "", invalid("keys that begin with '%s' are reserved; choose another", reservedPrefix)
+		return "", infer.Invalidf("keys that begin with '%s' are reserved; choose another", reservedPrefix)
 	case name == "" || name == "." || name == ".." || strings.ContainsAny(name, "/\x00") || len(key) > maxNameLength:
-		return "", invalid("expected a key as shm_open takes it, such as '/input', with no slash but at its start; got %s", infer.Quote(key))
+		return "", infer.Invalidf("expected a key as shm_open takes it, such as '/input', with no slash but at its start; got %s", infer.Quote(key))
 	default:
 		return directory + name, nil
 	}
@@ -43,7 +43,7 @@ func mapObject(r *region) error {
 	key := infer.Quote(r.Key)
 	file, err := unix.Open(path, unix.O_RDWR|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return invalid("cannot open the key %s: %w; it must be no link, in the server's /dev/shm (in Docker, use --ipc=host), and writable by the server's user", key, err)
+		return infer.Invalidf("cannot open the key %s: %w; it must be no link, in the server's /dev/shm (in Docker, use --ipc=host), and writable by the server's user", key, err)
 	}
 	defer func() { _ = unix.Close(file) }()
 
@@ -53,10 +53,10 @@ func mapObject(r *region) error {
 	}
 	// A second hard link could be another name for a reserved object.
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink != 1 {
-		return invalid("the key %s is a link or a special file; make it with shm_open", key)
+		return infer.Invalidf("the key %s is a link or a special file; make it with shm_open", key)
 	}
 	if !within(r.Offset, r.Size, uint64(stat.Size)) {
-		return invalid("offset %d and byte_size %d pass the end of the key %s, which has %d bytes", r.Offset, r.Size, key, stat.Size)
+		return infer.Invalidf("offset %d and byte_size %d pass the end of the key %s, which has %d bytes", r.Offset, r.Size, key, stat.Size)
 	}
 
 	lead := r.Offset % uint64(os.Getpagesize())
@@ -77,7 +77,7 @@ func (r *region) copyMapped(to, from []byte) error {
 	const chunk = 4 << 20
 	for at := 0; at < len(from); at += chunk {
 		if !tryCopy(to[at:], from[at:min(at+chunk, len(from))]) {
-			return invalid("shared memory region %s has lost its memory: it was truncated, or /dev/shm is full; register it again at its present size", infer.Quote(r.Name))
+			return infer.Invalidf("shared memory region %s has lost its memory: it was truncated, or /dev/shm is full; register it again at its present size", infer.Quote(r.Name))
 		}
 	}
 	return nil

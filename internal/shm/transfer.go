@@ -84,7 +84,7 @@ func (g *Registry) locate(span Span) (*region, []byte, error) {
 		return nil, nil, errOff
 	}
 	if !span.HasSize {
-		return nil, nil, invalid("'%s' must be specified along with '%s'", SizeKey, RegionKey)
+		return nil, nil, infer.Invalidf("'%s' must be specified along with '%s'", SizeKey, RegionKey)
 	}
 	r := g.hold(span.Region)
 	if r == nil {
@@ -92,7 +92,7 @@ func (g *Registry) locate(span Span) (*region, []byte, error) {
 	}
 	if !within(span.Offset, span.Size, r.Size) {
 		g.release(r)
-		return nil, nil, invalid("Invalid offset + byte size for shared memory region: %s; it has %d bytes, and the request wants %d from offset %d",
+		return nil, nil, infer.Invalidf("Invalid offset + byte size for shared memory region: %s; it has %d bytes, and the request wants %d from offset %d",
 			infer.Quote(r.Name), r.Size, span.Size, span.Offset)
 	}
 	return r, r.memory[span.Offset:][:span.Size], nil
@@ -134,7 +134,7 @@ func (t *Transfer) addOutput(output *infer.RequestedOutput, span Span) error {
 	}
 	t.targets = append(t.targets, target{output.Name, r, to})
 	if output.Classes > 0 {
-		return invalid("cannot set both '%s' and 'classification'; take the classes in the response", RegionKey)
+		return infer.Invalidf("cannot set both '%s' and 'classification'; take the classes in the response", RegionKey)
 	}
 	output.OnDevice = r.card != nil
 	return nil
@@ -184,7 +184,7 @@ func (t *Transfer) write(outputs []tensor.Tensor) error {
 	}
 	for _, to := range t.targets {
 		if output := tensor.Find(outputs, to.output); output != nil && len(output.Data) > len(to.memory) {
-			return invalid("shared memory size specified with the request for output %s (%d bytes) should be at least %d bytes to hold the results",
+			return infer.Invalidf("shared memory size specified with the request for output %s (%d bytes) should be at least %d bytes to hold the results",
 				infer.Quote(to.output), len(to.memory), len(output.Data))
 		}
 	}

@@ -31,7 +31,7 @@ func (s *Signature) Admit(r *infer.Request) error {
 		}
 		if p.batched {
 			if rowsFrom != "" && input.Shape[0] != rows {
-				return invalid("input %s batch size does not match other inputs for %s: it has %d rows and %s has %d",
+				return infer.Invalidf("input %s batch size does not match other inputs for %s: it has %d rows and %s has %d",
 					infer.Quote(p.name), s.model, input.Shape[0], infer.Quote(rowsFrom), rows)
 			}
 			rows, rowsFrom = input.Shape[0], p.name
@@ -41,7 +41,7 @@ func (s *Signature) Admit(r *infer.Request) error {
 		}
 	}
 	if rowsFrom != "" && rows > s.maxRows {
-		return invalid("inference request batch-size must be <= %d for %s, but input %s has %d rows; split the request or raise max_batch_size",
+		return infer.Invalidf("inference request batch-size must be <= %d for %s, but input %s has %d rows; split the request or raise max_batch_size",
 			s.maxRows, s.model, infer.Quote(rowsFrom), rows)
 	}
 	r.Rows = int(rows)
@@ -54,12 +54,12 @@ func (s *Signature) orderInputs(inputs []tensor.Tensor) error {
 	for i := range inputs {
 		at := s.inputs.index(inputs[i].Name, previous+1)
 		if at < 0 {
-			return invalid("unexpected inference input %s for model %s, allowed inputs are: %s",
+			return infer.Invalidf("unexpected inference input %s for model %s, allowed inputs are: %s",
 				infer.Quote(inputs[i].Name), s.model, s.inputs.names())
 		}
 		// This stops a long list at its first repeat, so the search stays short.
 		if sorted = sorted && at > previous; !sorted && tensor.Find(inputs[:i], inputs[i].Name) != nil {
-			return invalid("input %s already exists in request for model %s; send each input once", infer.Quote(inputs[i].Name), s.model)
+			return infer.Invalidf("input %s already exists in request for model %s; send each input once", infer.Quote(inputs[i].Name), s.model)
 		}
 		previous = at
 	}
@@ -72,13 +72,13 @@ func (s *Signature) orderInputs(inputs []tensor.Tensor) error {
 func (s *Signature) missingInputs(r *infer.Request) error {
 	required := slices.DeleteFunc(slices.Clone(s.inputs), func(p port) bool { return p.optional })
 	missing := slices.DeleteFunc(slices.Clone(required), func(p port) bool { return tensor.Find(r.Inputs, p.name) != nil })
-	return invalid("expected %d inputs but got %d inputs for model %s: missing required input(s) [%s]",
+	return infer.Invalidf("expected %d inputs but got %d inputs for model %s: missing required input(s) [%s]",
 		len(required), len(required)-len(missing), s.model, missing.names())
 }
 
 func (s *Signature) checkInput(p *port, input *tensor.Tensor) error {
 	if input.Type != p.dataType {
-		return invalid("inference input %s data-type is '%v', but model %s expects '%v'",
+		return infer.Invalidf("inference input %s data-type is '%v', but model %s expects '%v'",
 			infer.Quote(p.name), input.Type, s.model, p.dataType)
 	}
 	if !input.Shape.Fits(p.shape) {
@@ -86,14 +86,14 @@ func (s *Signature) checkInput(p *port, input *tensor.Tensor) error {
 		if p.batched && input.Shape.Fits(p.shape[1:]) {
 			advice = "; the first dimension is the batch, so send one item as " + append(tensor.Shape{1}, input.Shape...).String()
 		}
-		return invalid("unexpected shape for input %s for model %s. Expected %v, got %v%s",
+		return infer.Invalidf("unexpected shape for input %s for model %s. Expected %v, got %v%s",
 			infer.Quote(p.name), s.model, p.shape, input.Shape, advice)
 	}
 	if err := input.Check(); err != nil {
-		return invalid("input %s for model %s: %w", infer.Quote(p.name), s.model, err)
+		return infer.Invalidf("input %s for model %s: %w", infer.Quote(p.name), s.model, err)
 	}
 	if len(input.Data) == 0 && span(input.Shape) > maxEmptySpan {
-		return invalid("input %s for model %s is empty, and the other dimensions of %v multiply to more than %d; send smaller ones",
+		return infer.Invalidf("input %s for model %s is empty, and the other dimensions of %v multiply to more than %d; send smaller ones",
 			infer.Quote(p.name), s.model, input.Shape, maxEmptySpan)
 	}
 	return nil
@@ -117,18 +117,14 @@ func (s *Signature) checkOutputs(requested []infer.RequestedOutput) error {
 		at := s.outputs.index(output.Name, i)
 		switch {
 		case at < 0:
-			return invalid("unexpected inference output %s for model %s, allowed outputs are: %s",
+			return infer.Invalidf("unexpected inference output %s for model %s, allowed outputs are: %s",
 				infer.Quote(output.Name), s.model, s.outputs.names())
 		case slices.ContainsFunc(requested[:i], func(earlier infer.RequestedOutput) bool { return earlier.Name == output.Name }):
-			return invalid("output %s is requested twice from model %s; list each output once", infer.Quote(output.Name), s.model)
+			return infer.Invalidf("output %s is requested twice from model %s; list each output once", infer.Quote(output.Name), s.model)
 		case output.Classes > 0 && scoreReaders[s.outputs[at].dataType] == nil:
-			return invalid("output %s of model %s is %v, and classification needs numbers",
+			return infer.Invalidf("output %s of model %s is %v, and classification needs numbers",
 				infer.Quote(output.Name), s.model, s.outputs[at].dataType)
 		}
 	}
 	return nil
-}
-
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
 }

@@ -36,7 +36,7 @@ func (s *Signature) Present(r *infer.Request, outputs []tensor.Tensor) error {
 		}
 		if len(r.Outputs) > 0 && r.Outputs[at].Classes > 0 {
 			if err := classify(output, p, r.Outputs[at].Classes); err != nil {
-				return invalid("cannot classify output %s of model %s: %w", infer.Quote(p.name), s.model, err)
+				return infer.Invalidf("cannot classify output %s of model %s: %w", infer.Quote(p.name), s.model, err)
 			}
 		}
 	}

@@ -132,7 +132,7 @@ func (t *Tracer) Update(model string, change map[string][]string) error {
 	old := t.scopes.Load()
 	next, err := t.changed(old, model, change)
 	if err != nil {
-		return infer.Errorf(infer.InvalidArgument, "invalid trace setting: %w", err)
+		return infer.Invalidf("invalid trace setting: %w", err)
 	}
 	t.publish(next)
 	if old.global != next.global {

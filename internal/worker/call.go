@@ -20,7 +20,7 @@ func Handle[Args any](serve func(context.Context, Args) (any, error)) Method {
 		var args Args
 		if len(encoded) > 0 {
 			if err := json.Unmarshal(encoded, &args); err != nil {
-				return nil, infer.Errorf(infer.InvalidArgument, "%w", err)
+				return nil, infer.Invalidf("%w", err)
 			}
 		}
 		return serve(ctx, args)

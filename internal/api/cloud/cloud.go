@@ -111,7 +111,7 @@ func (t Target) call(r Request, version string) Call {
 	case t.Kind.NamesModel():
 		return Call{Path: "/v1/" + string(t.Kind)}
 	case t.Model == "":
-		return failing(access.Infer, infer.Errorf(infer.InvalidArgument,
+		return failing(access.Infer, infer.Invalidf(
 			"this server has no default model for %s; start it with --default-model NAME", infer.Quote(r.Path)))
 	}
 	parts := []string{"/v2/models", url.PathEscape(t.Model)}

@@ -85,10 +85,10 @@ func (s *SageMaker) load(body []byte, archive string) error {
 		URL  string `json:"url"`
 	}
 	if err := json.Unmarshal(body, &request); err != nil || request.Name == "" || request.URL == "" {
-		return infer.Errorf(infer.InvalidArgument, `expected a body such as {"model_name":"NAME","url":"%s/NAME/model"}, got %s`, s.Root, infer.Quote(string(body)))
+		return infer.Invalidf(`expected a body such as {"model_name":"NAME","url":"%s/NAME/model"}, got %s`, s.Root, infer.Quote(string(body)))
 	}
 	if err := confine(s.Root, request.URL); err != nil {
-		return infer.Errorf(infer.InvalidArgument, "model %s: the url %s %w", infer.Quote(request.Name), infer.Quote(request.URL), err)
+		return infer.Invalidf("model %s: the url %s %w", infer.Quote(request.Name), infer.Quote(request.URL), err)
 	}
 	s.Log.Info("SageMaker asks for a model", "model", request.Name, "url", request.URL, "archive", archive)
 	return s.Models.Attach(request.Name, filepath.Clean(request.URL), s.Model)
@@ -136,7 +136,7 @@ func (s *SageMaker) list(query string) (Reply, error) {
 	values, queryErr := url.ParseQuery(query)
 	after, tokenErr := base64.RawURLEncoding.DecodeString(values.Get("next_page_token"))
 	if cmp.Or(queryErr, tokenErr) != nil {
-		return Reply{}, infer.Errorf(infer.InvalidArgument, "expected next_page_token to be a nextPageToken that this server gave, got %s", infer.Quote(query))
+		return Reply{}, infer.Invalidf("expected next_page_token to be a nextPageToken that this server gave, got %s", infer.Quote(query))
 	}
 	page := struct {
 		Models []loadedModel `json:"models"`

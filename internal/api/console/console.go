@@ -124,7 +124,7 @@ func (c *Console) config(r Request) (Reply, error) {
 	}
 	query, err := url.ParseQuery(r.Query)
 	if err != nil || query.Get("model") == "" {
-		return Reply{}, infer.Errorf(infer.InvalidArgument, "expected ?model=NAME, and perhaps &version=N, got %s", infer.Quote(r.Query))
+		return Reply{}, infer.Invalidf("expected ?model=NAME, and perhaps &version=N, got %s", infer.Quote(r.Query))
 	}
 	version, err := infer.ParseVersion(query.Get("version"))
 	if err != nil {

@@ -1,6 +1,7 @@
 package grpcapi
 
 import (
+	"neso/internal/infer"
 	"neso/internal/pb"
 	"neso/internal/tensor"
 )
@@ -10,7 +11,7 @@ import (
 func DecodeContents(dataType tensor.DataType, shape tensor.Shape, c *pb.InferTensorContents) ([]byte, error) {
 	want, ok := shape.Elements()
 	if !ok {
-		return nil, invalid("shape %v has a negative dimension or too many elements", shape)
+		return nil, infer.Invalidf("shape %v has a negative dimension or too many elements", shape)
 	}
 	total := countValues(c)
 	if want == 0 && total == 0 {
@@ -19,11 +20,11 @@ func DecodeContents(dataType tensor.DataType, shape tensor.Shape, c *pb.InferTen
 	field, count := contentsField(dataType, c)
 	switch {
 	case field == "":
-		return nil, invalid("%v has no field in contents; send the inputs in raw_input_contents", dataType)
+		return nil, infer.Invalidf("%v has no field in contents; send the inputs in raw_input_contents", dataType)
 	case count != total:
-		return nil, invalid("%v values belong in contents.%s, but another field is set", dataType, field)
+		return nil, infer.Invalidf("%v values belong in contents.%s, but another field is set", dataType, field)
 	case int64(count) != want:
-		return nil, invalid("expected %d values in contents.%s for shape %v, got %d", want, field, shape, count)
+		return nil, infer.Invalidf("expected %d values in contents.%s for shape %v, got %d", want, field, shape, count)
 	}
 
 	switch dataType {
@@ -91,7 +92,7 @@ func narrow[Narrow int8 | int16 | uint8 | uint16, Wide int32 | uint32](values []
 	elements := make([]Narrow, len(values))
 	for i, value := range values {
 		if elements[i] = Narrow(value); Wide(elements[i]) != value {
-			return nil, invalid("element %d is %d, which does not fit in %v", i, value, dataType)
+			return nil, infer.Invalidf("element %d is %d, which does not fit in %v", i, value, dataType)
 		}
 	}
 	return tensor.AsBytes(elements), nil

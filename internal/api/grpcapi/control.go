@@ -98,7 +98,7 @@ func (c control) RepositoryModelUnload(ctx context.Context, in *pb.RepositoryMod
 	for key, parameter := range in.Parameters {
 		var ok bool
 		if dependents, ok = repositoryValue(parameter).(bool); !ok || key != "unload_dependents" {
-			return nil, inModel(in.ModelName, invalid("unload parameter %s: expected only 'unload_dependents', with a bool_param", infer.Quote(key)))
+			return nil, inModel(in.ModelName, infer.Invalidf("unload parameter %s: expected only 'unload_dependents', with a bool_param", infer.Quote(key)))
 		}
 	}
 	return &pb.RepositoryModelUnloadResponse{}, c.engine.Unload(ctx, in.ModelName, dependents)

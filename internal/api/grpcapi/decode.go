@@ -18,10 +18,6 @@ const (
 	classificationKey = "classification"
 )
 
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
-}
-
 func inModel(model string, err error) error {
 	return fmt.Errorf("model %s: %w", infer.Quote(model), err)
 }
@@ -54,10 +50,10 @@ func decodeParameters(r *infer.Request, parameters map[string]*pb.InferParameter
 		value := parameterValue(parameters[key])
 		switch {
 		case value == nil:
-			return invalid("parameter %s has no value", infer.Quote(key))
+			return infer.Invalidf("parameter %s has no value", infer.Quote(key))
 		case key == emptyFinalKey:
 			if _, ok := value.(bool); !ok {
-				return invalid("parameter '%s': expected a bool_param, got %T", key, value)
+				return infer.Invalidf("parameter '%s': expected a bool_param, got %T", key, value)
 			}
 		default:
 			if err := r.SetParameter(key, value); err != nil {
@@ -100,7 +96,7 @@ func decodeInputs(inputs []*pb.ModelInferRequest_InferInputTensor, raw [][]byte)
 		}
 	}
 	if len(raw) > 0 && len(raw) != inMessage {
-		return nil, invalid("raw_input_contents has %d entries for %d inputs; send one for each input that is not in shared memory, in the same order", len(raw), inMessage)
+		return nil, infer.Invalidf("raw_input_contents has %d entries for %d inputs; send one for each input that is not in shared memory, in the same order", len(raw), inMessage)
 	}
 	return tensors, nil
 }
@@ -110,17 +106,17 @@ func decodeInput(t *tensor.Tensor, input *pb.ModelInferRequest_InferInputTensor,
 	t.Name, t.Type, t.Shape = input.Name, tensor.ParseDataType(input.Datatype), input.Shape
 	switch {
 	case !t.Type.Valid():
-		return invalid("unknown datatype %s; expected one of %s", infer.Quote(input.Datatype), tensor.DataTypeNames)
+		return infer.Invalidf("unknown datatype %s; expected one of %s", infer.Quote(input.Datatype), tensor.DataTypeNames)
 	case len(t.Shape) > tensor.MaxRank:
-		return invalid("the shape has %d dimensions; the most is %d", len(t.Shape), tensor.MaxRank)
+		return infer.Invalidf("the shape has %d dimensions; the most is %d", len(t.Shape), tensor.MaxRank)
 	case inRegion(input.Parameters):
 		if countValues(input.Contents) > 0 {
-			return invalid("contents field must not be specified when using shared memory; drop one or the other")
+			return infer.Invalidf("contents field must not be specified when using shared memory; drop one or the other")
 		}
 	case !raw:
 		t.Data, err = DecodeContents(t.Type, t.Shape, input.Contents)
 	case countValues(input.Contents) > 0:
-		return invalid("contents field must not be specified when using raw_input_contents; send all inputs one way or the other")
+		return infer.Invalidf("contents field must not be specified when using raw_input_contents; send all inputs one way or the other")
 	}
 	return err
 }
@@ -152,5 +148,5 @@ func decodeClasses(parameter *pb.InferParameter) (int64, error) {
 	case uint64:
 		return int64(min(count, math.MaxInt64)), nil
 	}
-	return 0, invalid("parameter '%s': expected a count of classes from 0, as an int64_param", classificationKey)
+	return 0, infer.Invalidf("parameter '%s': expected a count of classes from 0, as an int64_param", classificationKey)
 }

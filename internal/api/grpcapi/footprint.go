@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"neso/internal/api"
+	"neso/internal/infer"
 )
 
 // What a decoded value takes beyond its own text, roughly.
@@ -48,11 +49,11 @@ func (f *footprint) add(wire []byte, message protoreflect.MessageDescriptor) err
 		size, listed := decodedSize(field, value)
 		if listed && !elements && field.Index() < len(counts) {
 			if counts[field.Index()]++; counts[field.Index()] > api.MaxListed {
-				return invalid("the request has more than %d %s", api.MaxListed, field.Name())
+				return infer.Invalidf("the request has more than %d %s", api.MaxListed, field.Name())
 			}
 		}
 		if f.size += size; f.size > f.limit {
-			return invalid("the request, once decoded, is larger than the limit of %d bytes; send less at once, use raw_input_contents, or raise --grpc-max-input-size", f.limit)
+			return infer.Invalidf("the request, once decoded, is larger than the limit of %d bytes; send less at once, use raw_input_contents, or raise --grpc-max-input-size", f.limit)
 		}
 		if inner := field.Message(); inner != nil {
 			if err := f.add(value.content, inner); err != nil {

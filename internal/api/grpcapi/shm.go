@@ -43,7 +43,7 @@ func decodeSpans(in *pb.ModelInferRequest) (spans []shm.Span, err error) {
 func appendSpan(spans []shm.Span, span shm.Span, parameters map[string]*pb.InferParameter) (_ []shm.Span, err error) {
 	var isText bool
 	if span.Region, isText = parameterValue(parameters[shm.RegionKey]).(string); !isText {
-		return nil, invalid("parameter '%s': expected a region's name, as a string_param", shm.RegionKey)
+		return nil, infer.Invalidf("parameter '%s': expected a region's name, as a string_param", shm.RegionKey)
 	}
 	if span.Offset, err = byteCount(parameters, shm.OffsetKey); err != nil {
 		return nil, err
@@ -66,7 +66,7 @@ func byteCount(parameters map[string]*pb.InferParameter, key string) (uint64, er
 	case uint64:
 		return count, nil
 	}
-	return 0, invalid("parameter '%s': expected a count of bytes from 0, as an int64_param", key)
+	return 0, infer.Invalidf("parameter '%s': expected a count of bytes from 0, as an int64_param", key)
 }
 
 func (c control) SystemSharedMemoryStatus(_ context.Context, in *pb.SystemSharedMemoryStatusRequest) (*pb.SystemSharedMemoryStatusResponse, error) {

@@ -61,7 +61,7 @@ func TestModelErrors(t *testing.T) {
 		text string
 	}{
 		{errors.New("plain"), codes.Internal, "plain"},
-		{infer.Errorf(infer.InvalidArgument, "a"), codes.InvalidArgument, "a"},
+		{infer.Invalidf("a"), codes.InvalidArgument, "a"},
 		{infer.Errorf(infer.NotFound, "b"), codes.NotFound, "b"},
 		{infer.Errorf(infer.Unavailable, "c"), codes.Unavailable, "c"},
 		{infer.Errorf(infer.Unsupported, "d"), codes.Unimplemented, "d"},

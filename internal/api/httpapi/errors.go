@@ -36,10 +36,6 @@ func statusOf(err error) int {
 	}
 }
 
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
-}
-
 func errorBody(message string) []byte {
 	return append(codec.AppendString([]byte(`{"error":`), message), '}')
 }

@@ -105,7 +105,7 @@ func (x *exchange) body(aligned int) ([]byte, error) {
 	case lacksRoom(err):
 		return nil, err
 	case err != nil:
-		return nil, invalid("expected a body in the %s format, as Content-Encoding says: %w", coding.format, err)
+		return nil, infer.Invalidf("expected a body in the %s format, as Content-Encoding says: %w", coding.format, err)
 	default:
 		return x.inflated[padding:], nil
 	}

@@ -40,7 +40,7 @@ func (x *exchange) generate() error {
 		response.Release()
 	}
 	if count != 1 {
-		return x.aboutModel(invalid("generate expects model to produce exactly 1 response, use generate stream for model that generates various number of responses"))
+		return x.aboutModel(infer.Invalidf("generate expects model to produce exactly 1 response, use generate stream for model that generates various number of responses"))
 	}
 	x.send(jsonType, x.reply)
 	return nil

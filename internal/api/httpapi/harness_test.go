@@ -51,7 +51,7 @@ func echo(r *infer.Request) (infer.Response, error) {
 	response := infer.Response{Parameters: r.Parameters, Final: true}
 	for _, t := range r.Inputs {
 		if err := t.Check(); err != nil {
-			return infer.Response{}, invalid("%w", err)
+			return infer.Response{}, infer.Invalidf("%w", err)
 		}
 		response.Outputs = append(response.Outputs, tensor.Tensor{Name: t.Name, Type: t.Type, Shape: t.Shape, Data: bytes.Clone(t.Data)})
 	}

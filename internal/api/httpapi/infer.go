@@ -75,7 +75,7 @@ func (x *exchange) decode(r *infer.Request) error {
 	case jsonLength == allJSON:
 		err = x.decoder.Decode(r, body, nil, limit)
 	case jsonLength > len(body):
-		err = invalid("the header %s says %d bytes of JSON, but the whole body has %d", codec.HeaderLength, jsonLength, len(body))
+		err = infer.Invalidf("the header %s says %d bytes of JSON, but the whole body has %d", codec.HeaderLength, jsonLength, len(body))
 	case jsonLength > 0:
 		err = x.decoder.Decode(r, body[:jsonLength], body[jsonLength:], limit)
 	default:
@@ -99,7 +99,7 @@ func (x *exchange) jsonLength() (int, error) {
 	}
 	length, err := strconv.Atoi(string(text))
 	if err != nil || length < 0 {
-		return 0, invalid("expected a whole number from 0 for the header %s, got %s", codec.HeaderLength, infer.Quote(string(text)))
+		return 0, infer.Invalidf("expected a whole number from 0 for the header %s, got %s", codec.HeaderLength, infer.Quote(string(text)))
 	}
 	return length, nil
 }

@@ -18,7 +18,7 @@ const maxChunks, fairChunk = 1 << 16, 1 << 10
 
 var (
 	errTooManyChunks = fmt.Errorf("it has more than %d chunks; send chunks of at least %d bytes, or a Content-Length", maxChunks, fairChunk)
-	errSlowSender    = invalid("the request arrived too slowly; send it faster, or raise --client-timeout")
+	errSlowSender    = infer.Invalidf("the request arrived too slowly; send it faster, or raise --client-timeout")
 )
 
 // admitRoute lets only health checks through on a connection past the limit.
@@ -60,11 +60,11 @@ func (x *exchange) unreadable(err error) error {
 	if x.conn.expired.Load() {
 		return errSlowSender
 	}
-	return invalid("cannot read the request's body: %w", err)
+	return infer.Invalidf("cannot read the request's body: %w", err)
 }
 
 func errShortBody(declared, received int) error {
-	return invalid("expected a body of %d bytes, as Content-Length says, got %d", declared, received)
+	return infer.Invalidf("expected a body of %d bytes, as Content-Length says, got %d", declared, received)
 }
 
 // A chunkedBody refuses a body in very many small chunks. fasthttp hides them, but no read

@@ -125,6 +125,6 @@ func (x *exchange) takeJSONSize(binaryType string) error {
 			return nil
 		}
 	}
-	return invalid("expected the Content-Type %s;%sN, where N is the length of the body's JSON, got %s",
+	return infer.Invalidf("expected the Content-Type %s;%sN, where N is the length of the body's JSON, got %s",
 		binaryType, jsonSizeParameter, infer.Quote(string(header.ContentType())))
 }

@@ -73,7 +73,7 @@ func (x *exchange) readOverride() (override infer.Override, err error) {
 // loadParameter decodes a file's bytes, or any other parameter's string.
 func loadParameter(key string, value json.RawMessage) (any, error) {
 	if value[0] != '"' {
-		return nil, invalid("load parameter %s: expected a string (the config's JSON as text, or a file in base64), got %s", infer.Quote(key), infer.Quote(string(value)))
+		return nil, infer.Invalidf("load parameter %s: expected a string (the config's JSON as text, or a file in base64), got %s", infer.Quote(key), infer.Quote(string(value)))
 	}
 	if !strings.HasPrefix(key, api.FilePrefix) {
 		var text string
@@ -82,7 +82,7 @@ func loadParameter(key string, value json.RawMessage) (any, error) {
 	}
 	var content []byte
 	if err := json.Unmarshal(value, &content); err != nil {
-		return nil, invalid("load parameter %s: expected the file in base64: %w", infer.Quote(key), err)
+		return nil, infer.Invalidf("load parameter %s: expected the file in base64: %w", infer.Quote(key), err)
 	}
 	return content, nil
 }
@@ -113,10 +113,10 @@ func (x *exchange) readJSON(into any, example string) error {
 		if mismatch.Field != "" {
 			place = infer.Quote(mismatch.Field)
 		}
-		return invalid("expected a body such as %s, got a JSON %s for %s", example, mismatch.Value, place)
+		return infer.Invalidf("expected a body such as %s, got a JSON %s for %s", example, mismatch.Value, place)
 	}
 	if err != nil {
-		return invalid("expected a body such as %s: %w", example, err)
+		return infer.Invalidf("expected a body such as %s: %w", example, err)
 	}
 	return nil
 }

@@ -193,7 +193,7 @@ func (x *exchange) dispatch() error {
 
 func (x *exchange) setModel(model, version []byte) (err error) {
 	if x.model, err = url.PathUnescape(x.names.String(model)); err != nil {
-		return invalid("model name %s: %w; write a percent sign as %%25", infer.Quote(string(model)), err)
+		return infer.Invalidf("model name %s: %w; write a percent sign as %%25", infer.Quote(string(model)), err)
 	}
 	if x.version, err = infer.ParseVersion(x.names.String(version)); err != nil {
 		return x.aboutModel(err)

@@ -19,7 +19,7 @@ func (x *exchange) traceSettings() error {
 	for key, value := range body {
 		var ok bool
 		if change[key], ok = traceValues(value); !ok {
-			return invalid("trace setting %s: expected a string, a list of strings or null, got %s", infer.Quote(key), infer.Quote(string(value)))
+			return infer.Invalidf("trace setting %s: expected a string, a list of strings or null, got %s", infer.Quote(key), infer.Quote(string(value)))
 		}
 	}
 	settings, err := x.server.options.Settings.Trace(x.server.api, x.model, change)

@@ -16,7 +16,7 @@ func (x *exchange) regionName() (string, error) {
 	segment, _, _ := bytes.Cut(rest, []byte("/"))
 	name, err := url.PathUnescape(string(segment))
 	if err != nil {
-		return "", invalid("region name %s: %w; write a percent sign as %%25", infer.Quote(string(segment)), err)
+		return "", infer.Invalidf("region name %s: %w; write a percent sign as %%25", infer.Quote(string(segment)), err)
 	}
 	return name, nil
 }
@@ -94,7 +94,7 @@ func registerCUDARegion(x *exchange, regions *shm.Registry, name string) error {
 	}
 	handle, err := base64.StdEncoding.DecodeString(request.Handle.Base64)
 	if err != nil {
-		return invalid("expected base64 for raw_handle.b64: %w", err)
+		return infer.Invalidf("expected base64 for raw_handle.b64: %w", err)
 	}
 	return regions.RegisterCUDA(name, handle, request.DeviceID, request.ByteSize)
 }

@@ -11,7 +11,7 @@ import (
 
 func (x *exchange) serverReady() error {
 	if !x.server.api.Ready() {
-		return invalid("the server is not ready; POST /v2/repository/index gives each model's state")
+		return infer.Invalidf("the server is not ready; POST /v2/repository/index gives each model's state")
 	}
 	return nil
 }
@@ -19,7 +19,7 @@ func (x *exchange) serverReady() error {
 func (x *exchange) modelReady() error {
 	ready, err := x.server.api.ModelReady(x.model, x.version)
 	if err == nil && !ready {
-		return invalid("model %s is not ready; POST /v2/repository/index gives its versions and their states", infer.Quote(x.model))
+		return infer.Invalidf("model %s is not ready; POST /v2/repository/index gives its versions and their states", infer.Quote(x.model))
 	}
 	return err
 }

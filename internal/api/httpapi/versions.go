@@ -29,7 +29,7 @@ func (x *exchange) pushedVersion() (version int64, err error) {
 	version = infer.Latest
 	for key, value := range x.http.QueryArgs().All() {
 		if string(key) != "version" || len(value) == 0 || version != infer.Latest {
-			return 0, invalid("expected no query, or ?version=N, got %s", infer.Quote(string(x.http.URI().QueryString())))
+			return 0, infer.Invalidf("expected no query, or ?version=N, got %s", infer.Quote(string(x.http.URI().QueryString())))
 		}
 		if version, err = infer.ParseVersion(string(value)); err != nil {
 			return 0, err
@@ -72,7 +72,7 @@ func (x *exchange) rollback() error {
 func (x *exchange) rollbackVersion() (int64, error) {
 	const example = `{"version":3}`
 	if query := x.http.URI().QueryString(); len(query) > 0 {
-		return 0, invalid("expected a body such as %s, got the query %s", example, infer.Quote(string(query)))
+		return 0, infer.Invalidf("expected a body such as %s, got the query %s", example, infer.Quote(string(query)))
 	}
 	var request map[string]json.Number
 	if err := x.readJSON(&request, example); err != nil {
@@ -80,7 +80,7 @@ func (x *exchange) rollbackVersion() (int64, error) {
 	}
 	for key := range request {
 		if key != "version" {
-			return 0, invalid("expected a body such as %s, got the key %s", example, infer.Quote(key))
+			return 0, infer.Invalidf("expected a body such as %s, got the key %s", example, infer.Quote(key))
 		}
 	}
 	return infer.ParseVersion(request["version"].String())

@@ -56,7 +56,7 @@ func TestOneFailureCancelsTheOtherPrompts(t *testing.T) {
 		if textOf(r, llm.TextInput) != "bad" {
 			<-r.Context.Done()
 		}
-		r.Fail(infer.Errorf(infer.InvalidArgument, "%s", textOf(r, llm.TextInput)))
+		r.Fail(infer.Invalidf("%s", textOf(r, llm.TextInput)))
 	})
 	f.wantError(f.Complete, `"prompt":["a","bad","c"]`, "400 <nil> <nil>", "bad")
 }

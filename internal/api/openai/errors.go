@@ -32,7 +32,7 @@ type refusal struct {
 func (r *refusal) Unwrap() error { return r.error }
 
 func refuse(param, code, format string, args ...any) error {
-	return &refusal{param, code, infer.Errorf(infer.InvalidArgument, format, args...)}
+	return &refusal{param, code, infer.Invalidf(format, args...)}
 }
 
 // explain adds a code to a model's error. Only its words come through a worker or a

@@ -143,7 +143,7 @@ func TestToolCalls(t *testing.T) {
 func TestErrorsOfAModel(t *testing.T) {
 	f := newFake(t, fullConfig, nil)
 	for want, err := range map[string]error{
-		"400 messages context_length_exceeded": infer.Errorf(infer.InvalidArgument, "9 tokens exceed the context length of 8"),
+		"400 messages context_length_exceeded": infer.Invalidf("9 tokens exceed the context length of 8"),
 		"503 <nil> queue_full":                 infer.Errorf(infer.Unavailable, "Exceeds maximum queue size"),
 		"503 <nil> <nil>":                      infer.Errorf(infer.Unavailable, "its worker is down"),
 		"400 <nil> <nil>":                      infer.Errorf(infer.Unsupported, "not this"),

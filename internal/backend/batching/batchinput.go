@@ -43,7 +43,7 @@ func (m *Merger) batchInput(group []member, spec *pb.BatchInput) (tensor.Tensor,
 			tensor.View[int32](input.Data)[i] = int32(value)
 		}
 		if !exact {
-			return tensor.Tensor{}, infer.Errorf(infer.InvalidArgument,
+			return tensor.Tensor{}, infer.Invalidf(
 				"model %s: input %s has a size of %d, which its %v batch_input cannot hold as %v; send a smaller tensor",
 				m.model, infer.Quote(source), value, spec.GetKind(), input.Type)
 		}

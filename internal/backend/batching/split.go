@@ -114,7 +114,7 @@ func scatter(group []member, spec *outputSpec, output *tensor.Tensor) error {
 	for i := range group {
 		source := tensor.Find(group[i].request.Inputs, spec.scatterBy)
 		if source == nil {
-			return infer.Errorf(infer.InvalidArgument, "its shape comes from input %s; send that input, or do not ask for this output", infer.Quote(spec.scatterBy))
+			return infer.Invalidf("its shape comes from input %s; send that input, or do not ask for this output", infer.Quote(spec.scatterBy))
 		}
 		shapes[i] = slices.Clone(spec.declared)
 		for axis, dim := range spec.declared {

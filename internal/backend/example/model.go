@@ -45,7 +45,7 @@ func (instance) Close() error { return nil }
 func (m *model) run(_ context.Context, inputs []tensor.Tensor, names []string) (outputs []tensor.Tensor, _ error) {
 	a, b := tensor.Find(inputs, "A"), tensor.Find(inputs, "B")
 	if !slices.Equal(a.Shape, b.Shape) {
-		return nil, infer.Errorf(infer.InvalidArgument, "model %s: A has the shape %v and B %v; send the same for both", infer.Quote(m.name), a.Shape, b.Shape)
+		return nil, infer.Invalidf("model %s: A has the shape %v and B %v; send the same for both", infer.Quote(m.name), a.Shape, b.Shape)
 	}
 	for _, name := range names {
 		sign := float32(1)

@@ -101,7 +101,7 @@ func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, names []str
 	m, features := in.model, in.model.forest.Features
 	input := tensor.Find(inputs, inputName)
 	if input == nil || len(input.Shape) != 2 || input.Shape[1] != int64(features) {
-		return nil, infer.Errorf(infer.InvalidArgument, "model %s: input %s must have rows of %d features; send NaN for those that are missing", m.name, inputName, features)
+		return nil, infer.Invalidf("model %s: input %s must have rows of %d features; send NaN for those that are missing", m.name, inputName, features)
 	}
 	rows, count := tensor.View[float32](input.Data), input.Shape[0]
 	in.results = in.results[:0]

@@ -47,7 +47,7 @@ func (c control) load(ctx context.Context, args Load) (any, error) {
 	for key, content := range args.Files {
 		path, ok := strings.CutPrefix(key, "file:")
 		if !ok {
-			return nil, infer.Errorf(infer.InvalidArgument, "the key %s in files should read 'file:VERSION/NAME'", infer.Quote(key))
+			return nil, infer.Invalidf("the key %s in files should read 'file:VERSION/NAME'", infer.Quote(key))
 		}
 		if override.Files == nil {
 			override.Files = map[string][]byte{}

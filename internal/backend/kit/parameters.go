@@ -47,7 +47,7 @@ func WarnIdle(log *slog.Logger, key, reason string) {
 
 // BadParameter refuses a value. expected says what would do.
 func BadParameter(key, value string, expected error) error {
-	return infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(value), expected)
+	return infer.Invalidf("parameter '%s' is %s: %w", key, infer.Quote(value), expected)
 }
 
 // ParseThreads reads a count of threads. Its error is for BadParameter.

@@ -38,7 +38,7 @@ func (c *liveConfig) text() string {
 func (c *liveConfig) amend(text string) error {
 	own := &pb.ModelConfig{}
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(text), own); err != nil {
-		return infer.Errorf(infer.InvalidArgument, "the configuration that the backend completed is malformed: %w", err)
+		return infer.Invalidf("the configuration that the backend completed is malformed: %w", err)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

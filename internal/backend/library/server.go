@@ -69,7 +69,7 @@ func (s *server) load(q triton.Question) error {
 		case isText && strings.HasPrefix(p.Key, "file:"):
 			load.Files[p.Key] = []byte(text)
 		default:
-			return infer.Errorf(infer.InvalidArgument, "a load takes the string 'config' and the bytes 'file:VERSION/NAME', and no parameter %s", infer.Quote(p.Key))
+			return infer.Invalidf("a load takes the string 'config' and the bytes 'file:VERSION/NAME', and no parameter %s", infer.Quote(p.Key))
 		}
 	}
 	return s.call(hostcalls.LoadModel, load, nil)
@@ -86,7 +86,7 @@ func (s *server) DefineMetric(family string, labels map[string]string, buckets [
 
 func (s *server) UpdateMetric(metric int, operation string, value float64) error {
 	if s.link.Notify(hostcalls.UpdateMetric, hostcalls.Update{Metric: metric, Operation: operation, Value: value}) != nil {
-		return infer.Errorf(infer.InvalidArgument, "a metric takes only finite values, and not %v", value)
+		return infer.Invalidf("a metric takes only finite values, and not %v", value)
 	}
 	return nil
 }

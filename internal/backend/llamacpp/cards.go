@@ -49,7 +49,7 @@ func (b *Backend) cardsFor(cfg *pb.ModelConfig) ([]*gpu.Device, error) {
 	case !slices.ContainsFunc(cfg.GetInstanceGroup(), isOnCPU):
 		return b.opts.GPU.Cards(cfg), nil
 	case config.GPUWishOf(cfg) == config.GPURequired:
-		return nil, infer.Errorf(infer.InvalidArgument, "a language model cannot have groups of both KIND_CPU and KIND_GPU; remove the first, and keep layers on the CPU with the parameter gpu_layers")
+		return nil, infer.Invalidf("a language model cannot have groups of both KIND_CPU and KIND_GPU; remove the first, and keep layers on the CPU with the parameter gpu_layers")
 	default:
 		return nil, nil
 	}
@@ -85,11 +85,11 @@ func (s split) place(cfg *pb.ModelConfig, cardsOf func(*pb.ModelConfig) []*gpu.D
 		case span == 0 || group.GetPassive():
 			continue
 		case s.mode == "none" && s.shares != nil:
-			return nil, infer.Errorf(infer.InvalidArgument, "parameter 'tensor_split' divides a model, which split_mode none does not; remove one of them")
+			return nil, infer.Invalidf("parameter 'tensor_split' divides a model, which split_mode none does not; remove one of them")
 		case s.mode == "none":
 			span = 1
 		case s.shares != nil && len(s.shares) != span:
-			return nil, infer.Errorf(infer.InvalidArgument, "parameter 'tensor_split' has %d shares, but the model is on GPUs %v; give one for each", len(s.shares), ordinals)
+			return nil, infer.Invalidf("parameter 'tensor_split' has %d shares, but the model is on GPUs %v; give one for each", len(s.shares), ordinals)
 		}
 		for cards := range slices.Chunk(ordinals, span) {
 			if !slices.ContainsFunc(copies, func(c *llama.Offload) bool { return slices.Equal(c.Cards, cards) }) {

@@ -19,12 +19,12 @@ func (in *instance) embed(r *infer.Request, text []byte, wanted []output) ([]ten
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&request); err != nil {
-		return nil, invalid("%s: %w; expected %s", llm.EmbeddingRequest, err, embeddingForm)
+		return nil, infer.Invalidf("%s: %w; expected %s", llm.EmbeddingRequest, err, embeddingForm)
 	}
 	dimensions := 0
 	if asked := request.Pooling.Dimensions; len(asked) > 0 {
 		if dimensions = asked[0]; len(asked) > 1 || dimensions < 1 {
-			return nil, invalid("%s: dimensions is %v; expected a list of one positive number", llm.EmbeddingRequest, asked)
+			return nil, infer.Invalidf("%s: dimensions is %v; expected a list of one positive number", llm.EmbeddingRequest, asked)
 		}
 	}
 	tokens, err := in.embeddingTokens(r, input)
@@ -53,6 +53,6 @@ func (in *instance) embeddingTokens(r *infer.Request, input json.RawMessage) (to
 	case json.Unmarshal(input, &tokens) == nil:
 		return tokens, nil
 	default:
-		return nil, invalid("%s: input is neither a text nor a list of token ids; expected %s", llm.EmbeddingRequest, embeddingForm)
+		return nil, infer.Invalidf("%s: input is neither a text nor a list of token ids; expected %s", llm.EmbeddingRequest, embeddingForm)
 	}
 }

@@ -88,9 +88,9 @@ func (in *instance) generate(r *infer.Request, wanted []output) ([]tensor.Tensor
 	echo := !boolInput(r, llm.ExcludeInputInOutput, stream)
 	switch {
 	case stream && echo:
-		return nil, invalid("when streaming, `exclude_input_in_output` = False is not allowed; leave it out")
+		return nil, infer.Invalidf("when streaming, `exclude_input_in_output` = False is not allowed; leave it out")
 	case stream && !in.decoupled:
-		return nil, invalid("it cannot stream, as its configuration is not decoupled; leave out stream, or add: model_transaction_policy { decoupled: true }")
+		return nil, infer.Invalidf("it cannot stream, as its configuration is not decoupled; leave out stream, or add: model_transaction_policy { decoupled: true }")
 	}
 	sampling, err := samplingOf(r)
 	if err != nil {

@@ -63,7 +63,7 @@ func (b *Backend) openModel(ctx context.Context, spec backend.Spec, paths []stri
 	}()
 	header, err := gguf.Read(paths[0])
 	if err != nil {
-		return nil, infer.Errorf(infer.InvalidArgument, "%w", err)
+		return nil, infer.Invalidf("%w", err)
 	}
 	traits, err := traitsOf(header)
 	if err != nil {

@@ -8,10 +8,6 @@ import (
 	"neso/internal/tensor"
 )
 
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
-}
-
 func boolInput(r *infer.Request, name string, absent bool) bool {
 	if t := tensor.Find(r.Inputs, name); t != nil && len(t.Data) > 0 {
 		return t.Data[0] != 0
@@ -35,7 +31,7 @@ func (in *instance) wantedOutputs(r *infer.Request) ([]output, error) {
 		case in.declared[o]:
 			wanted = append(wanted, o)
 		case o != textOutput:
-			return nil, invalid("%s asks for output '%s', which its configuration does not declare; add it there", switches[o], name)
+			return nil, infer.Invalidf("%s asks for output '%s', which its configuration does not declare; add it there", switches[o], name)
 		}
 	}
 	return wanted, nil
@@ -59,7 +55,7 @@ func (in *instance) promptOf(r *infer.Request, needText bool) (tokens []int32, t
 		tokens, err = in.tokenize(r, text)
 		return tokens, text, err
 	case len(written) > 0:
-		return nil, "", invalid("the request has both %s and %s; leave the text empty", llm.TextInput, llm.InputIDs)
+		return nil, "", infer.Invalidf("the request has both %s and %s; leave the text empty", llm.TextInput, llm.InputIDs)
 	}
 	tokens = make([]int32, len(ids.Data)/4)
 	for i := range tokens {

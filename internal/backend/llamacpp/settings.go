@@ -114,7 +114,7 @@ func (b *Backend) readSettings(spec backend.Spec) (*settings, error) {
 			continue
 		}
 		if err := set(s, strings.TrimSpace(value)); err != nil {
-			return nil, infer.Errorf(infer.InvalidArgument, "--backend-config=%s,%s is %s: %w", Name, key, infer.Quote(value), err)
+			return nil, infer.Invalidf("--backend-config=%s,%s is %s: %w", Name, key, infer.Quote(value), err)
 		}
 	}
 	own := spec.Config.GetParameters()

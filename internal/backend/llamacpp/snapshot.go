@@ -100,7 +100,7 @@ func (b *Backend) BuildSnapshot(ctx context.Context, spec backend.Spec, dir stri
 // Unsupported means a model that serves well enough without a snapshot.
 func unservable(err error) error {
 	if err != nil && infer.CodeOf(err) == infer.Unsupported {
-		return infer.Errorf(infer.InvalidArgument, "%w", err)
+		return infer.Invalidf("%w", err)
 	}
 	return err
 }

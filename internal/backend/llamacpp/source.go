@@ -90,7 +90,7 @@ func findGGUF(path string) (*source, error) {
 	for _, part := range src.files {
 		info, err := os.Stat(part)
 		if errors.Is(err, os.ErrNotExist) && len(src.files) > 1 {
-			return nil, infer.Errorf(infer.InvalidArgument, "%s is missing: the model is split into %d files; put them all in one folder", infer.Quote(part), len(src.files))
+			return nil, infer.Invalidf("%s is missing: the model is split into %d files; put them all in one folder", infer.Quote(part), len(src.files))
 		}
 		if err := cmp.Or(repository.CheckArtifact(part), err); err != nil {
 			return nil, err

@@ -88,7 +88,7 @@ func isAPI(name string) bool {
 }
 
 func refuse(path, format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, "backend library %s %s", infer.Quote(path), fmt.Sprintf(format, args...))
+	return infer.Invalidf("backend library %s %s", infer.Quote(path), fmt.Sprintf(format, args...))
 }
 
 func read(path string) (_ *Links, err error) {

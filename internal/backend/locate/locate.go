@@ -35,7 +35,7 @@ func (s *Search) Find(cfg *pb.ModelConfig, modelDir, versionDir string) (Library
 		found.Settings = string(settings)
 		return found, err
 	}
-	return Library{}, infer.Errorf(infer.InvalidArgument, "unable to find backend library %s", whereSought(cfg, folders))
+	return Library{}, infer.Invalidf("unable to find backend library %s", whereSought(cfg, folders))
 }
 
 // FindAny returns the library of the newest version that has one.

@@ -116,7 +116,7 @@ func readGPUSettings(spec backend.Spec, defaults map[string]string) (*gpuSetting
 	for _, key := range slices.Sorted(maps.Keys(cudaKeys)) {
 		if value, set := own[key]; set {
 			if err := cudaKeys[key](s.cuda, strings.TrimSpace(value.GetStringValue())); err != nil {
-				return nil, infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: %w", key, infer.Quote(value.GetStringValue()), err)
+				return nil, infer.Invalidf("parameter '%s' is %s: %w", key, infer.Quote(value.GetStringValue()), err)
 			}
 			delete(own, key)
 		}
@@ -130,7 +130,7 @@ func readGPUSettings(spec backend.Spec, defaults map[string]string) (*gpuSetting
 	if accelerators := spec.Config.GetOptimization().GetExecutionAccelerators(); accelerators != nil {
 		for _, accelerator := range accelerators.GetGpuExecutionAccelerator() {
 			if err := s.readAccelerator(accelerator, spec.Log); err != nil {
-				return nil, infer.Errorf(infer.InvalidArgument, "gpu_execution_accelerator %s: %w", infer.Quote(accelerator.GetName()), err)
+				return nil, infer.Invalidf("gpu_execution_accelerator %s: %w", infer.Quote(accelerator.GetName()), err)
 			}
 		}
 		accelerators.GpuExecutionAccelerator = nil

@@ -55,7 +55,7 @@ func runError(model string, err error) error {
 	// What comes before names the node, which may be a Shape or a Reshape.
 	_, complaint, _ := strings.Cut(cause.Error(), "Status Message:")
 	if native.InvalidArgument || aboutInputs().MatchString(complaint) {
-		return infer.Errorf(infer.InvalidArgument, "model %s cannot run on these inputs: %w; check their shapes and values", infer.Quote(model), cause)
+		return infer.Invalidf("model %s cannot run on these inputs: %w; check their shapes and values", infer.Quote(model), cause)
 	}
 	return infer.Errorf(infer.Internal, "model %s failed in ONNX Runtime: %w", infer.Quote(model), cause)
 }

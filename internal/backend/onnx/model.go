@@ -109,7 +109,7 @@ func (in *instance) refuseEmptyInputs(b *infer.Batch) {
 	b.Requests = slices.DeleteFunc(slices.Clone(b.Requests), func(r *infer.Request) bool {
 		empty := in.model.fatallyEmpty(r.Inputs)
 		if empty != nil {
-			r.Fail(infer.Errorf(infer.InvalidArgument, "model %s: input %s is empty, with shape %v, and ONNX Runtime's %s cannot take an empty tensor; send at least one element",
+			r.Fail(infer.Invalidf("model %s: input %s is empty, with shape %v, and ONNX Runtime's %s cannot take an empty tensor; send at least one element",
 				infer.Quote(in.modelName), infer.Quote(empty.Name), empty.Shape, in.model.needElements[empty.Name]))
 		}
 		return empty != nil

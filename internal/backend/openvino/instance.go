@@ -37,13 +37,13 @@ func (in *instance) Close() error {
 
 func (in *instance) run(ctx context.Context, inputs []tensor.Tensor, outputs []string) ([]tensor.Tensor, error) {
 	if rows, full := in.model.Ports.shortfall(inputs); rows < full && !in.model.settings.pad {
-		return nil, infer.Errorf(infer.InvalidArgument,
+		return nil, infer.Invalidf(
 			"model %s expected requests with batch size '%d', got '%d'; send full batches, or set the parameter ENABLE_BATCH_PADDING to YES",
 			infer.Quote(in.modelName), full, rows)
 	}
 	for i := range inputs {
 		if err := checkIntegers(&inputs[i]); err != nil {
-			return nil, infer.Errorf(infer.InvalidArgument, "model %s cannot take input %s: %w; send smaller values, or serve the model with ONNX Runtime",
+			return nil, infer.Invalidf("model %s cannot take input %s: %w; send smaller values, or serve the model with ONNX Runtime",
 				infer.Quote(in.modelName), infer.Quote(inputs[i].Name), err)
 		}
 	}
@@ -79,7 +79,7 @@ func (in *instance) explain(ctx context.Context, err error) error {
 	case lacksMemory(err):
 		return infer.Errorf(infer.Unavailable, "model %s needs more memory for these inputs: %w; send smaller ones, or give the server more", model, err)
 	case refused || aboutInputs().MatchString(err.Error()):
-		return infer.Errorf(infer.InvalidArgument, "model %s cannot run on these inputs: %w; check their shapes and values", model, err)
+		return infer.Invalidf("model %s cannot run on these inputs: %w; check their shapes and values", model, err)
 	default:
 		return infer.Errorf(infer.Internal, "model %s failed in OpenVINO: %w", model, err)
 	}

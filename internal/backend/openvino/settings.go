@@ -186,6 +186,6 @@ func (s *settings) findExtension(spec backend.Spec) error {
 			return nil
 		}
 	}
-	return infer.Errorf(infer.InvalidArgument, "parameter '%s' is %s: there is no such file; put the library in the model's folder, or give its absolute path",
+	return infer.Invalidf("parameter '%s' is %s: there is no such file; put the library in the model's folder, or give its absolute path",
 		extensionParameter, infer.Quote(s.extension))
 }

@@ -36,7 +36,7 @@ func (b *Backend) findFiles(spec backend.Spec) (files, error) {
 	path := filepath.Join(spec.VersionDir, cmp.Or(cfg.GetDefaultModelFilename(), defaultFile))
 	if cfg.GetBackend() != Name || config.NamesPython(cfg) {
 		if path = b.findRuntime(cfg, spec.VersionDir, spec.Dir); path == "" {
-			return files{}, infer.Errorf(infer.InvalidArgument, "backend %s has no %s that defines TritonPythonModel in %s, %s or %s; put it there, or name the backends' folder with --backend-directory",
+			return files{}, infer.Invalidf("backend %s has no %s that defines TritonPythonModel in %s, %s or %s; put it there, or name the backends' folder with --backend-directory",
 				infer.Quote(cfg.GetBackend()), infer.Quote(runtimeOf(cfg)), infer.Quote(spec.VersionDir), infer.Quote(spec.Dir), infer.Quote(filepath.Join(b.opts.BackendDir, cfg.GetBackend())))
 		}
 	}

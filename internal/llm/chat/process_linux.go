@@ -48,7 +48,7 @@ var errRefused = errors.New("the chat template refuses these messages")
 func (o outcome) err() error {
 	switch {
 	case o.Refusal != "":
-		return infer.Errorf(infer.InvalidArgument, "%w: %s", errRefused, o.Refusal)
+		return infer.Invalidf("%w: %s", errRefused, o.Refusal)
 	case o.Failure != "":
 		return fmt.Errorf("the chat template failed: %s", o.Failure)
 	}

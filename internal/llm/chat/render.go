@@ -12,10 +12,6 @@ import (
 	"neso/internal/llm/jsontree"
 )
 
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
-}
-
 // continuationMark is put after the final message, to find its end in the prompt.
 // Its space shows whether the template trims.
 const continuationMark = "NESO_CONTINUES_HERE "
@@ -35,9 +31,9 @@ func (r *Renderer) Render(ctx context.Context, traits *llm.Traits, req *Request)
 	}
 	switch {
 	case source == "":
-		return nil, invalid("it has no chat template; use /v1/completions, or give it a chat_template.jinja")
+		return nil, infer.Invalidf("it has no chat template; use /v1/completions, or give it a chat_template.jinja")
 	case len(req.Messages) == 0:
-		return nil, invalid("messages is empty")
+		return nil, infer.Invalidf("messages is empty")
 	}
 	syntax := syntaxOf(source)
 	prompt := &Prompt{tools: tools, singleCall: req.SingleCall}
@@ -92,7 +88,7 @@ func cutAtMark(text string) (string, error) {
 	at := strings.LastIndex(text, strings.TrimSpace(continuationMark))
 	switch {
 	case at < 0:
-		return "", invalid("continue_final_message is set, but the chat template leaves that message out")
+		return "", infer.Invalidf("continue_final_message is set, but the chat template leaves that message out")
 	case strings.HasPrefix(text[at:], continuationMark):
 		return text[:at], nil
 	}

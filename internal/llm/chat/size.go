@@ -1,5 +1,7 @@
 package chat
 
+import "neso/internal/infer"
+
 const (
 	// maxValues is far past any context, and keeps a request's trees to tens of MiB.
 	maxValues = 1 << 18
@@ -22,9 +24,9 @@ func checkSize(req *Request) error {
 	}
 	switch {
 	case size > maxPrompt:
-		return invalid("the messages and tools take more than %d MiB, which is past any context length; send less", maxPrompt>>20)
+		return infer.Invalidf("the messages and tools take more than %d MiB, which is past any context length; send less", maxPrompt>>20)
 	case values > maxValues:
-		return invalid("the tools, past calls and chat_template_kwargs have more than %d commas and brackets; send less", maxValues)
+		return infer.Invalidf("the tools, past calls and chat_template_kwargs have more than %d commas and brackets; send less", maxValues)
 	}
 	return nil
 }

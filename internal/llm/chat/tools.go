@@ -24,7 +24,7 @@ func offeredTools(req *Request) ([]tool, error) {
 	for i, raw := range req.Tools {
 		parsed, err := jsontree.Parse(raw)
 		if err != nil {
-			return nil, invalid("tools[%d]: %w", i, err)
+			return nil, infer.Invalidf("tools[%d]: %w", i, err)
 		}
 		var t tool
 		t.definition, _ = parsed.(*jsontree.Object)
@@ -33,11 +33,11 @@ func offeredTools(req *Request) ([]tool, error) {
 		t.name, _ = t.function.Get("name").(string)
 		switch {
 		case t.definition.Get("type") != "function" || t.name == "":
-			return nil, invalid(`tools[%d] must be {"type": "function", "function": {"name": ...}}`, i)
+			return nil, infer.Invalidf(`tools[%d] must be {"type": "function", "function": {"name": ...}}`, i)
 		case t.parameters == nil && t.function.Get("parameters") != nil:
-			return nil, invalid("tools[%d].function.parameters must be a JSON Schema object", i)
+			return nil, infer.Invalidf("tools[%d].function.parameters must be a JSON Schema object", i)
 		case seen[t.name]:
-			return nil, invalid("tools has two functions named %s", infer.Quote(t.name))
+			return nil, infer.Invalidf("tools has two functions named %s", infer.Quote(t.name))
 		}
 		seen[t.name] = true
 		if choice := req.ToolChoice; !choice.None && (choice.Function == "" || choice.Function == t.name) {
@@ -47,9 +47,9 @@ func offeredTools(req *Request) ([]tool, error) {
 	switch choice := req.ToolChoice; {
 	case len(tools) > 0:
 	case choice.Function != "":
-		return nil, invalid("tool_choice names %s, which is not in tools", infer.Quote(choice.Function))
+		return nil, infer.Invalidf("tool_choice names %s, which is not in tools", infer.Quote(choice.Function))
 	case choice.Required:
-		return nil, invalid("tool_choice is 'required', but there are no tools")
+		return nil, infer.Invalidf("tool_choice is 'required', but there are no tools")
 	}
 	return tools, nil
 }

@@ -20,11 +20,11 @@ func variablesFor(traits *llm.Traits, req *Request, messages []Message, tools []
 		parsed, err := jsontree.Parse(req.Variables)
 		extra, ok := parsed.(*jsontree.Object)
 		if err != nil || !ok && parsed != nil {
-			return nil, invalid("chat_template_kwargs must be an object")
+			return nil, infer.Invalidf("chat_template_kwargs must be an object")
 		}
 		for name, value := range extra.All() {
 			if name == "messages" || name == "tools" {
-				return nil, invalid("chat_template_kwargs cannot set %s; use the request's field", name)
+				return nil, infer.Invalidf("chat_template_kwargs cannot set %s; use the request's field", name)
 			}
 			variables.Set(name, value)
 		}
@@ -61,7 +61,7 @@ func (m Message) object() (*jsontree.Object, error) {
 		// Templates expect an object where OpenAI has its text.
 		arguments, ok := parseArguments(call.Arguments)
 		if !ok {
-			return nil, invalid("the arguments of the call to %s in messages are not a JSON object", infer.Quote(call.Name))
+			return nil, infer.Invalidf("the arguments of the call to %s in messages are not a JSON object", infer.Quote(call.Name))
 		}
 		calls = append(calls, jsontree.NewObject("id", call.ID, "type", "function",
 			"function", jsontree.NewObject("name", call.Name, "arguments", arguments)))

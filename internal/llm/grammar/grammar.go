@@ -30,7 +30,7 @@ func For(s llm.Structure) (gbnf string, err error) {
 			if !ok {
 				panic(cause)
 			}
-			err = infer.Errorf(infer.InvalidArgument, "%s: %w", subject, refused.error)
+			err = infer.Invalidf("%s: %w", subject, refused.error)
 		}
 	}()
 	size, kinds := len(s.JSON)+len(s.Regex)+len(s.Grammar), 0

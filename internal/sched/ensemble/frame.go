@@ -161,7 +161,7 @@ func (e *edge) carry(t tensor.Tensor) (tensor.Tensor, error) {
 		t.Shape = append(tensor.Shape{1}, t.Shape...)
 	case e.leavesBatch && rank == e.rank+1:
 		if t.Shape[0] != 1 {
-			return tensor.Tensor{}, infer.Errorf(infer.InvalidArgument, "%s has no batch dimension, and got a batch of %d; send one row a request, or give it a first dimension of -1",
+			return tensor.Tensor{}, infer.Invalidf("%s has no batch dimension, and got a batch of %d; send one row a request, or give it a first dimension of -1",
 				infer.Quote(e.name), t.Shape[0])
 		}
 		t.Shape = t.Shape[1:]

@@ -109,7 +109,7 @@ func (l *Limiter) Add(name string, instances []Instance) (*Model, error) {
 
 func (l *Limiter) check(m *Model, key poolKey, count int64) error {
 	if supply, set := l.supply(key); set && supply < count {
-		return infer.Errorf(infer.InvalidArgument,
+		return infer.Invalidf(
 			"an instance needs %d of the resource %s, and --rate-limit-resource allows %d, so it could never run; raise that, or lower the count in rate_limiter",
 			count, infer.Quote(key.name), supply)
 	}
@@ -120,7 +120,7 @@ func (l *Limiter) check(m *Model, key poolKey, count int64) error {
 		for user := range p.demands {
 			// A version may differ from the one that it replaces.
 			if user == m || user.name != m.name {
-				return infer.Errorf(infer.InvalidArgument,
+				return infer.Invalidf(
 					"the resource %s is both global and per device: model %s has it with global: %t; set global alike everywhere, or rename one",
 					infer.Quote(key.name), infer.Quote(user.name), p.global)
 			}

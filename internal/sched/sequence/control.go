@@ -67,11 +67,11 @@ func (f *Feed) checkID(id any) error {
 		if isNumber {
 			given, wanted = tensor.Uint64, "a string"
 		}
-		return infer.Errorf(infer.InvalidArgument, "sequence batching control %s data-type is '%v', but model %s expects '%v'; send sequence_id as %s",
+		return infer.Invalidf("sequence batching control %s data-type is '%v', but model %s expects '%v'; send sequence_id as %s",
 			infer.Quote(c.Name), given, f.model, c.Type, wanted)
 	}
 	if limit := largest(c.Type); number > limit {
-		return infer.Errorf(infer.InvalidArgument, "sequence_id %d does not fit control %s of model %s, which is %v; use one of at most %d",
+		return infer.Invalidf("sequence_id %d does not fit control %s of model %s, which is %v; use one of at most %d",
 			number, infer.Quote(c.Name), f.model, c.Type, limit)
 	}
 	return nil

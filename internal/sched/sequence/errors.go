@@ -10,19 +10,19 @@ import (
 // Clients match on these messages up to the first semicolon or colon.
 
 func (s *Scheduler) errRows(rows int) error {
-	return infer.Errorf(infer.InvalidArgument,
+	return infer.Invalidf(
 		"inference request to model %s must specify batch-size 1 due to requirements of sequence batcher; it has %d rows, so send each as a request of its own",
 		s.model, rows)
 }
 
 func (s *Scheduler) errNoID() error {
-	return infer.Errorf(infer.InvalidArgument,
+	return infer.Invalidf(
 		"inference request to model %s must specify a non-zero or non-empty correlation ID; set sequence_id, and sequence_start on the first request",
 		s.model)
 }
 
 func (s *Scheduler) errNotStarted(id any) error {
-	return infer.Errorf(infer.InvalidArgument,
+	return infer.Invalidf(
 		"inference request for sequence %s to model %s must specify the START flag on the first request of the sequence; "+
 			"set sequence_start. A sequence also ends when one of its requests is cancelled, when its worker dies, and after %v idle (max_sequence_idle_microseconds)",
 		describe(id), s.model, s.maxIdle)

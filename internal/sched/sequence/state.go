@@ -39,7 +39,7 @@ func newStateSpec(state *pb.ModelSequenceBatching_State, row tensor.Shape, dir s
 	}
 	spec.initial.Data = slices.Clip(data)
 	if err := spec.initial.Check(); err != nil {
-		return spec, infer.Errorf(infer.InvalidArgument, "%s: %w; correct the file or the dims", infer.Quote(file), err)
+		return spec, infer.Invalidf("%s: %w; correct the file or the dims", infer.Quote(file), err)
 	}
 	return spec, nil
 }

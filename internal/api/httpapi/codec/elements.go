@@ -164,7 +164,7 @@ func appendData(dst []byte, t *tensor.Tensor) ([]byte, error) {
 	index := 0
 	for element := range tensor.Strings(t.Data) {
 		if !utf8.Valid(element) {
-			return dst, infer.Errorf(infer.InvalidArgument,
+			return dst, infer.Invalidf(
 				"output %s: element %d is not UTF-8, so JSON cannot carry it; ask for the output with the parameter binary_data set to true",
 				infer.Quote(t.Name), index)
 		}

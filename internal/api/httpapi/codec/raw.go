@@ -14,7 +14,7 @@ import (
 func (d *Decoder) DecodeRaw(r *infer.Request, body []byte, cfg *pb.ModelConfig) error {
 	const hint = "a raw request (" + HeaderLength + ": 0)"
 	if count := len(cfg.GetInput()); count != 1 {
-		return infer.Errorf(infer.InvalidArgument, "%s needs a model with one input, and this has %d; describe the inputs in JSON", hint, count)
+		return infer.Invalidf("%s needs a model with one input, and this has %d; describe the inputs in JSON", hint, count)
 	}
 	input := cfg.GetInput()[0]
 	if cfg.GetMaxBatchSize() > 0 {

@@ -17,7 +17,7 @@ const byteOrderMark = "\ufeff"
 
 // TooLarge is the error for input over the limit. The subject ends with its verb.
 func TooLarge(subject string, limit int64) error {
-	return infer.Errorf(infer.InvalidArgument,
+	return infer.Invalidf(
 		"%s larger than the limit of %d bytes; send less at once, or raise --http-max-input-size", subject, limit)
 }
 

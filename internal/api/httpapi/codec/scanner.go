@@ -29,7 +29,7 @@ type scanner struct {
 }
 
 func (s *scanner) fail(format string, args ...any) {
-	s.failWith(infer.Errorf(infer.InvalidArgument, format, args...))
+	s.failWith(infer.Invalidf(format, args...))
 }
 
 func (s *scanner) failWith(err error) {

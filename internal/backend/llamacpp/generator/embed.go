@@ -42,11 +42,11 @@ func (g *Generator) Embed(ctx context.Context, tokens []int32, dimensions int) (
 	case g.embedder.pooling == llama.LLAMA_POOLING_TYPE_RANK:
 		return nil, infer.Errorf(infer.Unsupported, "the model is a reranker, and has no embeddings")
 	case len(tokens) == 0:
-		return nil, invalid("the input is empty")
+		return nil, infer.Invalidf("the input is empty")
 	case len(tokens) > g.info.ContextLength:
-		return nil, invalid("the input has %d tokens, and the model's context length is %d tokens; shorten the input", len(tokens), g.info.ContextLength)
+		return nil, infer.Invalidf("the input has %d tokens, and the model's context length is %d tokens; shorten the input", len(tokens), g.info.ContextLength)
 	case dimensions < 0 || dimensions > g.info.EmbeddingLength:
-		return nil, invalid("dimensions must be from 1 to %d, not %d", g.info.EmbeddingLength, dimensions)
+		return nil, infer.Invalidf("dimensions must be from 1 to %d, not %d", g.info.EmbeddingLength, dimensions)
 	}
 	if err := checkTokens("the input", tokens, g.info.VocabularySize); err != nil {
 		return nil, err

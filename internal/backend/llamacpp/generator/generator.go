@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"neso/internal/cpu"
+	"neso/internal/infer"
 	"neso/internal/native/libc"
 	"neso/internal/native/llama"
 )
@@ -167,13 +168,13 @@ func withVocabulary[T any](g *Generator, use func() (T, error)) (none T, _ error
 func (g *Generator) Tokenize(text string, addSpecial bool) ([]int32, error) {
 	// Counting the tokens of more would take seconds, only to refuse them.
 	if limit := min(1<<20+32*g.info.ContextLength, 1<<28); len(text) > limit {
-		return nil, invalid("the text has %d bytes, which is far more than fits in the model's context length of %d tokens; shorten it",
+		return nil, infer.Invalidf("the text has %d bytes, which is far more than fits in the model's context length of %d tokens; shorten it",
 			len(text), g.info.ContextLength)
 	}
 	return withVocabulary(g, func() ([]int32, error) {
 		tokens, err := g.model.Vocabulary.Tokenize(text, addSpecial)
 		if err != nil {
-			return nil, invalid("%w", err)
+			return nil, infer.Invalidf("%w", err)
 		}
 		return tokens, nil
 	})
@@ -192,7 +193,7 @@ func (g *Generator) Detokenize(tokens []int32, skipSpecial bool) (string, error)
 // emit's or ctx's ends the request at once and is returned.
 func (g *Generator) Generate(ctx context.Context, request Request, emit func(Update) error) error {
 	if g.info.EmbedsOnly {
-		return invalid("the model is an encoder: it makes embeddings, and cannot generate text")
+		return infer.Invalidf("the model is an encoder: it makes embeddings, and cannot generate text")
 	}
 	j, err := withVocabulary(g, func() (*job, error) { return prepare(request, g.lexicon, g.info.ContextLength) })
 	if err != nil {

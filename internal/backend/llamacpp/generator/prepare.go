@@ -14,14 +14,10 @@ import (
 
 const maxChoices = 1024
 
-func invalid(format string, args ...any) error {
-	return infer.Errorf(infer.InvalidArgument, format, args...)
-}
-
 func checkTokens(what string, tokens []int32, vocabularySize int) error {
 	for _, token := range tokens {
 		if token < 0 || int(token) >= vocabularySize {
-			return invalid("%s has the token %d, and the vocabulary runs from 0 to %d", what, token, vocabularySize-1)
+			return infer.Invalidf("%s has the token %d, and the vocabulary runs from 0 to %d", what, token, vocabularySize-1)
 		}
 	}
 	return nil
@@ -32,17 +28,17 @@ func checkSampling(s llm.Sampling, vocabularySize int) error {
 	sum := s.Temperature + s.TopP + s.MinP + s.PresencePenalty + s.FrequencyPenalty + s.RepetitionPenalty
 	switch {
 	case s.N < 1 || s.N > maxChoices:
-		return invalid("n must be from 1 to %d, not %d", maxChoices, s.N)
+		return infer.Invalidf("n must be from 1 to %d, not %d", maxChoices, s.N)
 	case s.MaxTokens != nil && *s.MaxTokens < 1:
-		return invalid("max_tokens must be at least 1, not %d", *s.MaxTokens)
+		return infer.Invalidf("max_tokens must be at least 1, not %d", *s.MaxTokens)
 	case s.Logprobs != nil && *s.Logprobs < 0:
-		return invalid("logprobs cannot be negative")
+		return infer.Invalidf("logprobs cannot be negative")
 	case math.IsNaN(sum) || math.IsInf(sum, 0):
-		return invalid("sampling parameters must be finite")
+		return infer.Invalidf("sampling parameters must be finite")
 	case s.Temperature < 0 || s.TopP <= 0 || s.TopP > 1 || s.MinP < 0 || s.MinP > 1 || s.RepetitionPenalty <= 0:
-		return invalid("temperature, top_p, min_p or repetition_penalty is out of range")
+		return infer.Invalidf("temperature, top_p, min_p or repetition_penalty is out of range")
 	case slices.Contains(s.Stop, ""):
-		return invalid("a stop string cannot be empty")
+		return infer.Invalidf("a stop string cannot be empty")
 	}
 	if err := checkTokens("stop_token_ids", s.StopTokenIDs, vocabularySize); err != nil {
 		return err
@@ -54,9 +50,9 @@ func checkSampling(s llm.Sampling, vocabularySize int) error {
 func prepare(r Request, v *lexicon, contextLength int) (*job, error) {
 	switch {
 	case len(r.Prompt) == 0:
-		return nil, invalid("the prompt is empty")
+		return nil, infer.Invalidf("the prompt is empty")
 	case len(r.Prompt) >= contextLength:
-		return nil, invalid("the prompt has %d tokens, and the model's context length is %d tokens, which must also hold the answer; shorten the prompt",
+		return nil, infer.Invalidf("the prompt has %d tokens, and the model's context length is %d tokens, which must also hold the answer; shorten the prompt",
 			len(r.Prompt), contextLength)
 	}
 	if err := checkTokens("the prompt", r.Prompt, v.Size()); err != nil {
@@ -109,7 +105,7 @@ func prepare(r Request, v *lexicon, contextLength int) (*job, error) {
 	return j, nil
 }
 
-func badGrammar(err error) error { return invalid("cannot follow the grammar: %w", err) }
+func badGrammar(err error) error { return infer.Invalidf("cannot follow the grammar: %w", err) }
 
 func setOf(tokens []int32) map[int32]bool {
 	set := map[int32]bool{}

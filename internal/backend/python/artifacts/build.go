@@ -114,7 +114,7 @@ func (m *model) commit(_ context.Context, r report) (any, error) {
 	delete(m.builds, r.Dir)
 	m.mu.Unlock()
 	if b == nil {
-		return nil, infer.Errorf(infer.InvalidArgument, "no snapshot is being built in %s", infer.Quote(r.Dir))
+		return nil, infer.Invalidf("no snapshot is being built in %s", infer.Quote(r.Dir))
 	}
 	b.written <- r
 	<-b.done

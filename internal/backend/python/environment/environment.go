@@ -36,7 +36,7 @@ type Environment struct {
 func For(ctx context.Context, finder *runtimes.Finder, spec backend.Spec, framework *runtimes.Framework) (Environment, error) {
 	env, err := choose(ctx, finder, spec, framework)
 	if err == nil && framework != nil && !env.interpreter.Has(framework.Package) {
-		err = infer.Errorf(infer.InvalidArgument, "the model's own environment, %s, lacks %s; install it there or list it in requirements.txt, or remove the environment to run on Neso's",
+		err = infer.Invalidf("the model's own environment, %s, lacks %s; install it there or list it in requirements.txt, or remove the environment to run on Neso's",
 			infer.Quote(env.Python), framework.Package)
 	}
 	return env, err
@@ -127,7 +127,7 @@ func VirtualenvIn(folder string) (found string, err error) {
 			continue
 		}
 		if found != "" {
-			return "", infer.Errorf(infer.InvalidArgument, "%s and %s are both virtualenvs; remove one, or choose with the parameter %s",
+			return "", infer.Invalidf("%s and %s are both virtualenvs; remove one, or choose with the parameter %s",
 				infer.Quote(found), infer.Quote(dir), Parameter)
 		}
 		found = dir
