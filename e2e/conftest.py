@@ -4,6 +4,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pytest
+import tritonclient.grpc as grpcclient
 
 from e2e import gpus, harness
 
@@ -57,6 +58,13 @@ def serve_session(binary, tmp_path_factory):
     """Like serve, but the server lasts for the whole run, so that several modules can share it."""
     with _servers(binary, tmp_path_factory) as start:
         yield start
+
+
+@pytest.fixture
+def client(server):
+    """A gRPC client of the module's own fixture `server`."""
+    with grpcclient.InferenceServerClient(server.grpc) as connection:
+        yield connection
 
 
 @contextmanager

@@ -3,11 +3,12 @@
 import os
 import re
 import signal
+import socket
 import subprocess
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -65,6 +66,21 @@ def descendants(pid: int) -> list[int]:
         with suppress(OSError):  # the thread has ended
             children += map(int, listing.read_text().split())
     return [found for child in children for found in (child, *descendants(child))]
+
+
+def is_running(pid: int) -> bool:
+    """A process that has ended is not running, even before its parent has collected it."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def free_ports(count: int) -> list[int]:
+    """For programs that are told their ports before they start."""
+    with ExitStack() as held:
+        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [each.getsockname()[1] for each in sockets]
 
 
 def environment(scratch: Path, extra: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -151,6 +167,9 @@ class Server:
         """Returns what the server has written so far, on both streams."""
         return self.log_path.read_text(errors="replace")
 
+    def warnings(self) -> list[str]:
+        return [line for line in self.log().splitlines() if "level=WARN" in line]
+
     def metric(self, name: str, /, **labels: str) -> float:
         """Sums the samples of a metric that carry the given labels. It is an error if none does."""
         with urlopen(f"http://{self.metrics}/metrics", timeout=10) as response:
@@ -205,6 +224,16 @@ class Server:
 
     def _error(self, problem: str) -> ServerError:
         return ServerError(f"{problem}; its log ends:\n{self.log()[-20_000:]}")
+
+
+def workers(server: Server, name: str = "neso-model") -> list[int]:
+    """Returns the server's running children of that name."""
+    found = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
+            if re.search(rf"\({name}\) [^Z] {server.process.pid} ", stat.read_text()):
+                found.append(int(stat.parent.name))
+    return found
 
 
 def serve(

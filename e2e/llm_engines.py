@@ -40,10 +40,3 @@ class StandIns:
 
     def starts(self, model: str) -> list[dict[str, Any]]:
         return [e for e in self.events("start") if model in Path(e["arguments"]["model"]).parts]
-
-
-def has_ended(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return True

@@ -152,6 +152,11 @@ def slow() -> onnx.ModelProto:
     )
 
 
+def parameter(key: str, setting: object) -> str:
+    """Returns a line of config.pbtxt."""
+    return f'parameters {{ key: "{key}" value {{ string_value: "{setting}" }} }}\n'
+
+
 def write(
     repository: Path,
     name: str,

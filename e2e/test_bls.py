@@ -198,12 +198,6 @@ def server(serve_module, tmp_path_factory):
     return serve_module(root, f"--python={sys.executable}")
 
 
-@pytest.fixture
-def client(server):
-    with grpcclient.InferenceServerClient(server.grpc) as connection:
-        yield connection
-
-
 def noted(server, text):
     return wait_until(lambda: f"note:{text}" in server.log(), f"a model to note {text}")
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from e2e import forest_models, harness, llm_models, models
-from e2e.test_onnx import parameter, reasons
+from e2e.calls import reasons
+from e2e.models import parameter
 from e2e.test_trials import one_hot
 
 OWN_PYTHON = f"--python={sys.executable}"

@@ -135,11 +135,12 @@ def test_restarts_fetch_nothing_unchanged_even_in_an_outage(repository, neso):
     (copy,) = repository.cache.rglob("*.bin")
     assert (copy.name, copy.read_bytes() == large) == (Path(odd).name, True)
 
-    for repository.store.relay.down in (False, True):
+    for down in (False, True):
+        repository.store.relay.down = down
         server = repository.serve()
         assert (answer(server, "pipeline"), downloaded(server)) == (2, 0)
         assert server.metric("neso_snapshot_hits_total") == 1
-        assert server.metric("neso_store_up") == (not repository.store.relay.down)
+        assert server.metric("neso_store_up") == (not down)
         repository.store.relay.down = False
         soon(lambda s=server: s.metric("neso_store_up") == 1)  # though this mode never polls
         server.stop()

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from e2e import cpp_backends, harness, models
-from e2e.test_onnx import reasons
+from e2e.calls import reasons
 
 PORTS = """
 input { name: "INPUT0" data_type: TYPE_FP32 dims: [ 4 ] }

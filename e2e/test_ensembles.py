@@ -155,12 +155,6 @@ def server(serve_module, tmp_path_factory):
     return serve_module(root, PYTHON)
 
 
-@pytest.fixture
-def client(server):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        yield client
-
-
 def test_nested_ensembles_under_concurrent_callers(client):
     def check(seed):
         a, b = np.random.default_rng(seed).integers(99, size=(2, 1 + seed % 8, 4)).astype("f4")

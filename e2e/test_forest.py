@@ -170,12 +170,6 @@ def server(serve_module, tmp_path_factory):
     return serve_module(repository, "--exit-on-error=false")
 
 
-@pytest.fixture
-def client(server):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        yield client
-
-
 @pytest.mark.parametrize("name", ["bare_json", "bare_ubj", "bare_model", "bare_checkpoint"])
 def test_a_file_alone_is_served(server, client, name):
     assert_allclose(ask(server, name, X[:4]), P[:4], atol=1e-6, strict=True)

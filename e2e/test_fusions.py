@@ -6,7 +6,8 @@ from onnx import TensorProto, helper
 from tritonclient.utils import InferenceServerException
 
 from e2e import models
-from e2e.test_onnx import infer, ones
+from e2e.calls import infer
+from e2e.test_onnx import ones
 
 
 def node(operator, inputs, output="y", **attributes):

@@ -75,12 +75,6 @@ def server(serve_module, repository):
 
 
 @pytest.fixture
-def client(server):
-    with triton.InferenceServerClient(server.grpc) as client:
-        yield client
-
-
-@pytest.fixture
 def channel(server):
     with grpc.insecure_channel(server.grpc) as channel:
         yield channel

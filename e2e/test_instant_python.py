@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from e2e import harness
+from e2e.harness import is_running
 
 CONFIG = """
 backend: "python"
@@ -118,17 +119,6 @@ class Model:
         raise LookupError(address)
 
 
-def warnings(server):
-    return [line for line in server.log().splitlines() if "level=WARN" in line]
-
-
-def is_running(pid):
-    try:
-        return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
-    except OSError:
-        return False
-
-
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
     return tmp_path_factory.mktemp("instant")
@@ -207,13 +197,13 @@ def test_changes_rebuild(root, server, neso):
     [("raises", "1 / 0", b"ZeroDivisionError"), ("dies", "os.kill(os.getpid(), 9)", b"killed")],
 )
 def test_a_failed_build_is_tried_again(root, server, name, failure, message):
-    before = warnings(server)
+    before = server.warnings()
     model = Model(root, name, f"return {failure} if builds == 1 else Weights(1000)")
     with pytest.raises(urllib.error.HTTPError) as error:
         model.load(server)
     assert message in error.value.read()
     model.load(server).check(server)
-    assert not [line for line in warnings(server)[len(before) :] if "snapshot" in line]
+    assert not [line for line in server.warnings()[len(before) :] if "snapshot" in line]
     assert not list((model.store / "v1/building").iterdir())
 
 
@@ -237,11 +227,11 @@ def test_a_failed_build_is_tried_again(root, server, name, failure, message):
     ],
 )
 def test_what_is_not_stored_is_still_served(root, server, name, build, config, warned):
-    before = len(warnings(server))
+    before = len(server.warnings())
     model = Model(root, name, build, config=config + " instance_group { count: 2 }").load(server)
     model.reload(server)
     model.check(server, mapped=False)
-    assert (model.count("build"), len(warnings(server)) - before) == (4, warned)
+    assert (model.count("build"), len(server.warnings()) - before) == (4, warned)
 
 
 @pytest.mark.parametrize("inside", [False, True])
@@ -360,7 +350,7 @@ def test_snapshots_off(tmp_path, serve):
     model = Model(tmp_path)
     server = model.serve(serve, "--snapshots=false")
     model.load(server).check(server, mapped=False)
-    assert (warnings(server), model.store.exists()) == ([], False)
+    assert (server.warnings(), model.store.exists()) == ([], False)
 
 
 @pytest.mark.parametrize("verify", ["background", "before"])
@@ -390,7 +380,7 @@ def test_servers_build_once_and_recover_from_damage(tmp_path, serve, neso, verif
     harness.wait_until(lambda: model.ask(server, intact), "a rebuild", 30)
     assert model.check(server, count=count) != file
     assert model.count("build") == 2
-    assert len([line for line in warnings(server) if "snapshot" in line]) == 1
+    assert len([line for line in server.warnings() if "snapshot" in line]) == 1
 
 
 def test_a_parked_process_outlives_a_sleep_but_not_the_server(tmp_path, serve):

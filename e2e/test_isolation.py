@@ -17,7 +17,10 @@ from sklearn.linear_model import LogisticRegression
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from e2e import harness, models
-from e2e.test_onnx import assert_answers, expected, infer, ones, parameter, reasons
+from e2e.calls import infer, reasons
+from e2e.harness import is_running, workers
+from e2e.models import parameter
+from e2e.test_onnx import assert_answers, expected, ones
 from e2e.test_onnx_snapshots import resnet, transformer, transformer_int8
 
 LOWEST = np.iinfo(np.int64).min
@@ -33,24 +36,6 @@ def divider(operator="Div"):
 
 def divide(server, a, b, model="divide"):
     return infer(server, model, A=np.array([[a]]), B=np.array([[b]])).as_numpy("Y").item()
-
-
-def alive(pid):
-    try:
-        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return False
-
-
-def workers(server, name="neso-model"):
-    found = []
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            if re.search(rf"\({name}\) [^Z] {server.process.pid} ", stat.read_text()):
-                found.append(int(stat.parent.name))
-        except (FileNotFoundError, ProcessLookupError):
-            continue
-    return found
 
 
 def crash(server, a=1, b=0, model="divide"):
@@ -210,7 +195,7 @@ def test_a_worker_loads_from_a_snapshot_and_leaves_a_damaged_one(serve, tmp_path
 
     weights.chmod(0o600)
     os.truncate(weights, 0)
-    harness.wait_until(lambda: not alive(worker), "the model to be opened again", 30)
+    harness.wait_until(lambda: not is_running(worker), "the model to be opened again", 30)
     assert_answers(server, "plain", expected(path))
 
 
@@ -278,11 +263,11 @@ def test_a_worker_ends_with_its_model_and_with_a_killed_tritonserver(binary, tmp
             client.load_model("divide")
             (worker,) = workers(server)
             client.unload_model("divide")
-            harness.wait_until(lambda: not alive(worker), "the worker to end")
+            harness.wait_until(lambda: not is_running(worker), "the worker to end")
             client.load_model("divide")
         assert divide(server, 7, 2) == 3
         (worker,) = workers(server)
     finally:
         server.stop(signal.SIGKILL)
-    harness.wait_until(lambda: not alive(worker), "the worker to end")
+    harness.wait_until(lambda: not is_running(worker), "the worker to end")
     assert "level=WARN" not in server.log()

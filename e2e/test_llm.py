@@ -17,9 +17,9 @@ import tritonclient.grpc as grpcclient
 import tritonclient.http as httpclient
 
 from e2e import harness, llm_models
+from e2e.calls import reasons
+from e2e.harness import workers
 from e2e.test_generate import events, post
-from e2e.test_isolation import workers
-from e2e.test_onnx import reasons
 
 LONG = 32768
 ENDLESS = {"max_tokens": LONG - 100, "ignore_eos": True}

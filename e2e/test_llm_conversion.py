@@ -10,8 +10,8 @@ import torch
 import transformers
 
 from e2e import llm_models, llm_tokenizers
+from e2e.calls import reasons
 from e2e.test_generate import post
-from e2e.test_onnx import reasons
 
 # The openai package has deprecated /v1/completions, the only route that takes token ids.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")

@@ -16,8 +16,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 
 from e2e import harness, llm_models
-from e2e.harness import wait_until
-from e2e.test_isolation import alive, workers
+from e2e.harness import is_running, wait_until, workers
 
 EXPLICIT = "--model-control-mode=explicit"
 ON_DEMAND = "--model-control-mode=on-demand"
@@ -249,8 +248,8 @@ def test_a_stream_stays_on_its_version_through_a_swap(start, ggufs, says, tmp_pa
         stream.goes_on()
         assert stream.text.startswith(says[0])
         assert stream.versions == {"1"}
-        assert alive(old)
-    wait_until(lambda: not alive(old), "the old version's worker to end")
+        assert is_running(old)
+    wait_until(lambda: not is_running(old), "the old version's worker to end")
 
 
 def test_a_gguf_moves_to_its_copy_and_then_cannot_be_harmed(start, ggufs, says, tmp_path):
@@ -332,7 +331,7 @@ def test_a_sleeping_model_parks_its_worker(start, ggufs, says, tmp_path):
 
     shutil.copyfile(ggufs[1], path)
     assert generate(server) == says[1]
-    wait_until(lambda: not alive(second), "the stale worker to end")
+    wait_until(lambda: not is_running(second), "the stale worker to end")
     await_parked(server, 1)
     control(server, "unload")
     assert not workers(server)
@@ -351,11 +350,11 @@ def test_the_budget_takes_back_the_oldest_parked_worker(start, ggufs, says, tmp_
         assert generate(server, name) == says[0]
         wait_until(lambda: server.metric("neso_models_loaded") == 0, "it to sleep")
         pids += set(workers(server)) - set(pids)
-        if not alive(pids[0]):
+        if not is_running(pids[0]):
             break
     assert len(pids) > 2
-    assert not alive(pids[0])
-    assert alive(pids[-2])
+    assert not is_running(pids[0])
+    assert is_running(pids[-2])
     assert server.metric("neso_model_parked_bytes") <= budget
     assert generate(server, names[0]) == says[0]
 
@@ -370,7 +369,7 @@ def test_no_worker_outlives_a_killed_server(start, ggufs, tmp_path):
         pids = workers(server)
         assert len(pids) == 2
         server.stop(signal.SIGKILL)
-    wait_until(lambda: not any(map(alive, pids)), "the workers to end")
+    wait_until(lambda: not any(map(is_running, pids)), "the workers to end")
 
 
 def test_a_frozen_worker_is_replaced(start, ggufs, says, tmp_path):

@@ -10,8 +10,9 @@ from onnx import helper
 from tritonclient.utils import InferenceServerException
 
 from e2e import models
-from e2e.test_isolation import workers
-from e2e.test_onnx import infer, parameter
+from e2e.calls import infer
+from e2e.harness import workers
+from e2e.models import parameter
 
 
 def outer(datatype, operator, then=None):

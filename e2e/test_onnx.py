@@ -15,31 +15,13 @@ from skl2onnx import to_onnx
 from sklearn.datasets import make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
 
 from e2e import harness, models
+from e2e.calls import infer, reasons
+from e2e.models import parameter
 
 ROWS = np.random.default_rng(0).standard_normal((3, 64), dtype=np.float32)
-
-
-def infer(server, model, outputs=None, **arrays):
-    inputs = [
-        grpcclient.InferInput(
-            name, array.shape, np_to_triton_dtype(array.dtype)
-        ).set_data_from_numpy(array)
-        for name, array in arrays.items()
-    ]
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        return client.infer(model, inputs, outputs=outputs)
-
-
-def reasons(server):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        return {row.name: row.reason for row in client.get_model_repository_index().models}
-
-
-def parameter(key, value):
-    return f'parameters {{ key: "{key}" value {{ string_value: "{value}" }} }}\n'
 
 
 def expected(path, rows=ROWS):

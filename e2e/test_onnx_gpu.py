@@ -9,7 +9,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 
 from e2e import harness, models
-from e2e.test_isolation import workers
+from e2e.harness import workers
 
 WIDTH = 128
 ROWS = np.random.default_rng(0).standard_normal((2, WIDTH), dtype=np.float32)

@@ -18,7 +18,8 @@ from sklearn.datasets import make_classification
 from sklearn.linear_model import LogisticRegression
 
 from e2e import harness, models
-from e2e.test_onnx import infer, nested_weights
+from e2e.calls import infer
+from e2e.test_onnx import nested_weights
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 SWITCHED = "switched to packed weights"

@@ -16,7 +16,8 @@ from tokenizers import Tokenizer
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
 from e2e import harness, models, traffic
-from e2e.test_onnx import infer, parameter, reasons
+from e2e.calls import config_of, infer, reasons
+from e2e.models import parameter
 
 # The package imports its converter if it can, and that sends telemetry.
 sys.modules["openvino.tools.ovc"] = None
@@ -74,11 +75,6 @@ def answer(server, name, rows):
 
 def assert_close(got, want):
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4, strict=True)
-
-
-def config_of(server, name):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        return client.get_model_config(name).config
 
 
 def workers(server):

@@ -136,7 +136,7 @@ def test_answers_are_tritons(both, repository, tmp_path, monkeypatch):
     source, library = harness.ROOT / "e2e/stand_ins/loopback.c", tmp_path / "loopback.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
     monkeypatch.setenv("LD_PRELOAD", str(library))
-    ports = triton.free_ports(2)
+    ports = harness.free_ports(2)
     flags = "--allow-sagemaker=true", f"--sagemaker-port={ports[0]}"
     flags += "--allow-vertex-ai=true", f"--vertex-ai-port={ports[1]}"
     with triton.serve(tmp_path, repository, *flags) as peer:
@@ -411,7 +411,7 @@ def test_vertex_ai_from_its_variables(start, binary, tmp_path):
 
 def test_vertex_ais_port_is_open_while_models_load(serve, tmp_path):
     loading, gate = tmp_path / "loading", tmp_path / "go"
-    (port,) = triton.free_ports(1)
+    (port,) = harness.free_ports(1)
     methods = f"""
     def initialize(self, _):
         open({str(loading)!r}, "w").close()

@@ -263,12 +263,6 @@ def server(serve_module, repository):
     return serve_module(repository, f"--python={sys.executable}")
 
 
-@pytest.fixture
-def client(server):
-    with grpcclient.InferenceServerClient(server.grpc) as connection:
-        yield connection
-
-
 def test_what_a_model_is_told(client, repository):
     request = arguments("plain", "describe", 0)
     request["parameters"]["größe"] = 2**40

@@ -13,6 +13,7 @@ import tritonclient.grpc as grpcclient
 from tritonclient.utils import InferenceServerException
 
 from e2e import harness, models, traffic
+from e2e.harness import is_running
 from e2e.python_probe import CONFIG, OWN_PYTHON, SOURCE, evaluate, write
 
 EXPLICIT = "--model-control-mode=explicit"
@@ -73,13 +74,6 @@ def refusal(call, *args):
     with pytest.raises(InferenceServerException) as caught:
         call(*args)
     return caught.value.message()
-
-
-def running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_a_missing_import_is_named_and_can_be_fixed(client, repository):
@@ -154,7 +148,7 @@ def test_a_dead_worker_costs_one_call(server, client, repository, tmp_path, name
         gate.unlink()
         assert queued.result() != first
     assert client.is_model_ready(name)
-    assert not running(first)
+    assert not is_running(first)
 
 
 def test_is_ready_decides_readiness(client, repository):
@@ -176,9 +170,9 @@ def test_nothing_outlives_a_killed_server(serve, tmp_path):
         pids = evaluate(client, "parent", f"os.getpid(), os.getppid(), {spawn}{large}")
     mapped = Path(f"/proc/{pids[0]}/maps").read_text()
     assert "memfd:" in mapped
-    assert all(map(running, pids))
+    assert all(map(is_running, pids))
     server.stop(signal.SIGKILL)
-    harness.wait_until(lambda: not any(map(running, pids)), "the processes to end")
+    harness.wait_until(lambda: not any(map(is_running, pids)), "the processes to end")
     assert not [path for path in set(Path("/dev/shm").iterdir()) - before if str(path) in mapped]
 
 
@@ -344,7 +338,7 @@ def test_a_sleeping_model_has_no_worker_and_completes_once(serve, tmp_path):
     server = serve(tmp_path, OWN_PYTHON, *flags)
     with grpcclient.InferenceServerClient(server.grpc) as client:
         first = evaluate(client, "dozy", "os.getpid()")
-        harness.wait_until(lambda: not running(first), "the worker to end")
+        harness.wait_until(lambda: not is_running(first), "the worker to end")
         assert evaluate(client, "dozy", "os.getpid()") != first
     assert "line=finalized" in server.log()
     assert server.log().count("completing in") == 1

@@ -4,13 +4,13 @@ import json
 
 import numpy as np
 import pytest
-import tritonclient.grpc as grpcclient
 import tritonclient.http as httpclient
 from google.protobuf import json_format, text_format
 from onnx import helper
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from e2e import harness, models
+from e2e.calls import config_of
 
 ROWS = np.array([[0, 3, 1, 2]], np.float32)
 
@@ -65,11 +65,6 @@ def infer(server, name, version="", classes=0):
 def index(server):
     with httpclient.InferenceServerClient(server.http) as client:
         return client.get_model_repository_index()
-
-
-def config_of(server, name):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        return client.get_model_config(name).config
 
 
 def run_to_exit(neso, repository, *flags):

@@ -13,7 +13,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 
 from e2e import harness, models
-from e2e.test_isolation import workers
+from e2e.harness import workers
 
 # A child at idle priority gets little time on a busy machine.
 PATIENCE = 180
@@ -96,7 +96,7 @@ class Store:
         server = self.serve(model, "--snapshot-verify=before", *flags)
         assert (count(server, "misses"), count(server, "damaged")) == (0, 0)
         assert count(server, "hits") >= 1
-        assert warnings(server) == []
+        assert server.warnings() == []
         return server
 
 
@@ -150,10 +150,6 @@ def count(server, name, **labels):
 def await_builds(server, result="built", builds=1):
     wait(lambda: count(server, "builds") >= builds, "the builds to end")
     assert count(server, "builds", result=result) == builds
-
-
-def warnings(server):
-    return [line for line in server.log().splitlines() if "level=WARN" in line]
 
 
 def state(pid):
@@ -244,7 +240,7 @@ def test_a_stuck_builder_does_not_hold_up_an_exit(store, small):
         os.kill(builder, signal.SIGSTOP)
         assert server.stop() == 0
         await_death(builder)
-    assert warnings(server) == []
+    assert server.warnings() == []
 
 
 def test_two_servers_build_a_model_once(store, small):
@@ -278,7 +274,7 @@ def test_a_full_disk_costs_one_warning(store, large, wrapped, limit):
     await_builds(server, "no_room", builds=2)
     large.check(server)
     other.check(server)
-    (warning,) = warnings(server)
+    (warning,) = server.warnings()
     assert "full or read-only" in warning
     assert store.work("*") == []
     # The trouble is not held against the models.
@@ -293,7 +289,7 @@ def test_a_read_only_store_serves_what_it_has_with_one_warning(store, small, wra
     for model in others:
         model.check(server)
     assert (count(server, "hits"), count(server, "misses")) == (1, 2)
-    (warning,) = warnings(server)
+    (warning,) = server.warnings()
     assert "read-only" in warning
 
 
@@ -325,7 +321,7 @@ def test_damage_that_is_found_before_use(store, tmp_path, damage, width, verify,
     damage(store)
     server = store.serve(model, f"--snapshot-verify={verify}")
     assert (count(server, "hits"), count(server, "damaged")) == (0, 1)
-    (warning,) = warnings(server)
+    (warning,) = server.warnings()
     assert reason in warning
     await_builds(server)
     assert len(list(store.path.glob("v1/entries/*/*"))) == 1
@@ -418,7 +414,7 @@ def test_snapshots_can_be_turned_off(store, small, switch):
         assert "skipped" in store.bake(small)
     server = store.serve(small, *flags)
     assert str(store.path) not in Path(f"/proc/{server.process.pid}/maps").read_text()
-    assert warnings(server) == []
+    assert server.warnings() == []
 
 
 def test_a_store_that_others_can_write_to_is_refused(store, small):
@@ -427,7 +423,7 @@ def test_a_store_that_others_can_write_to_is_refused(store, small):
     store.path.chmod(0o777)
     server = store.serve(small)
     assert count(server, "hits") == 0
-    (warning,) = warnings(server)
+    (warning,) = server.warnings()
     assert "others can write to" in warning
     store.bake(small, status=1)
     store.path.chmod(0o755)

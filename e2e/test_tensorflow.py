@@ -51,12 +51,6 @@ def server(serve_module, repository):
 
 
 @pytest.fixture
-def client(server):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        yield client
-
-
-@pytest.fixture
 def place(saved, repository, server, client):
     """place(source, config) copies a saved model to the name "m", and returns its folder."""
 

@@ -13,10 +13,11 @@ import tritonclient.grpc as grpcclient
 from tokenizers import Tokenizer
 
 from e2e import harness, llm_models, llm_tokenizers
-from e2e.llm_engines import FLAGS, StandIns, has_ended, write
+from e2e.calls import reasons
+from e2e.harness import is_running
+from e2e.llm_engines import FLAGS, StandIns, write
 from e2e.test_generate import events, post
 from e2e.test_llm import ask, body, complete, generate, stream, streamed, tensors
-from e2e.test_onnx import reasons
 
 BACKEND = 'backend: "tensorrtllm" '
 ENDLESS = {"max_tokens": None}
@@ -256,7 +257,7 @@ def test_a_killed_rank_fails_its_requests_and_is_replaced(server, engine):
         next(pieces)
         os.kill(start["core"], signal.SIGKILL)
         assert "error" in list(pieces)[-1]
-    harness.wait_until(lambda: has_ended(start["worker"]), "the worker to end")
+    harness.wait_until(lambda: not is_running(start["worker"]), "the worker to end")
     harness.wait_until(lambda: ask(server, "echo", **body("hi"))[0] == 200, "a new worker", 120)
 
 

@@ -7,8 +7,8 @@ import pytest
 from onnx import helper
 
 from e2e import harness, models
-from e2e.test_isolation import workers
-from e2e.test_onnx import infer, reasons
+from e2e.calls import infer, reasons
+from e2e.harness import workers
 
 
 def one_hot(depth):

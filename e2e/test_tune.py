@@ -3,7 +3,6 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import tritonclient.http as httpclient
 from onnx import helper
 
 from e2e import harness, models
+from e2e.harness import is_running
 from e2e.tuning import (
     CONFIG,
     command,
@@ -51,13 +51,6 @@ def state(folder):
 
 def record(out):
     return json.loads((out / "run.json").read_text())
-
-
-def is_running(pid):
-    try:
-        return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
-    except OSError:
-        return False
 
 
 def test_the_winner_serves_when_copied_over_the_repository(binary, serve, tmp_path):

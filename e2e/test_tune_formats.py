@@ -17,6 +17,7 @@ import tritonclient.grpc as grpcclient
 from tritonclient.utils import np_to_triton_dtype
 
 from e2e import harness, models
+from e2e.calls import config_of
 
 WIDTH = 64
 RANDOM = np.random.default_rng(0)
@@ -71,11 +72,6 @@ def infer(server, model, inputs, outputs, class_count=0):
     with grpcclient.InferenceServerClient(server.grpc) as client:
         result = client.infer(model, sent, outputs=wanted)
     return [result.as_numpy(name) for name in outputs]
-
-
-def config_of(server, model):
-    with grpcclient.InferenceServerClient(server.grpc) as client:
-        return client.get_model_config(model).config
 
 
 def predictions(folder, name):

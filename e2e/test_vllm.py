@@ -8,9 +8,11 @@ import openai
 import pytest
 
 from e2e import harness
-from e2e.llm_engines import FLAGS, StandIns, has_ended, write
+from e2e.calls import reasons
+from e2e.harness import is_running
+from e2e.llm_engines import FLAGS, StandIns, write
+from e2e.models import parameter
 from e2e.test_llm import ask, body, complete, generate, grpc_stream, stream, streamed
-from e2e.test_onnx import parameter, reasons
 
 VLLM = 'backend: "vllm" '
 ENDLESS = {"max_tokens": None}
@@ -194,11 +196,13 @@ def test_a_dead_engine_is_replaced_and_a_dead_worker_takes_it_along(serve, tmp_p
             next(pieces)
             os.kill(start[victim], signal.SIGKILL)
             assert "error" in list(pieces)[-1]
-        harness.wait_until(lambda s=start: has_ended(s["core"]) and has_ended(s["worker"]), "ends")
+        harness.wait_until(
+            lambda s=start: not is_running(s["core"]) and not is_running(s["worker"]), "ends"
+        )
         harness.wait_until(lambda: ask(server, "echo", **body("hi"))[0] == 200, "a new worker", 60)
         assert len(engine.events("start")) == deaths + 1
     assert server.stop() == 0
-    assert has_ended(engine.wait_for("shutdown")["core"])
+    assert not is_running(engine.wait_for("shutdown")["core"])
 
 
 def test_cards_come_from_the_instance_group(serve, tmp_path, simulated_gpus):

@@ -16,7 +16,8 @@ import openai
 import pytest
 
 from e2e import harness, llm_models
-from e2e.llm_engines import STAND_INS, has_ended, write
+from e2e.harness import is_running
+from e2e.llm_engines import STAND_INS, write
 from e2e.test_llm import ask, body, complete, generate, stream, streamed
 
 PROMPT = "The capital of France is"
@@ -305,7 +306,7 @@ def test_embeddings_and_a_dead_engine(start, tokenizer, reference):
     (core,) = (p for p in family if b"EngineCore" in Path(f"/proc/{p}/cmdline").read_bytes())
     group = [pid for pid in family if os.getpgid(pid) == os.getpgid(core)]
     os.kill(core, signal.SIGKILL)
-    harness.wait_until(lambda: all(map(has_ended, group)), "the worker's processes to end", 60)
+    harness.wait_until(lambda: not any(map(is_running, group)), "the worker's processes to end", 60)
 
     def embed():
         try:

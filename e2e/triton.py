@@ -6,15 +6,15 @@ import platform
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from e2e import harness
+from e2e.harness import free_ports
 
 # The wheel is built for nothing else.
 SUPPORTED = platform.machine() == "x86_64"
@@ -193,12 +193,6 @@ def listening_ports(pid: int) -> set[int]:
         for _, local, _, state, _, _, _, _, _, inode, *_ in rows
         if state == TCP_LISTEN and f"socket:[{inode}]" in held
     }
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def _output(*command: str | Path) -> str:

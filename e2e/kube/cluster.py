@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from e2e import harness
+from e2e.harness import free_ports
 from e2e.kube import chart, programs
 from e2e.kube.chart import Manifest
-from e2e.kube.kubelet import free_ports
 
 CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,disruption,garbagecollector"
 

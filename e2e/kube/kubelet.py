@@ -10,23 +10,17 @@ import subprocess
 import sys
 import urllib.request
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from e2e import harness
+from e2e.harness import free_ports
 from e2e.kube.chart import Manifest
 
 SANDBOX = Path(__file__).with_name("sandbox.py")
 PROTOCOLS = ("http", "grpc", "metrics")
-
-
-def free_ports(count: int) -> list[int]:
-    """For programs that are told their ports before they start."""
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in sockets]
 
 
 def loopback() -> dict[str, Any]:

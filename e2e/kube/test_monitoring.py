@@ -17,7 +17,7 @@ from http.client import HTTPException
 import pytest
 
 from e2e import emulators, harness, llm_models, models, scripted, traffic
-from e2e.kube import chart, kubelet, programs
+from e2e.kube import chart, programs
 from e2e.kube.calls import connect, infer
 from e2e.kube.conftest import NAP
 from e2e.kube.programs import eventually
@@ -44,7 +44,7 @@ KEY = "the-key-of-prometheus"
 class Prometheus:
     def __init__(self, folder):
         self.folder = folder
-        self.address = f"127.0.0.1:{kubelet.free_ports(1)[0]}"
+        self.address = f"127.0.0.1:{harness.free_ports(1)[0]}"
 
     def get(self, route, **parameters):
         url = f"http://{self.address}/api/v1/{route}?{urllib.parse.urlencode(parameters)}"

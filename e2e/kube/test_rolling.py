@@ -31,7 +31,7 @@ LAG_SECONDS = 1
 class Proxy:
     def __init__(self, folder):
         self.folder = folder
-        api_port, *ports = kubelet.free_ports(1 + len(ENTRIES))
+        api_port, *ports = harness.free_ports(1 + len(ENTRIES))
         self.api = f"127.0.0.1:{api_port}"
         self.addresses = {e: f"127.0.0.1:{port}" for e, port in zip(ENTRIES, ports, strict=True)}
         (folder / "routes").mkdir()
