@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import (
     cloud_start,
     cpp,
+    crowds,
     forest,
     frameworks,
     large_tensors,
@@ -18,6 +19,7 @@ from bench import (
     overload,
     padding,
     python_models,
+    real_models,
     report,
     serving,
     starting,
@@ -31,6 +33,8 @@ from e2e import harness
 # A suite is a module with ROWS, its rows by name. The last one's files stay until the end.
 ROWS: dict[str, Row] = {
     **serving.ROWS,
+    **real_models.ROWS,
+    **crowds.ROWS,
     **overload.ROWS,
     **latency_target.ROWS,
     **padding.ROWS,

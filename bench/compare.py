@@ -1,6 +1,7 @@
 """Measures Neso and a peer in pairs, since only ratios survive a noisy machine."""
 
 import math
+import os
 import statistics
 import sys
 from collections.abc import Callable, Sequence
@@ -27,6 +28,11 @@ class Run:
     shared: Path  # removed after the last row
     rounds: int
     seconds: int
+
+    @property
+    def cache(self) -> Path:
+        """Where models that are slow to fetch or build stay from one run to the next."""
+        return Path(os.environ.get("BENCH_CACHE", self.shared)).resolve()
 
 
 @dataclass(frozen=True)
@@ -66,11 +72,17 @@ def pair(round_number: int, neso: Callable[[], float], peer: Callable[[], float]
 
 def interleave(run: Run, neso: Rate, peer: Rate) -> list[Pair]:
     """Warms both up, and returns a pair of rates for each round."""
-    neso(WARM_UP_SECONDS)
-    peer(WARM_UP_SECONDS)
-    return [
-        pair(i, partial(neso, run.seconds), partial(peer, run.seconds)) for i in range(run.rounds)
-    ]
+    (pairs,) = interleave_peers(run, neso, peer)
+    return pairs
+
+
+def interleave_peers(run: Run, neso: Rate, *peers: Rate) -> list[list[Pair]]:
+    """Like interleave, with pairs for each peer. They share Neso's rate in a round."""
+    for rate in neso, *peers:
+        rate(WARM_UP_SECONDS)
+    measures = [partial(rate, run.seconds) for rate in (neso, *peers)]
+    ours, *theirs = zip(*(in_turn(i, *measures) for i in range(run.rounds)), strict=True)
+    return [list(zip(ours, rates, strict=True)) for rates in theirs]
 
 
 def median_interval(values: Sequence[float]) -> tuple[float, float] | None:

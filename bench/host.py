@@ -1,4 +1,4 @@
-"""What Linux knows of a server's memory, the page cache and the disk."""
+"""What Linux knows of a server's memory and sockets, the page cache and the disk."""
 
 import ctypes
 import mmap
@@ -71,6 +71,15 @@ def _signal_all(pids: list[int], signum: int) -> None:
     for pid in pids:
         with suppress(ProcessLookupError):
             os.kill(pid, signum)
+
+
+def sockets(pid: int) -> set[str]:
+    """Names a process's open sockets. A connection that is made anew has another name."""
+    names = set()
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(*_GONE):
+            names.add(str(descriptor.readlink()))
+    return {name for name in names if name.startswith("socket:")}
 
 
 def wait_until_idle(pid: int, timeout: float = 120) -> None:

@@ -1,7 +1,6 @@
 """A language model's first token and its tokens per second, beside Ollama and a bare loop."""
 
 import itertools
-import os
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,7 +51,7 @@ class Subject:
     @classmethod
     def prepare(cls, run: Run, llama: Llama) -> "Subject":
         host.require_room(run.scratch, DISK_NEEDED)
-        file = llama.cached_in(Path(os.environ.get("BENCH_CACHE", run.shared)).resolve())
+        file = llama.cached_in(run.cache)
         repository = _repository(run, {"model.gguf": file})
         snapshots = store.bake(run, repository)
         host.make_warm(repository, snapshots)

@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,6 +43,7 @@ class JSONLoad:
     url: str
     body: bytes
     callers: int
+    paths: Sequence[str] = ()  # taken in turn, in place of the url's own
 
     def __call__(self, seconds: int) -> float:
         output = generate(
@@ -52,6 +54,7 @@ class JSONLoad:
             f"--script={WRK_SCRIPT}",
             self.url,
             self.body.decode(),
+            *self.paths,
             seconds=seconds,
         )
         summary = json.loads(output.splitlines()[-1])
@@ -66,7 +69,7 @@ class GRPCLoad:
 
     A gRPC error is still HTTP 200 to h2load, but it has no body. Sending a set number of
     requests, rather than stopping on time with some in flight, lets the bytes received prove
-    that each one was answered.
+    that each one was answered. It also keeps a slow model's last batch from being cut off.
     """
 
     url: str
@@ -74,11 +77,11 @@ class GRPCLoad:
     response: bytes
     callers: int
     scratch: Path
-    _rate: float = 1000.0
+    _rate: float = 0.0  # the last one seen, which sizes the next run
 
     def __call__(self, seconds: int) -> float:
         while True:
-            count = max(self.callers, round(self._rate * seconds))
+            count = self.callers * max(1, round(self._rate * seconds / self.callers))
             self._rate = self._send(count, seconds)
             if count / self._rate >= seconds / 2:
                 return self._rate

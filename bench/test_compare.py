@@ -5,6 +5,7 @@ import pytest
 from bench.compare import (
     Run,
     interleave,
+    interleave_peers,
     median_interval,
     summarize,
     summarize_speedup,
@@ -64,3 +65,13 @@ def test_order_alternates_after_a_warm_up():
     run = Run(Path(), Path(), Path(), rounds=3, seconds=5)
     assert interleave(run, contender("n", 2), contender("p", 1)) == [(2, 1)] * 3
     assert calls == ["n1", "p1", "n5", "p5", "p5", "n5", "n5", "p5"]
+
+
+def test_each_peer_is_paired_with_the_rate_of_its_own_round():
+    def contender(*rates):
+        remaining = iter([0, *rates])  # the first is the warm-up's
+        return lambda _: next(remaining)
+
+    run = Run(Path(), Path(), Path(), rounds=2, seconds=1)
+    pairs = interleave_peers(run, contender(1, 2), contender(10, 20), contender(100, 200))
+    assert pairs == [[(1, 10), (2, 20)], [(1, 100), (2, 200)]]

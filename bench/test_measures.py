@@ -1,4 +1,6 @@
 import json
+import os
+import socket
 import subprocess
 import sys
 
@@ -53,3 +55,12 @@ def test_private_memory_counts_a_child_once():
         size = host.private_bytes(process.pid)
         process.communicate(b"\n")
     assert 100e6 < size < 150e6
+
+
+def test_a_socket_that_is_opened_anew_is_not_the_same_one():
+    before = host.sockets(os.getpid())
+    with socket.socket() as first:
+        name = f"socket:[{os.fstat(first.fileno()).st_ino}]"
+        assert name in host.sockets(os.getpid()) - before
+    with socket.socket():
+        assert name not in host.sockets(os.getpid())
