@@ -177,6 +177,17 @@ func (s *Scope) DeleteFamily(name string) {
 	}
 }
 
+// DeleteGauges does the same for each family of gauges.
+func (s *Scope) DeleteGauges() {
+	s.custom.mu.Lock()
+	defer s.custom.mu.Unlock()
+	for _, f := range s.families {
+		if f.kind == Gauge {
+			s.releaseFamily(f)
+		}
+	}
+}
+
 // Close does the same for all that the scope holds.
 func (s *Scope) Close() {
 	s.custom.mu.Lock()

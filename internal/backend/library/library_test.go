@@ -218,6 +218,22 @@ func TestReports(t *testing.T) {
 	}
 }
 
+// What a dead worker added to a gauge, nobody is left to take away.
+func TestCrashKeepsCountersAndRenewsGauges(t *testing.T) {
+	r := newRig(t, tensors)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(&r.metrics)
+	r.infer(r.request("crash", 1))
+	r.expect(r.infer(r.request("", 1)), "SUM", 2)
+
+	families, err := registry.Gather()
+	must(t, err)
+	executions, workers := families[0].GetMetric()[0].GetCounter().GetValue(), families[1].GetMetric()[0].GetGauge().GetValue()
+	if executions != 2 || workers != 1 {
+		t.Errorf("got %v executions and %v workers, want 2 and 1", executions, workers)
+	}
+}
+
 // The server stops waiting for an instance that is slow to close, and goes on to the model.
 func TestModelIsFinalizedAfterItsInstances(t *testing.T) {
 	r := newRig(t, tensors)

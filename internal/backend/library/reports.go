@@ -15,6 +15,7 @@ import (
 
 // The worker's calls, for which it does not wait.
 const (
+	beginMethod     = "begin"     // nothing; it comes before the worker's other reports
 	responsesMethod = "responses" // observe.Responses, since the last
 	memoryMethod    = "memory"    // []observe.MemoryUse, in place of the last
 )
@@ -35,9 +36,8 @@ type reporter struct {
 }
 
 func newReporter(link *worker.Link, log *slog.Logger) *reporter {
-	r := &reporter{link: link, log: log, responses: observe.Responses{}, memory: map[uint64][]observe.MemoryUse{}}
-	r.SetMemory(0, nil) // the server may still have the figures of a worker that died
-	return r
+	_ = link.Notify(beginMethod, nil) // there is nothing to encode
+	return &reporter{link: link, log: log, responses: observe.Responses{}, memory: map[uint64][]observe.MemoryUse{}}
 }
 
 func (r *reporter) CountResponse(place uint64, outcome observe.Outcome, infer, output time.Duration) {
@@ -90,6 +90,12 @@ func (r *reporter) NoteActivity(request *infer.Request, name string, nanoseconds
 // reportMethods are the server's side. count may be nil.
 func (m *supervised) reportMethods(count func(observe.Responses)) worker.Methods {
 	return worker.Methods{
+		// What a worker that died has counted still stands, but not what it held.
+		beginMethod: worker.Handle(func(context.Context, any) (any, error) {
+			m.memory.Store(nil)
+			m.metrics.DeleteGauges()
+			return nil, nil
+		}),
 		responsesMethod: worker.Handle(func(_ context.Context, responses observe.Responses) (any, error) {
 			if count != nil {
 				count(responses)

@@ -307,6 +307,10 @@ Error* TRITONBACKEND_ModelInitialize(TRITONBACKEND_Model* model) {
   const TRITONSERVER_Parameter* label = TRITONSERVER_ParameterNew("kind", TRITONSERVER_PARAMETER_STRING, "batch");
   MUST(TRITONSERVER_MetricFamilyNew(&family, TRITONSERVER_METRIC_KIND_COUNTER, "probe_total", "Executions."));
   MUST(TRITONSERVER_MetricNew(&executions, family, &label, 1));
+  TRITONSERVER_Metric* workers;
+  MUST(TRITONSERVER_MetricFamilyNew(&family, TRITONSERVER_METRIC_KIND_GAUGE, "probe_workers", "Processes that have the model."));
+  MUST(TRITONSERVER_MetricNew(&workers, family, nullptr, 0));
+  MUST(TRITONSERVER_MetricIncrement(workers, 1));
   return TRITONBACKEND_ModelServer(model, &server);
 }
 
