@@ -234,6 +234,26 @@ func TestCrashKeepsCountersAndRenewsGauges(t *testing.T) {
 	}
 }
 
+// Otherwise they would pile up in the worker without end.
+func TestReportsWaitForAServerThatFallsBehind(t *testing.T) {
+	r := newRig(t, tensors)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(&r.metrics)
+	const count = 10_000
+	r.logDelay.Store(int64(time.Second))
+	response := r.infer(r.request("count", count))
+	r.logDelay.Store(0)
+	must(t, response.Err)
+	if took := tensor.View[float32](response.Outputs[0].Data)[0]; took < 1 {
+		t.Errorf("the library was done in %v s, while the server read nothing for 1 s", took)
+	}
+	families, err := registry.Gather()
+	must(t, err)
+	if got := families[0].GetMetric()[0].GetCounter().GetValue(); got != count+1 {
+		t.Errorf("counted %v, want %d and one execution", got, count)
+	}
+}
+
 // The server stops waiting for an instance that is slow to close, and goes on to the model.
 func TestModelIsFinalizedAfterItsInstances(t *testing.T) {
 	r := newRig(t, tensors)

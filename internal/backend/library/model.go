@@ -29,7 +29,7 @@ func (l *loader) Size(backend.Spec) (int64, error) { return 0, errors.ErrUnsuppo
 func (l *loader) Open(_ context.Context, spec backend.Spec) (backend.Model, error) {
 	l.Regions.remove() // those of the worker that this one replaces
 	m := &model{log: spec.Log, thread: newThread(), config: newLiveConfig(spec.Config), turns: map[int]*sync.Mutex{}}
-	host, err := triton.Open(l.Library.Host, &server{Reports: newReporter(l.link, spec.Log), link: l.link, log: spec.Log, config: m.config})
+	host, err := triton.Open(l.Library.Host, &server{reporter: newReporter(l.link, spec.Log), link: l.link, log: spec.Log, config: m.config})
 	if err != nil {
 		return nil, err
 	}

@@ -25,7 +25,7 @@ const responsesDelay = 100 * time.Millisecond
 
 // A reporter is the worker's triton.Reports.
 type reporter struct {
-	link        *worker.Link
+	pacer
 	log         *slog.Logger
 	warnsOfLate sync.Once
 
@@ -37,7 +37,7 @@ type reporter struct {
 
 func newReporter(link *worker.Link, log *slog.Logger) *reporter {
 	_ = link.Notify(beginMethod, nil) // there is nothing to encode
-	return &reporter{link: link, log: log, responses: observe.Responses{}, memory: map[uint64][]observe.MemoryUse{}}
+	return &reporter{pacer: pacer{link: link}, log: log, responses: observe.Responses{}, memory: map[uint64][]observe.MemoryUse{}}
 }
 
 func (r *reporter) CountResponse(place uint64, outcome observe.Outcome, infer, output time.Duration) {
@@ -69,6 +69,7 @@ func (r *reporter) flush() {
 }
 
 func (r *reporter) SetMemory(owner uint64, uses []observe.MemoryUse) {
+	defer r.keepPace()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.memory[owner] = uses; len(uses) == 0 {
@@ -80,6 +81,7 @@ func (r *reporter) SetMemory(owner uint64, uses []observe.MemoryUse) {
 func (r *reporter) NoteActivity(request *infer.Request, name string, nanoseconds uint64) {
 	if request != nil {
 		r.link.NoteActivity(request, name, nanoseconds)
+		r.keepPace()
 		return
 	}
 	r.warnsOfLate.Do(func() {
@@ -90,6 +92,7 @@ func (r *reporter) NoteActivity(request *infer.Request, name string, nanoseconds
 // reportMethods are the server's side. count may be nil.
 func (m *supervised) reportMethods(count func(observe.Responses)) worker.Methods {
 	return worker.Methods{
+		paceMethod: worker.Handle(func(context.Context, any) (any, error) { return nil, nil }),
 		// What a worker that died has counted still stands, but not what it held.
 		beginMethod: worker.Handle(func(context.Context, any) (any, error) {
 			m.memory.Store(nil)

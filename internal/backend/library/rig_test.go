@@ -93,12 +93,14 @@ type rig struct {
 	unfit    chan struct{}
 
 	otherIsDown atomic.Bool
+	logDelay    atomic.Int64 // a time.Duration, for which each line holds up the link's reader
 
 	mu  sync.Mutex
 	log bytes.Buffer
 }
 
 func (r *rig) Write(line []byte) (int, error) {
+	time.Sleep(time.Duration(r.logDelay.Load()))
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.log.Write(line)

@@ -20,7 +20,7 @@ import (
 
 // A server is a triton.Server: it stands in, in the worker, for the one at the link's other end.
 type server struct {
-	triton.Reports
+	*reporter
 	link   *worker.Link
 	log    *slog.Logger
 	config *liveConfig
@@ -36,6 +36,7 @@ func (s *server) Logs(level slog.Level) bool { return s.log.Enabled(context.Back
 // Log keeps the backend's text out of msg, where scripts look for the server's own words.
 func (s *server) Log(level slog.Level, file string, line int, message string) {
 	s.log.Log(context.Background(), level, "model log", "message", message, "at", fmt.Sprintf("%s:%d", filepath.Base(file), line))
+	s.keepPace()
 }
 
 func (s *server) Submit(r, parent *infer.Request) error { return s.link.Submit(r, parent) }
@@ -88,6 +89,7 @@ func (s *server) UpdateMetric(metric int, operation string, value float64) error
 	if s.link.Notify(hostcalls.UpdateMetric, hostcalls.Update{Metric: metric, Operation: operation, Value: value}) != nil {
 		return infer.Invalidf("a metric takes only finite values, and not %v", value)
 	}
+	s.keepPace()
 	return nil
 }
 

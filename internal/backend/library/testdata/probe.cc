@@ -246,6 +246,21 @@ void Control(Request* request) {
   MUST(TRITONSERVER_MessageDelete(config));
 }
 
+uint64_t Now() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+// Returns the seconds that it took to log a line and count to A.
+void Count(Request* request) {
+  const uint64_t start = Now();
+  MUST(TRITONSERVER_LogMessage(TRITONSERVER_LOG_INFO, __FILE__, __LINE__, "counting"));
+  for (int i = Input(request, "A").values[0]; i > 0; i--) MUST(TRITONSERVER_MetricIncrement(executions, 1));
+  Send(WithNumber(NewResponse(request), (Now() - start) / 1e9));
+  Release(request);
+}
+
 void Serve(Request* request) {
   const char* id;
   MUST(TRITONBACKEND_RequestId(request, &id));
@@ -258,6 +273,7 @@ void Serve(Request* request) {
     return void(pthread_join(thread, nullptr));
   }
   if (is("call")) return void(CallOther(request));
+  if (is("count")) return Count(request);
   if (is("keep")) return Keep(request);
   if (is("linger")) {  // until the model "other" is ready
     Send(WithNumber(NewResponse(request), 1));
@@ -270,12 +286,6 @@ void Serve(Request* request) {
   if (is("twice")) Send(WithNumber(NewResponse(request), 1), 0);
   (is("parameters") ? EchoParameters : is("accumulate") ? Accumulate : is("control") ? Control : Add)(request);
   Release(request);
-}
-
-uint64_t Now() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ULL + now.tv_nsec;
 }
 
 }  // namespace
