@@ -41,6 +41,16 @@ def test_a_death_without_a_kill_is_a_problem():
     assert Ledger().problems(DEATH) == ["python: worker 77 died unbidden"]
 
 
+def test_a_disturbance_that_never_happened_is_a_problem():
+    ledger = Ledger()
+    for heading, what in ("chaos", "swap"), ("chaos", "kill"), ("cancelled", "http"):
+        ledger.count(heading, what)
+    (omission,) = ledger.omissions()
+    assert "no 'damage'" in omission
+    ledger.count("damage", "flip")
+    assert ledger.omissions() == []
+
+
 def test_growth_is_a_problem():
     warm = dict.fromkeys([*levels.SLACK, "MiB in worker 7"], 100)
     last = warm | {"MiB": 150, "goroutines": 200, "MiB in worker 7": 150}

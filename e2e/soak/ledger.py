@@ -14,6 +14,7 @@ _LOST = re.compile(r"model '(\w+)': its worker process ended \((signal: killed|i
 # Requests that only waited for that worker must get another.
 _NOT_HANDED = re.compile("failed to load|fails to restart")
 _LOG_RESOLUTION = 0.001
+_DISTURBANCES = "swap", "kill", "damage", "cancelled"
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,15 @@ class Ledger:
             *self.faults,
             *(f"{d.model}: worker {d.pid} died unbidden" for d in deaths if d not in killed),
             *(f"{r.models[0]}: {r.message}" for r in self.refusals if not self._excused(r, killed)),
+        ]
+
+    def omissions(self) -> list[str]:
+        """Returns the disturbances that never happened, and so cannot have done harm."""
+        done = {word for heading_and_what in self.counts for word in heading_and_what}
+        return [
+            f"it counted no '{what}'; raise --seconds, or see why that finds nothing to act on"
+            for what in _DISTURBANCES
+            if what not in done
         ]
 
     def _excused(self, refusal: Refusal, killed: list[_Death]) -> bool:

@@ -97,7 +97,7 @@ class _Run:
         warm = {name: max(rest[name] for rest in rests[: rounds // 2]) for name in rests[0]}
         with suppress(TimeoutError):  # a snapshot's build or a sequence may have yet to end
             harness.wait_until(lambda: not levels.growth(warm, self._measure()), "the levels", 30)
-        self._ledger.faults += levels.growth(warm, self._measure())
+        self._ledger.faults += levels.growth(warm, self._measure()) + self._ledger.omissions()
         self._ask_each()
         self._read_counters()
 
