@@ -168,7 +168,7 @@ linters:
             &native { pkg: neso/internal/native, desc: it is in a higher layer },
           ]
         infer:
-          files: ["**/internal/infer/**", "**/internal/tensor/**", "**/internal/llm/*.go", "**/internal/spelling/**", "!$test"]
+          files: ["**/internal/infer/**", "**/internal/tensor/**", "**/internal/llm/*.go", "**/internal/spelling/**", "**/internal/lazy/**", "!$test"]
           deny: [
             *cli, *server, *api, *engine, *lifecycle, *sched, *signature, *worker, *backend, *repository, *config,
             *runtimes, *snapshot, *native,
