@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 
 import pytest
 from google.protobuf.json_format import ParseDict
@@ -229,6 +230,20 @@ def test_activities_as_spans(start):
     outer, compute = spans["InferRequest/probe/OUTER"], spans["InferRequest/probe/compute"]
     assert outer.end_time_unix_nano - outer.start_time_unix_nano == 4000
     assert compute.start_time_unix_nano < outer.start_time_unix_nano < compute.end_time_unix_nano
+
+
+def test_thousands_of_activities_crowd_out_no_span_and_no_event(start_ours):
+    script = ["ALL_START", *["STEP_START", "STEP_END"] * 2000, "LAST", "ALL_END"]
+    with tracing.collecting() as collector:
+        settings = f"url={collector.url}", "bsp_schedule_delay=10"
+        flags = [f"--trace-config=opentelemetry,{setting}" for setting in settings]
+        with start_ours(*TRACE_ALL, "--trace-config=mode=opentelemetry", *flags) as rig:
+            assert rig.ask("report activities", script=" ".join(script)) == {"traced": 1}
+            assert rig.server.stop() == 0
+    names = Counter(span.name for span in collector.spans)
+    assert names == {"InferRequest": 1, "probe": 1, "compute": 1, "ALL": 1, "STEP": 255}
+    (outer,) = (span for span in collector.spans if span.name == "ALL")
+    assert [event.name for event in outer.events] == [script[0], *script[1 + 2 * 255 :]]
 
 
 def test_an_activity_after_the_final_response_draws_one_warning(start_ours, tmp_path):

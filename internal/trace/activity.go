@@ -7,8 +7,12 @@ import (
 	oteltrace "go.opentelemetry.io/otel/trace"
 )
 
-// maxActivities bounds what a model may add to one request's record.
-const maxActivities = 4096
+const (
+	// maxActivities bounds what a model may add to one request's record.
+	maxActivities = 4096
+	// maxActivitySpans leaves room in the exporter's queue for the request's own spans, which end later.
+	maxActivitySpans = 256
+)
 
 func (s *step) Note(activity string, at time.Time) {
 	if len(s.activities) < maxActivities {
@@ -21,14 +25,23 @@ func (s *step) Note(activity string, at time.Time) {
 // NAME_END closes that, and each activity is an event of it. Those left open end with the step.
 func (e *exporter) addActivities(s *step) {
 	open := []oteltrace.Span{s.span}
+	spans, spanless := 0, 0 // spanless counts the open ones that came too late for a span
 	for _, a := range s.activities {
 		at, inner := oteltrace.WithTimestamp(a.at), open[len(open)-1]
 		if name, starts := strings.CutSuffix(a.name, "_START"); starts && name != "" {
-			_, inner = e.tracer.Start(below(inner), name, at)
-			open = append(open, inner)
+			if spans++; spans > maxActivitySpans {
+				spanless++
+			} else {
+				_, inner = e.tracer.Start(below(inner), name, at)
+				open = append(open, inner)
+			}
 		}
 		inner.AddEvent(a.name, at)
-		if name, ends := strings.CutSuffix(a.name, "_END"); ends && name != "" && len(open) > 1 {
+		switch name, ends := strings.CutSuffix(a.name, "_END"); {
+		case !ends || name == "":
+		case spanless > 0:
+			spanless--
+		case len(open) > 1:
 			inner.End(at)
 			open = open[:len(open)-1]
 		}

@@ -99,7 +99,11 @@ func newExporter(e Export, log *slog.Logger) (*exporter, error) {
 	if err != nil {
 		log.Warn("some of OTEL_RESOURCE_ATTRIBUTES is left out", "error", err)
 	}
-	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(about), sdktrace.WithBatcher(&watchedClient{SpanExporter: client, log: log},
+	limits := sdktrace.NewSpanLimits()
+	if os.Getenv("OTEL_SPAN_EVENT_COUNT_LIMIT") == "" {
+		limits.EventCountLimit += maxActivities
+	}
+	provider := sdktrace.NewTracerProvider(sdktrace.WithResource(about), sdktrace.WithRawSpanLimits(limits), sdktrace.WithBatcher(&watchedClient{SpanExporter: client, log: log},
 		sdktrace.WithMaxQueueSize(queue), sdktrace.WithMaxExportBatchSize(batch), sdktrace.WithBatchTimeout(time.Duration(delay)*time.Millisecond)))
 	return &exporter{provider: provider, tracer: provider.Tracer("neso"), described: described}, nil
 }
