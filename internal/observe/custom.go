@@ -109,7 +109,7 @@ func (s *Scope) Family(name, help string, kind Kind) error {
 	}
 	for _, other := range c.families {
 		if (other.name != name || other.kind != kind) && overlap(samples, samplesOf(other.name, other.kind == Histogram)) {
-			return badMetric(name, "as a %s it clashes with the %s %s that model %s defined; choose another name, or unload that model first",
+			return badMetric(name, "as a %s it clashes with the %s %s that model %s defined; choose another name, or first unload the models that use it",
 				kind, other.kind, infer.Quote(other.name), infer.Quote(other.definer))
 		}
 	}
