@@ -193,12 +193,15 @@ def test_changes_rebuild(root, server, neso):
 
 
 @pytest.mark.parametrize(
-    ("name", "failure", "message"),
-    [("raises", "1 / 0", b"ZeroDivisionError"), ("dies", "os.kill(os.getpid(), 9)", b"killed")],
+    ("name", "failure", "tries", "message"),
+    [
+        ("raises", "1 / 0", 1, b"ZeroDivisionError"),
+        ("dies", "os.kill(os.getpid(), 9)", 4, b"killed"),  # a killed load gets three more
+    ],
 )
-def test_a_failed_build_is_tried_again(root, server, name, failure, message):
+def test_a_failed_build_is_tried_again(root, server, name, failure, tries, message):
     before = server.warnings()
-    model = Model(root, name, f"return {failure} if builds == 1 else Weights(1000)")
+    model = Model(root, name, f"return {failure} if builds <= {tries} else Weights(1000)")
     with pytest.raises(urllib.error.HTTPError) as error:
         model.load(server)
     assert message in error.value.read()
