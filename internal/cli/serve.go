@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"neso/internal/infer"
+	"neso/internal/memory"
 	"neso/internal/observe"
 	"neso/internal/server"
 )
@@ -55,6 +56,7 @@ func (p *program) runsServer(cmd *cobra.Command, defaults map[string]string, run
 		for _, w := range warnings {
 			s.Log.Warn("setting has no effect", "setting", w.source, "reason", w.reason)
 		}
+		memory.KeepHeadroom()
 		return s.logFatal(run(cmd.Context(), s.Options))
 	}
 }
