@@ -48,7 +48,7 @@ func (s *Scheduler) advance(now time.Duration, keep func() bool) (own job, expir
 	}
 	expired = s.queue.expire(due)
 	inLine := false
-	for len(s.idle) > 0 && s.queue.len() > 0 && !s.stillHeld(now) {
+	for len(s.idle) > 0 && s.queue.len() > 0 && !s.boarding.open && !s.stillHeld(now) {
 		if !s.gate.TryEnter(s.onRoom) {
 			s.heldUntil = never // no instance is kept for a fuller batch, as none may run
 			break
@@ -193,5 +193,7 @@ func (s *Scheduler) execute(j job) {
 	s.triage.ran(b)
 	if s.target != nil {
 		s.measure(j, time.Since(b.Start))
+	} else if s.boarding.yield != nil {
+		s.boarding.ran(j.count, time.Since(b.Start))
 	}
 }

@@ -9,6 +9,7 @@ package dynamic
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -32,6 +33,7 @@ type Scheduler struct {
 	order     *batcher.Order // nil without preserve_ordering
 	epoch     time.Time      // times are durations since this
 	executing sync.WaitGroup
+	boarding  boarding
 
 	mu     sync.Mutex // guards the rest; never held while a model or a sink runs
 	policy batcher.Policy
@@ -85,6 +87,8 @@ func New(cfg *pb.ModelConfig, instances []sched.Executor, gate sched.Gate, limit
 			maxRows = max(int(cfg.GetMaxBatchSize()), 1)
 		}
 		s.target = newTarget(latency, maxRows, len(instances), s.matcher.Buckets())
+	} else if s.policy.Smallest() > 1 && s.batching.GetMaxQueueDelayMicroseconds() == 0 {
+		s.boarding.yield = runtime.Gosched
 	}
 	return s
 }
@@ -118,8 +122,15 @@ func (s *Scheduler) Submit(r *infer.Request) error {
 	}
 	r.Sink = e
 	e.arrived = s.now()
+	now, opens := e.arrived, s.board(e)
 	s.queue.add(e)
-	own, expired := s.advance(e.arrived, keep)
+	if opens {
+		s.awaitBoarding()
+		if now = s.now(); !e.queued {
+			keep = nil // a later arrival has taken it along
+		}
+	}
+	own, expired := s.advance(now, keep)
 	if e.queued && r.Context.Done() != nil {
 		e.queuedIn = s
 		e.unwatch = context.AfterFunc(r.Context, func() { s.onCancel(e) })

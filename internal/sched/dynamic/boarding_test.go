@@ -1,0 +1,115 @@
+package dynamic
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"neso/internal/infer"
+)
+
+const boards = `max_batch_size: 4 dynamic_batching { default_queue_policy { allow_timeout_override: true } }`
+
+// duringYield has the requests arrive while the next one boards.
+func (g *rig) duringYield(requests ...infer.Request) {
+	g.boarding.yield = func() {
+		arriving := requests
+		requests = nil
+		g.submit(arriving...)
+	}
+}
+
+func blocking(id string) infer.Request { return infer.Request{ID: id, Blocking: true} }
+
+func TestReadyRequestsBoardAQuickModelsBatch(t *testing.T) {
+	withRig(t, boards, one(taking(0)), func(g *rig) {
+		g.submit(blocking("a")) // shows that it is quick
+		g.duringYield(blocking("c"), infer.Request{ID: "d"})
+		g.submit(blocking("b"))
+		g.wantBatches("0s a", "0s bcd")
+	})
+}
+
+func TestFullBatchEndsTheBoarding(t *testing.T) {
+	withRig(t, boards, one(taking(0)), func(g *rig) {
+		g.submit(blocking("a"))
+		g.duringYield(plain("cdefg")...)
+		g.submit(blocking("b"))
+		g.wantBatches("0s a", "0s bcde", "0s f", "0s g")
+	})
+}
+
+func TestRequestWithATimeoutEndsTheBoarding(t *testing.T) {
+	withRig(t, boards, one(taking(0)), func(g *rig) {
+		g.submit(blocking("a"))
+		g.boarding.yield = func() {
+			g.submit(infer.Request{ID: "c", Timeout: time.Microsecond})
+			time.Sleep(ms)
+		}
+		g.submit(blocking("b"))
+		g.wantResponses("0s a ok", "0s b ok", "0s c ok")
+	})
+}
+
+func TestCloseDuringABoardingAnswersEveryone(t *testing.T) {
+	withRig(t, boards, one(taking(0)), func(g *rig) {
+		g.submit(blocking("a"))
+		g.boarding.yield = func() {
+			g.submit(blocking("c"))
+			g.Close()
+		}
+		g.submit(blocking("b"))
+		g.wantResponses("0s a ok", "0s b unavailable", "0s c unavailable")
+	})
+}
+
+func TestWhoDoesNotBoard(t *testing.T) {
+	for name, c := range map[string]struct {
+		config  string
+		takes   time.Duration
+		request infer.Request
+	}{
+		"a slow model":      {boards, ms, blocking("b")},
+		"no batching":       {`max_batch_size: 4`, 0, blocking("b")},
+		"a delay":           {`max_batch_size: 4 dynamic_batching { max_queue_delay_microseconds: 1 }`, 0, blocking("b")},
+		"a limited queue":   {`max_batch_size: 4 dynamic_batching { default_queue_policy { max_queue_size: 1 } }`, 0, blocking("b")},
+		"a timeout":         {boards, 0, infer.Request{ID: "b", Blocking: true, Timeout: ms}},
+		"a full request":    {boards, 0, infer.Request{ID: "b", Blocking: true, Rows: 4}},
+		"a stream's reader": {boards, 0, infer.Request{ID: "b"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, c.config, one(taking(c.takes)), func(g *rig) {
+				if g.boarding.yield != nil {
+					g.boarding.yield = func() { g.t.Error("it yielded") }
+				}
+				g.submit(blocking("a"))
+				time.Sleep(time.Second)
+				g.submit(c.request)
+				time.Sleep(time.Second)
+				g.mu.Lock()
+				defer g.mu.Unlock()
+				if len(g.responses) != 2 {
+					g.t.Errorf("got the responses %q, want two", g.responses)
+				}
+			})
+		})
+	}
+}
+
+func TestBoardingRestsWhileCallersComeAlone(t *testing.T) {
+	withRig(t, boards, one(taking(0)), func(g *rig) {
+		var sent int
+		var yields []int
+		g.boarding.yield = func() {
+			if yields = append(yields, sent); sent == 768 {
+				g.submit(plain("x")...)
+			}
+		}
+		for sent = range 771 {
+			g.submit(blocking("a"))
+		}
+		if want := []int{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 768, 769, 770}; !slices.Equal(yields, want) {
+			g.t.Errorf("yielded at the requests %v, want %v", yields, want)
+		}
+	})
+}
