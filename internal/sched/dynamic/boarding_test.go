@@ -1,14 +1,19 @@
 package dynamic
 
 import (
+	"context"
 	"slices"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"neso/internal/infer"
 )
 
-const boards = `max_batch_size: 4 dynamic_batching { default_queue_policy { allow_timeout_override: true } }`
+// Only priority 1 has a timeout.
+const boards = `max_batch_size: 4 dynamic_batching { priority_levels: 2 default_priority_level: 2
+	priority_queue_policy { key: 1 value { default_timeout_microseconds: 1 } } }`
 
 // duringYield has the requests arrive while the next one boards.
 func (g *rig) duringYield(requests ...infer.Request) {
@@ -43,11 +48,11 @@ func TestRequestWithATimeoutEndsTheBoarding(t *testing.T) {
 	withRig(t, boards, one(taking(0)), func(g *rig) {
 		g.submit(blocking("a"))
 		g.boarding.yield = func() {
-			g.submit(infer.Request{ID: "c", Timeout: time.Microsecond})
+			g.submit(infer.Request{ID: "c", Priority: 1})
 			time.Sleep(ms)
 		}
 		g.submit(blocking("b"))
-		g.wantResponses("0s a ok", "0s b ok", "0s c ok")
+		g.wantBatches("0s a", "0s cb")
 	})
 }
 
@@ -63,6 +68,34 @@ func TestCloseDuringABoardingAnswersEveryone(t *testing.T) {
 	})
 }
 
+func TestCallersWhoBoardAndCancelAreEachAnsweredOnce(t *testing.T) {
+	const callers, calls = 16, 200
+	withRig(t, boards, []executorFunc{taking(0), taking(0)}, func(g *rig) {
+		var all sync.WaitGroup
+		for caller := range callers {
+			all.Go(func() {
+				for call := range calls {
+					ctx, cancel := context.WithCancel(context.Background())
+					if (caller+call)%5 == 0 {
+						go cancel()
+					}
+					answered := make(chan struct{})
+					sink := infer.SinkFunc(func(infer.Response) { close(answered) })
+					if g.Submit(&infer.Request{Context: ctx, Rows: 1, Blocking: true, Sink: sink}) == nil {
+						<-answered
+					}
+					cancel()
+				}
+			})
+		}
+		all.Wait()
+		synctest.Wait()
+		if g.Pending() != 0 || g.boarding.open || len(g.idle) != 2 {
+			g.t.Error("the scheduler is not back at rest")
+		}
+	})
+}
+
 func TestWhoDoesNotBoard(t *testing.T) {
 	for name, c := range map[string]struct {
 		config  string
@@ -73,7 +106,7 @@ func TestWhoDoesNotBoard(t *testing.T) {
 		"no batching":       {`max_batch_size: 4`, 0, blocking("b")},
 		"a delay":           {`max_batch_size: 4 dynamic_batching { max_queue_delay_microseconds: 1 }`, 0, blocking("b")},
 		"a limited queue":   {`max_batch_size: 4 dynamic_batching { default_queue_policy { max_queue_size: 1 } }`, 0, blocking("b")},
-		"a timeout":         {boards, 0, infer.Request{ID: "b", Blocking: true, Timeout: ms}},
+		"a timeout":         {boards, 0, infer.Request{ID: "b", Blocking: true, Priority: 1}},
 		"a full request":    {boards, 0, infer.Request{ID: "b", Blocking: true, Rows: 4}},
 		"a stream's reader": {boards, 0, infer.Request{ID: "b"}},
 	} {
