@@ -93,7 +93,7 @@ export HELM                := $(if $(HELM_INSTALLED),$(HELM_HOME)/)helm
 export MINIO               := $(if $(MINIO_INSTALLED),$(MINIO_HOME)/bin/)minio
 export CHROMIUM            := $(CHROMIUM)
 
-.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes soak audit bench chart screenshot format generate pin help runtime triton ollama
+.PHONY: build dist test-dist test lint lint-go lint-python test-go test-fuzz test-e2e test-gpu test-vllm test-analyzers test-sanitizers test-stores test-kubernetes soak audit bench bench-builds profile chart screenshot format generate pin help runtime triton ollama
 .NOTPARALLEL:
 
 # gRPC's unused debug pages are templates, which can call any method, so with them the linker keeps every one.
@@ -170,6 +170,12 @@ audit: $(GOVULNCHECK) ## Check the Go code against known vulnerabilities; VULNDB
 
 bench: runtime $(VENV)/.installed $(TRITON) $(OLLAMA) $(MLSERVER_ENV)/.installed ## Compare Neso with its peers; try ARGS=--help
 	@NESO_BINARY=bin/neso $(PY) -m bench $(ARGS)
+
+bench-builds: runtime $(VENV)/.installed ## Compare bin/neso with the binary that BASE names; ARGS go to the benchmark
+	@$(PY) -m bench.builds $(or $(BASE),$(error name the binary to beat with BASE=PATH)) bin/neso $(ARGS)
+
+profile: runtime $(VENV)/.installed ## Profile a server under load, into bin/profiles; try ARGS=--help
+	@$(PY) -m bench.profiles bin/profiles $(ARGS)
 
 chart: ## Draw docs/speed.svg from the figures in docs/performance.md
 	$(PYTHON) -m bench.chart
