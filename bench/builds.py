@@ -2,16 +2,17 @@
 
 import argparse
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from bench import report
-from bench.compare import Result, Run, interleave_peers, summarize
+from bench.compare import Rate, Result, Run, interleave_peers, summarize
 from bench.serving import CALLERS, neso
 from bench.workload import Workload
-from e2e import models
+from e2e import harness, models
 
-LOADS = {
+LOADS: dict[str, tuple[Callable[[Workload, harness.Server, int], Rate], int]] = {
     "json": (Workload.over_json, CALLERS),
     "grpc": (Workload.over_grpc, CALLERS),
     "json-one": (Workload.over_json, 1),
