@@ -113,6 +113,7 @@ func (l *Link) execute(instance int, requests []*infer.Request) bool {
 	}
 	// Under the lock, so that no cancellation overtakes the request that it is about.
 	l.register(b, requests)
+	l.socket.poller.noteBatch(len(requests))
 	l.socket.send(endFrame(frame, 0), nil)
 	l.mu.Unlock()
 	<-b.done

@@ -16,8 +16,9 @@ import (
 // busy does not read, and those who send to it include other models' sinks. What
 // can pile up is bounded by the protocol.
 type socket struct {
-	file *os.File
-	raw  syscall.RawConn
+	file   *os.File
+	raw    syscall.RawConn
+	poller poller
 
 	// The reader's alone.
 	in      *bufio.Reader
@@ -64,8 +65,11 @@ func newSocket(file *os.File) *socket {
 func (s *socket) Read(buffer []byte) (size int, err error) {
 	var controlSize int
 	if waitErr := s.raw.Read(func(fd uintptr) bool {
-		size, controlSize, err = receiveNow(fd, buffer, s.control)
-		return !errors.Is(err, unix.EAGAIN)
+		arrived := func() bool {
+			size, controlSize, err = receiveNow(fd, buffer, s.control)
+			return !errors.Is(err, unix.EAGAIN)
+		}
+		return arrived() || s.poller.await(arrived)
 	}); waitErr != nil || err != nil {
 		return 0, errors.Join(waitErr, err)
 	}

@@ -22,6 +22,7 @@ from typing import Any, NoReturn
 
 from neso._errors import TritonModelException
 from neso._frames import CALL, HEADER, RETURN, frame, to_json
+from neso._polling import Poller
 
 _READ_SIZE = 96 << 10  # below the size for which malloc maps fresh pages
 _CONTROL_SIZE = 256
@@ -37,10 +38,11 @@ class Link:
         # They run on the reading thread, own the body that they get, and must not wait.
         self.handlers: dict[int, Callable[[bytearray], None]] = {RETURN: self._on_return}
 
-        self._reading = threading.Lock()  # guards the next three
+        self._reading = threading.Lock()  # guards the next four
         # A thread asleep in recv would also be woken, for nothing, each time the server reads.
         self._readable = select.poll()
         self._readable.register(connection, select.POLLIN)
+        self.poller = Poller(self._readable)
         self._unread = bytearray()
         self.descriptors: deque[int] = deque()
         # The threads that wait while another reads: each one's gate, and what it waits for.
@@ -116,7 +118,7 @@ class Link:
                     continue
                 try:
                     while not ready():
-                        self._readable.poll()
+                        self.poller.wait()
                         self._read()
                 finally:
                     self._reading.release()

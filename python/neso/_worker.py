@@ -61,6 +61,7 @@ class _Worker:
 
     def _on_requests(self, body: bytearray) -> None:
         accepted = self._server.inbox.accept(body, self._instance.recipient)
+        self._link.poller.note_batch(len(accepted[1]))
         self._jobs.append((self._execute, accepted))
 
     def _execute(self, batch: Batch, requests: list[InferenceRequest]) -> None:

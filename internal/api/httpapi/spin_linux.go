@@ -7,15 +7,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"neso/internal/wake"
 )
 
-const (
-	// spinFor is a little more than a quick local client takes between two requests.
-	spinFor = 100 * time.Microsecond
-	// After each miss in a row a connection sits out twice as many requests, up to
-	// maxRest, so a slower client wastes next to nothing.
-	maxRest = 1024
-)
+// spinFor is a little more than a quick local client takes between two requests.
+const spinFor = 100 * time.Microsecond
 
 // A spinner watches for a lone client's next request for a moment before its
 // connection sleeps. Waking a processor takes several times as long as answering
@@ -23,8 +20,8 @@ const (
 type spinner struct {
 	// latest is the server's: the spinner of the connection that was last answered.
 	// It is nil if the server has no processor to spare.
-	latest     *atomic.Pointer[spinner]
-	rest, skip int
+	latest  *atomic.Pointer[spinner]
+	backoff wake.Backoff
 }
 
 // await returns when the socket has something to read, or should be slept on.
@@ -32,14 +29,8 @@ func (s *spinner) await(socket any) {
 	if s.latest == nil || s.latest.Swap(s) != s {
 		return // there are other clients to spend the time on
 	}
-	if s.skip > 0 {
-		s.skip--
-		return
-	}
-	if s.spin(socket) {
-		s.rest = 0
-	} else {
-		s.skip, s.rest = s.rest, min(2*s.rest+1, maxRest)
+	if s.backoff.Due() {
+		s.backoff.Settle(s.spin(socket))
 	}
 }
 

@@ -3,6 +3,7 @@ package python
 import (
 	"context"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -160,6 +161,9 @@ func (m *model) startWorker(ctx context.Context, spec backend.Spec, setup func(c
 		if os.Getenv(name) == "" {
 			env = append(env, name+"="+threads)
 		}
+	}
+	if runtime.GOMAXPROCS(0) > 1 { // which, unlike Python, knows of a container's quota
+		env = append(env, "NESO_WORKER_POLLS=1")
 	}
 	program := parking.Program{Python: m.env.Python, PackageDir: m.libraryDir, EnvironmentID: m.env.ID, Log: spec.Log}
 	if m.hosting == nil {

@@ -3,6 +3,8 @@ package dynamic
 import (
 	"sync/atomic"
 	"time"
+
+	"neso/internal/wake"
 )
 
 const (
@@ -10,8 +12,6 @@ const (
 	// Slower ones build a queue by themselves, and do better side by side on free instances.
 	quickBatch   = 200 * time.Microsecond
 	quickRequest = 10 * time.Microsecond
-	// longestRest is the most requests that skip boarding after it has brought nobody.
-	longestRest = 255
 )
 
 // Boarding gives batches to a model that is too quick to have a queue. On a busy server
@@ -24,8 +24,8 @@ type boarding struct {
 
 	// Under the scheduler's lock.
 	open bool // no batch starts
-	// A yield wakes a thread, so the rest doubles for as long as callers come alone.
-	rest, skips int
+	// A yield wakes a thread, which is a waste while callers come alone.
+	backoff wake.Backoff
 }
 
 func (b *boarding) ran(requests int, took time.Duration) {
@@ -44,9 +44,7 @@ func (s *Scheduler) board(e *entry) bool {
 	case !mayWait:
 		b.open = false
 	case !e.request.Blocking || s.queue.len() > 0 || len(s.idle) == 0 || !b.quick.Load():
-	case b.skips > 0:
-		b.skips--
-	default:
+	case b.backoff.Due():
 		b.open = true
 		return true
 	}
@@ -60,9 +58,5 @@ func (s *Scheduler) awaitBoarding() {
 	b.yield()
 	s.mu.Lock()
 	b.open = false
-	if s.queue.arrivals > arrivals {
-		b.rest = 0
-	} else {
-		b.skips, b.rest = b.rest, min(2*b.rest+1, longestRest)
-	}
+	b.backoff.Settle(s.queue.arrivals > arrivals)
 }

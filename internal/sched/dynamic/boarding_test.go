@@ -134,14 +134,14 @@ func TestBoardingRestsWhileCallersComeAlone(t *testing.T) {
 		var sent int
 		var yields []int
 		g.boarding.yield = func() {
-			if yields = append(yields, sent); sent == 768 {
+			if yields = append(yields, sent); sent == 16 {
 				g.submit(plain("x")...)
 			}
 		}
-		for sent = range 771 {
+		for sent = range 19 {
 			g.submit(blocking("a"))
 		}
-		if want := []int{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 768, 769, 770}; !slices.Equal(yields, want) {
+		if want := []int{1, 2, 4, 8, 16, 17, 18}; !slices.Equal(yields, want) {
 			g.t.Errorf("yielded at the requests %v, want %v", yields, want)
 		}
 	})
