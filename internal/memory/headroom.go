@@ -6,37 +6,61 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"sync"
+	"time"
 )
 
-// leastHeadroom is how much may be allocated between two collections, however small the heap.
-const leastHeadroom = 12 << 20
+const (
+	// busyShare is the share of one processor above which collecting is worth memory to avoid.
+	busyShare = 0.1
+	// widePercent of what a collection has to scan may then be allocated before the next.
+	widePercent  = 300
+	mostHeadroom = 256 << 20
+	// leastHeap is the runtime's own, which it scales by GOGC too.
+	leastHeap = 4 << 20
+)
 
-// KeepHeadroom spaces out the collections of a small heap. Weights lie outside Go's
-// heap, so by default a busy server would collect a few megabytes fifty times a second.
-// A heap larger than leastHeadroom is paced as usual, and so is any if GOGC is set.
+// KeepHeadroom spaces out collections for as long as they are costly, unless GOGC is set.
+// Weights lie outside Go's heap, so a busy server would otherwise collect a few
+// megabytes fifty times a second. Tensors have nothing to scan, and get no more room.
 var KeepHeadroom = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" {
-		pace(100)
+		pace(collection{at: time.Now(), percent: 100})
 	}
 })
 
-// pace suits GOGC to what the last collection kept, and runs again after the next.
-func pace(percent int) {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
-	metrics.Read(samples)
-	var kept uint64
-	for _, sample := range samples {
-		kept += sample.Value.Uint64()
-	}
-	if wanted := percentFor(kept); wanted != percent {
-		debug.SetGCPercent(wanted)
-		percent = wanted
-	}
-	runtime.AddCleanup(new(*byte), pace, percent) // a pointer, as smaller garbage shares its block
+// A collection is the collector's state after one.
+type collection struct {
+	at            time.Time
+	spent         float64 // processor seconds, in all so far
+	kept, scanned uint64
+	percent       int // GOGC from then on
 }
 
-// percentFor moves in steps of 50, since each change stops the world.
-func percentFor(kept uint64) int {
-	const runtimesLeast = 4 << 20 // the runtime scales this least heap by GOGC too
-	return max(100, int(100*leastHeadroom/max(kept, runtimesLeast))/50*50)
+// pace sets GOGC, and runs again after the next collection.
+func pace(last collection) {
+	samples := []metrics.Sample{
+		{Name: "/cpu/classes/gc/total:cpu-seconds"}, {Name: "/gc/heap/live:bytes"},
+		{Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}, {Name: "/gc/scan/total:bytes"},
+	}
+	metrics.Read(samples)
+	now := collection{at: time.Now(), spent: samples[0].Value.Float64(), scanned: samples[4].Value.Uint64()}
+	for _, sample := range samples[1:4] {
+		now.kept += sample.Value.Uint64()
+	}
+	if now.percent = percentAfter(last, now); now.percent != last.percent {
+		debug.SetGCPercent(now.percent)
+	}
+	runtime.AddCleanup(new(*byte), pace, now) // a pointer, as smaller garbage shares its block
+}
+
+func percentAfter(last, now collection) int {
+	// As it would be at 100, or the relief would end itself.
+	spent := (now.spent - last.spent) * float64(last.percent) / 100
+	if spent <= busyShare*now.at.Sub(last.at).Seconds() {
+		return 100
+	}
+	kept := max(now.kept, leastHeap)
+	scanned := min(max(now.scanned, leastHeap), kept)
+	percent := int(min(widePercent*scanned, 100*mostHeadroom) / kept)
+	return max(100, (percent+25)/50*50) // in steps, since each change stops the world
 }
