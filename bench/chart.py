@@ -20,11 +20,11 @@ class Headline:
 HEADLINES = [
     Headline("Starting a 1.7 GB model", "first answer, against a plain load", "huge, start"),
     Headline("A tiny model over HTTP", "throughput, against FastAPI", "tiny, JSON, 64", "FastAPI"),
-    Headline("Waking a 1B LLM, 2 tokens in", "first token, against Ollama", "1B, a prompt of 2"),
     Headline("Waking a 1B LLM, 8 tokens in", "first token, against Ollama", "1B, a prompt of 8"),
     Headline("An unbatched model, tuned", "throughput, against untuned", "Unbatched", "untuned"),
     Headline("A trivial Python model", "throughput, against Triton", "A trivial model, JSON"),
-    Headline("Short texts in length buckets", "throughput, against none", "4 to 24 tokens"),
+    Headline("A trivial C++ backend", "throughput, against Triton", "The [identity"),
+    Headline("Length buckets, 4 to 12 tokens", "throughput, against none", "4 to 12 tokens"),
     Headline("A 34 MB model over gRPC", "throughput, against bare ONNX Runtime", "mid, gRPC"),
 ]
 
