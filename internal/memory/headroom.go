@@ -39,8 +39,11 @@ type collection struct {
 // pace sets GOGC, and runs again after the next collection.
 func pace(last collection) {
 	samples := []metrics.Sample{
-		{Name: "/cpu/classes/gc/total:cpu-seconds"}, {Name: "/gc/heap/live:bytes"},
-		{Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}, {Name: "/gc/scan/total:bytes"},
+		{Name: "/cpu/classes/gc/total:cpu-seconds"},
+		{Name: "/gc/heap/live:bytes"},
+		{Name: "/gc/scan/stack:bytes"},
+		{Name: "/gc/scan/globals:bytes"},
+		{Name: "/gc/scan/total:bytes"},
 	}
 	metrics.Read(samples)
 	now := collection{at: time.Now(), spent: samples[0].Value.Float64(), scanned: samples[4].Value.Uint64()}
