@@ -69,7 +69,10 @@ class Chaos:
             try:
                 # A killed build is not tried again for minutes, which leaves nothing to damage.
                 builder = processes.name(pid) == "neso-snapshot"
-                spared = chance.random() > SLOW_STARTERS_ODDS and processes.is_framework(pid)
+                # Without its parked process, a framework's worker is charged for all the pages
+                # that they shared, and the pinned models rightly fill the budget.
+                lucky = chance.random() > SLOW_STARTERS_ODDS or processes.parent(pid) == server
+                spared = lucky and processes.is_framework(pid)
                 if not builder and not spared and pid in harness.descendants(server):
                     self._ledger.kills[pid] = time.time()
                     signal.pidfd_send_signal(handle, signal.SIGKILL)

@@ -12,6 +12,10 @@ def name(pid: int) -> str:
     return Path(f"/proc/{pid}/comm").read_text().strip()
 
 
+def parent(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+
+
 def is_framework(pid: int) -> bool:
     libraries = Path(f"/proc/{pid}/maps").read_text()
     return "libtorch" in libraries or "libtensorflow" in libraries
