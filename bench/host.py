@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.compare import BenchError
+from e2e import harness
 
 READ_BLOCK = 8 << 20
 
@@ -22,12 +23,7 @@ _GONE = (FileNotFoundError, ProcessLookupError)
 
 def family(pid: int) -> list[int]:
     """Returns a process and its descendants."""
-    members = [pid]
-    for thread in Path(f"/proc/{pid}/task").glob("*"):
-        with suppress(*_GONE):
-            for child in (thread / "children").read_text().split():
-                members += family(int(child))
-    return members
+    return [pid, *harness.descendants(pid)]
 
 
 def private_bytes(pid: int) -> int:

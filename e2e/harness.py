@@ -62,9 +62,11 @@ def wait_until(condition: Callable[[], T | None], what: str, timeout: float = 10
 def descendants(pid: int) -> list[int]:
     """Returns a process's children, and theirs in turn."""
     children: list[int] = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):  # the thread has ended
-            children += map(int, listing.read_text().split())
+    gone = FileNotFoundError, ProcessLookupError  # a thread, or the process, has just ended
+    with suppress(*gone):
+        for thread in list(Path(f"/proc/{pid}/task").iterdir()):
+            with suppress(*gone):
+                children += map(int, (thread / "children").read_text().split())
     return [found for child in children for found in (child, *descendants(child))]
 
 
