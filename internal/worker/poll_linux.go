@@ -2,11 +2,13 @@ package worker
 
 import (
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"neso/internal/cpu"
 	"neso/internal/wake"
 )
 
@@ -20,6 +22,9 @@ const (
 // polling counts the process's readers that poll. One processor always stays free of
 // them, as Go looks at the network only from a processor that has run out of work.
 var polling atomic.Int32
+
+// GOMAXPROCS stays at two under a quota of one.
+var cpuLimit = sync.OnceValue(cpu.Limit)
 
 // A poller keeps a link's reader awake while small batches follow each other closely. Waking
 // a processor for each takes about as long as a small model's work.
@@ -36,7 +41,7 @@ func (p *poller) await(arrived func() bool) bool {
 		return false
 	}
 	defer polling.Add(-1)
-	if int(polling.Add(1)) >= runtime.GOMAXPROCS(0) {
+	if int(polling.Add(1)) >= min(runtime.GOMAXPROCS(0), cpuLimit()) {
 		return false
 	}
 	runtime.Gosched() // to those that the last frame has woken

@@ -5,8 +5,17 @@ import (
 	"testing"
 )
 
+func withCPUs(t *testing.T, quota int) {
+	limit, processors := cpuLimit, runtime.GOMAXPROCS(2)
+	cpuLimit = func() int { return quota }
+	t.Cleanup(func() {
+		cpuLimit = limit
+		runtime.GOMAXPROCS(processors)
+	})
+}
+
 func TestPollingIsForSmallBatchesWithAProcessorToSpare(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	withCPUs(t, 2)
 	polls := func(requests int) bool {
 		var p poller
 		p.noteBatch(requests)
@@ -20,10 +29,13 @@ func TestPollingIsForSmallBatchesWithAProcessorToSpare(t *testing.T) {
 	if !first.await(func() bool { return !polls(1) }) {
 		t.Error("two readers polled on two processors")
 	}
+	if withCPUs(t, 1); polls(1) {
+		t.Error("it polled under a quota of one CPU")
+	}
 }
 
 func TestSlowWorkerIsSeldomPolledFor(t *testing.T) {
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	withCPUs(t, 2)
 	var p poller
 	p.noteBatch(1)
 	polled := map[int]bool{}

@@ -3,7 +3,6 @@ package python
 import (
 	"context"
 	"os"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"neso/internal/backend/python/environment"
 	"neso/internal/backend/python/parking"
 	"neso/internal/config"
+	"neso/internal/cpu"
 	"neso/internal/observe"
 	"neso/internal/repository"
 	"neso/internal/runtimes"
@@ -162,7 +162,7 @@ func (m *model) startWorker(ctx context.Context, spec backend.Spec, setup func(c
 			env = append(env, name+"="+threads)
 		}
 	}
-	if runtime.GOMAXPROCS(0) > 1 { // which, unlike Python, knows of a container's quota
+	if countInstances(spec.Config) < min(m.backend.opts.Threads, cpu.Limit()) { // one is left for the server
 		env = append(env, "NESO_WORKER_POLLS=1")
 	}
 	program := parking.Program{Python: m.env.Python, PackageDir: m.libraryDir, EnvironmentID: m.env.ID, Log: spec.Log}
