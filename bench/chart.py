@@ -24,7 +24,7 @@ HEADLINES = [
     Headline("An unbatched model, tuned", "throughput, against untuned", "Unbatched", "untuned"),
     Headline("A trivial Python model", "throughput, against Triton", "A trivial model, JSON"),
     Headline("A trivial C++ backend", "throughput, against Triton", "The [identity"),
-    Headline("Length buckets, 4 to 12 tokens", "throughput, against none", "4 to 12 tokens"),
+    Headline("Length buckets, 4 to 24 tokens", "throughput, against none", "The same with 4 to"),
     Headline("A 34 MB model over gRPC", "throughput, against bare ONNX Runtime", "mid, gRPC"),
 ]
 
